@@ -1,0 +1,1 @@
+"""Workers, and the pools that run them. Nothing here imports TensorFlow."""

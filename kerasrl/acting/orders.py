@@ -1,0 +1,127 @@
+"""The seam between learning and acting: orders go out, deliveries come back."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+import attrs
+import numpy as np
+
+from kerasrl.experience.specs import BehaviorSpec, TeamKey
+from kerasrl.experience.statistics import Statistic
+from kerasrl.experience.trajectories import Episodes, Trajectories
+from kerasrl.settings import Sampler
+
+
+@attrs.frozen(eq=False, kw_only=True)
+class BehaviorPlan:
+    """What stays the same about a behavior for the whole run.
+
+    Attributes:
+        graph: The policy's single step, as serialized ONNX. It takes `obs_<i>` as stored,
+            `action_masks` (float32), `memory`, `gaussian_noise`, `gumbel_noise` and every weight
+            by name. It gives `continuous`, `env_continuous`, `discrete`, `log_probs`, `entropy`
+            and `next_memory`. Whatever would have width 0 is absent.
+        deterministic: Feed zeros for noise, which gives the mean and the likeliest choice.
+        keep_groups_together: Deliver the pieces of a group's members in the same table, cut at
+            the same exchange, so that every step finds its teammates there.
+    """
+
+    graph: bytes
+    memory_size: int
+    time_horizon: int
+    deterministic: bool = False
+    keep_groups_together: bool = False
+
+
+@attrs.frozen(eq=False)
+class Weights:
+    """Values for a graph's weight inputs. Never changed: new values are a new object.
+
+    Attributes:
+        version: The number of updates behind `arrays`.
+    """
+
+    arrays: Mapping[str, np.ndarray]
+    version: int = 0
+
+
+@attrs.frozen(eq=False, kw_only=True)
+class TeamOrders:
+    """Who plays for a team, and whether its experience is wanted.
+
+    Attributes:
+        normalizer: The rest of the graph's weight inputs. These change with every delivery.
+        act_uniformly: Ignore the policy and draw each allowed action with the same chance.
+    """
+
+    weights: Weights
+    normalizer: Weights
+    record: bool = True
+    act_uniformly: bool = False
+
+
+@attrs.frozen(eq=False, kw_only=True)
+class Orders:
+    """The whole state that workers should act under, so a new worker needs nothing earlier.
+
+    A pool sends a worker only the plans, weights and parameters that are not the very objects
+    that it already has.
+
+    Attributes:
+        step_budgets: A collect ends once one behavior has this many steps in finished pieces,
+        max_decisions: or after this many decisions, or when a team without orders appears.
+        resets: When this rises, environments reset and unfinished pieces are dropped.
+        context: Stamped on each episode that begins, and returned with its result.
+    """
+
+    plans: Mapping[str, BehaviorPlan] = attrs.Factory(dict)
+    teams: Mapping[TeamKey, TeamOrders] = attrs.Factory(dict)
+    parameters: Mapping[str, Sampler] = attrs.Factory(dict)
+    step_budgets: Mapping[str, int] = attrs.Factory(dict)
+    max_decisions: int = 1024
+    resets: int = 0
+    context: int = 0
+
+
+@attrs.frozen(eq=False, kw_only=True)
+class Delivery:
+    """What one worker gathered in one collect. Mappings leave out whatever is empty.
+
+    Attributes:
+        new_teams: Teams that the worker met and has no orders for. It waits for those.
+        trajectories: Finished pieces of the teams that record.
+        episodes: Results of all teams, recording or not.
+        decisions: How many each team made.
+        entropies: The mean over each team's decisions.
+        policy_versions: The oldest weights that acted in each behavior's `trajectories`.
+        seconds: Time spent, by activity: "game" and "acting".
+        editor_stopped: The Editor left Play mode, and the next collect waits for it.
+    """
+
+    worker_id: int = 0
+    new_teams: Mapping[TeamKey, BehaviorSpec] = attrs.Factory(dict)
+    trajectories: Mapping[str, Trajectories] = attrs.Factory(dict)
+    episodes: Mapping[str, Episodes] = attrs.Factory(dict)
+    decisions: Mapping[TeamKey, int] = attrs.Factory(dict)
+    entropies: Mapping[TeamKey, float] = attrs.Factory(dict)
+    policy_versions: Mapping[str, int] = attrs.Factory(dict)
+    statistics: Sequence[Statistic] = ()
+    seconds: Mapping[str, float] = attrs.Factory(dict)
+    editor_stopped: bool = False
+
+
+class Pool(Protocol):
+    """Workers that advance independently, and are restarted when they fail."""
+
+    def collect(self, orders: Orders) -> Sequence[Delivery]:
+        """Sets every idle worker going under `orders`, and returns once one has delivered.
+
+        Raises:
+            KerasRLError: A worker failed for good.
+        """
+
+    def interrupt(self) -> None:
+        """Makes `collect` return soon, perhaps with nothing. Safe in a signal handler."""
+
+    def close(self) -> None:
+        """Stops every worker and its game. May be called twice."""

@@ -1,0 +1,1 @@
+"""Unity, Gymnasium and PettingZoo behind one Protocol."""

@@ -1,0 +1,101 @@
+"""The one Protocol behind which Unity, Gymnasium and PettingZoo look alike.
+
+The environment calls its controller, not the other way round: Unity is the client of our gRPC
+server, and its call is answered soonest from inside the handler.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import attrs
+import numpy as np
+
+from kerasrl.experience.specs import BehaviorSpec, TeamKey
+from kerasrl.experience.statistics import Statistic
+from kerasrl.settings import EngineSettings, EnvSettings, Sampler
+
+
+class Records(NamedTuple):
+    """What the agents of one team report in one exchange. No array is written to afterwards.
+
+    The first `num_ended` records end an episode and get no action; the rest wait for one. An
+    agent may be in both parts: at the end of one episode and the start of its next.
+    """
+
+    spec: BehaviorSpec
+    num_ended: int
+    agent_ids: np.ndarray  # [N] int64; unique within the environment, and kept across episodes
+    observations: tuple[np.ndarray, ...]  # per sensor [N, *shape], in the sensor's dtype
+    rewards: np.ndarray  # [N] float32; earned by the agent's previous action
+    truncated: np.ndarray  # [num_ended] bool; the end is a time limit
+    action_masks: np.ndarray | None = None  # [N, choices] bool; True is allowed
+    group_ids: np.ndarray | None = None  # [N] int64; 0 for none
+    group_rewards: np.ndarray | None = None  # [N] float32
+
+
+class Exchange(NamedTuple):
+    """Everything that the environment reports at one moment. Teams without records are absent."""
+
+    records: Mapping[TeamKey, Records]
+    statistics: Sequence[Statistic] = ()
+
+
+class Actions(NamedTuple):
+    """One action for each waiting record of a team, in their order."""
+
+    continuous: np.ndarray  # [N - num_ended, K] float32, in the environment's own bounds
+    discrete: np.ndarray  # [N - num_ended, D] integers from 0, whatever the space's start
+
+
+class Controller(Protocol):
+    """Called from one thread at a time, though not always from the same one."""
+
+    def observe(self, exchange: Exchange) -> bool:
+        """Sees each exchange once. False pauses the environment before `decide`."""
+
+    def decide(self, exchange: Exchange) -> Mapping[TeamKey, Actions]:
+        """Answers the exchange observed last, for every team that has a waiting agent."""
+
+
+class Environment(Protocol):
+    """Making one starts it without waiting for it, so that it loads while TensorFlow does."""
+
+    def run(self, controller: Controller) -> None:
+        """Plays until `observe` returns False. The next call begins by deciding that exchange.
+
+        Raises:
+            EnvError: The environment failed; only `close` may follow.
+            Exception: Whatever the controller raised.
+        """
+
+    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
+        """Replaces the environment parameters, from the next `run` on."""
+
+    def reset(self) -> None:
+        """Makes the next `run` drop the paused exchange and begin every episode anew."""
+
+    def interrupt(self) -> None:
+        """Makes a `run` that is waiting for the game return soon. Safe in a signal handler."""
+
+    def close(self) -> None:
+        """Ends the game and frees its port. May be called twice."""
+
+
+@attrs.frozen(kw_only=True)
+class EnvRecipe:
+    """All that is needed to start one worker's environment, in any process.
+
+    Attributes:
+        seed: This worker's own.
+        factory: Makes one Gymnasium or PettingZoo environment, in place of `env_path`.
+        render: Whether frames will be asked for.
+    """
+
+    settings: EnvSettings
+    engine: EngineSettings = attrs.Factory(EngineSettings)
+    worker_id: int = 0
+    seed: int = 0
+    log_dir: Path | None = None
+    factory: Callable[..., object] | None = None
+    render: bool = False

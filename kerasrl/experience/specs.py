@@ -1,0 +1,149 @@
+"""What a behavior observes and how it acts, whatever the environment."""
+
+import enum
+from typing import Any, Literal, NamedTuple
+
+import attrs
+import cattrs
+import numpy as np
+
+NativePath = tuple[str | int, ...]
+"""The way into nested Gymnasium spaces: a string enters a Dict, an integer a Tuple."""
+
+
+class TeamKey(NamedTuple):
+    """The agents that one set of weights drives: Unity's `Behavior?team=0`."""
+
+    behavior: str
+    team: int = 0
+
+
+class SensorKind(enum.Enum):
+    """The value is the rank of one observation."""
+
+    VECTOR = 1  # [size]
+    ENTITIES = 2  # [max entities, features]; unused rows are zero
+    IMAGE = 3  # [height, width, channels]
+
+
+@attrs.frozen(kw_only=True)
+class NativeObservation:
+    """How one array of a Gymnasium observation becomes a sensor's value.
+
+    With `categories`, each element less its `start` is one-hot encoded. Otherwise the array is
+    transposed by `axes`, if there are any, and reshaped to the sensor's shape.
+    """
+
+    path: NativePath
+    shape: tuple[int, ...]
+    dtype: str
+    axes: tuple[int, ...] = ()
+    categories: tuple[int, ...] = ()
+    starts: tuple[int, ...] = ()
+
+
+@attrs.frozen(kw_only=True)
+class NativeAction:
+    """One array of a Gymnasium action. It takes the next continuous values or branches."""
+
+    path: NativePath
+    shape: tuple[int, ...]
+    dtype: str
+    is_continuous: bool
+
+
+@attrs.frozen
+class SensorSpec:
+    """One observation. In a `uint8` image, 0 to 255 stand for 0 to 1."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: Literal["float32", "uint8"] = "float32"
+    is_goal: bool = False
+    native: NativeObservation | None = None
+
+    @property
+    def kind(self) -> SensorKind:
+        return SensorKind(len(self.shape))
+
+
+@attrs.frozen
+class ActionSpec:
+    """Continuous actions and discrete branches. Either part may be empty.
+
+    Attributes:
+        low, high: Bounds of each continuous action, possibly infinite. Unity's are -1 and 1.
+        starts: The environment's number for each branch's first choice.
+    """
+
+    continuous_size: int = 0
+    branches: tuple[int, ...] = ()
+    low: tuple[float, ...] = attrs.field()
+    high: tuple[float, ...] = attrs.field()
+    starts: tuple[int, ...] = attrs.field()
+    native: tuple[NativeAction, ...] = ()
+
+    @low.default
+    def _unity_low(self) -> tuple[float, ...]:
+        return (-1.0,) * self.continuous_size
+
+    @high.default
+    def _unity_high(self) -> tuple[float, ...]:
+        return (1.0,) * self.continuous_size
+
+    @starts.default
+    def _from_zero(self) -> tuple[int, ...]:
+        return (0,) * len(self.branches)
+
+    @property
+    def num_choices(self) -> int:
+        """The width of an action mask."""
+        return sum(self.branches)
+
+    @property
+    def branch_slices(self) -> list[slice]:
+        """Each branch's columns in an action mask."""
+        ends = np.cumsum(self.branches, dtype=int).tolist()
+        return [slice(end - size, end) for end, size in zip(ends, self.branches, strict=True)]
+
+    def scaling(self, limit: float) -> tuple[np.ndarray, np.ndarray]:
+        """(scale, offset) that take a policy's -limit..limit to the environment's bounds.
+
+        The environment gets clip(action * scale + offset, low, high). An action that lacks a
+        bound has no range to be stretched over, and keeps the policy's units.
+        """
+        bounded = np.isfinite(self.low) & np.isfinite(self.high)
+        low, high = np.where(bounded, self.low, -limit), np.where(bounded, self.high, limit)
+        scale, offset = (high - low) / (2 * limit), (high + low) / 2
+        return scale.astype(np.float32), offset.astype(np.float32)
+
+
+@attrs.frozen
+class BehaviorSpec:
+    sensors: tuple[SensorSpec, ...]
+    actions: ActionSpec
+
+    def describe(self) -> str:
+        """One line, for messages that show both sides of a mismatch."""
+        shapes = ", ".join(str(list(sensor.shape)) for sensor in self.sensors)
+        return (
+            f"observations {shapes}; {self.actions.continuous_size} continuous actions; "
+            f"discrete branches {list(self.actions.branches)}"
+        )
+
+    def fits(self, other: "BehaviorSpec") -> bool:
+        """Whether one network could serve both. Names, bounds and pixel types may differ."""
+        return self.describe() == other.describe()
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(_CONVERTER.unstructure(self))
+
+    @staticmethod
+    def from_json(data: dict[str, Any]) -> "BehaviorSpec":
+        return _CONVERTER.structure(data, BehaviorSpec)
+
+
+_CONVERTER = cattrs.Converter()
+_CONVERTER.register_structure_hook_func(lambda kind: kind == str | int, lambda key, _: key)
+# Strict JSON has no infinity, and float() reads "inf" back.
+_CONVERTER.register_unstructure_hook(float, lambda x: x if np.isfinite(x) else str(x))

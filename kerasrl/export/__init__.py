@@ -1,0 +1,1 @@
+"""A Keras policy as a SavedModel, an ONNX file and the graph that workers run."""

@@ -1,0 +1,1 @@
+"""Load, check and evaluate an exported model."""

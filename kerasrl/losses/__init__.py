@@ -1,0 +1,1 @@
+"""The maths of learning, as pure functions of tensors."""

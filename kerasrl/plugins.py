@@ -1,0 +1,64 @@
+"""Loads the user's own code by import path."""
+
+import contextlib
+import functools
+import importlib
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+from kerasrl.errors import ConfigError, KerasRLError, UserCodeError
+
+
+def load_module(name: str, *, setting: str) -> ModuleType:
+    """Imports a module that is installed or lies in the working directory."""
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    with user_code(f"Importing {name!r} for {setting}"):
+        try:
+            return importlib.import_module(name)
+        except ModuleNotFoundError as error:
+            if not f"{name}.".startswith(f"{error.name}."):
+                raise
+            raise ConfigError(
+                f"{setting}: there is no module {name!r}. Install it, or run from the folder "
+                "that holds it."
+            ) from None
+
+
+def load_object(import_path: str, *, setting: str) -> Any:
+    """Finds `package.module:Name`. `setting` says where the user wrote that."""
+    module_name, _, name = import_path.partition(":")
+    if not module_name or not name:
+        raise ConfigError(f"{setting}: {import_path!r} is no import path. Write 'module:Name'.")
+    module = load_module(module_name, setting=setting)
+    try:
+        return functools.reduce(getattr, name.split("."), module)
+    except AttributeError:
+        raise ConfigError(
+            f"{setting}: module {module_name!r} has no {name!r}. Check the spelling."
+        ) from None
+
+
+@contextlib.contextmanager
+def user_code(activity: str) -> Iterator[None]:
+    """Reports an exception from the user's code with its own traceback, across processes too."""
+    try:
+        yield
+    except KerasRLError:
+        raise
+    except Exception as error:
+        raise user_code_error(activity, error) from error
+
+
+def user_code_error(activity: str, error: Exception) -> UserCodeError:
+    """Wraps `error`, leaving out the frames that led from kerasrl to the user's code."""
+    ours = (os.path.dirname(__file__) + os.sep, contextlib.__file__)
+    frames = error.__traceback__
+    while frames and frames.tb_next and frames.tb_frame.f_code.co_filename.startswith(ours):
+        frames = frames.tb_next
+    trace = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+    return UserCodeError(f"{activity} failed:\n{trace}")

@@ -1,0 +1,1 @@
+"""Learned sources of reward: GAIL, curiosity and RND."""

@@ -1,0 +1,1 @@
+"""The run: a trainer per behavior, self-play and curriculum."""

@@ -1,0 +1,1 @@
+"""Unity's messages, and the observations inside them."""

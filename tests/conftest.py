@@ -1,0 +1,28 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# What kerasrl.backend sets, here before any test module can import TensorFlow.
+os.environ["KERAS_BACKEND"] = "tensorflow"
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+REAL = Path(__file__).resolve().parents[2] / "shared" / "real"
+
+
+@pytest.fixture
+def real():
+    """The folder of files made by Unity and its users. They are not ours to redistribute."""
+    if not REAL.is_dir():
+        pytest.skip("../shared/real, which holds files made by Unity and its users, is absent")
+    return REAL
