@@ -1,0 +1,1 @@
+"""A stand-in for a built Unity game, for tests and benchmarks."""

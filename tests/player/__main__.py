@@ -1,0 +1,3 @@
+from tests.player.player import main
+
+main()
