@@ -1,1 +1,81 @@
 """The configuration's classes, and their YAML."""
+
+from kerasrl.settings.behaviors import (
+    BehaviorSettings,
+    CloningSettings,
+    SelfPlaySettings,
+    TrainerType,
+)
+from kerasrl.settings.dumping import changed_settings, dump_settings, settings_to_dict
+from kerasrl.settings.environments import AgentAssignment, EngineSettings, EnvSettings
+from kerasrl.settings.hyperparameters import (
+    BCSettings,
+    Hyperparameters,
+    PPOSettings,
+    SACSettings,
+    Schedule,
+)
+from kerasrl.settings.networks import MemorySettings, NetworkSettings
+from kerasrl.settings.parameters import (
+    CompletionCriteria,
+    ConstantSampler,
+    GaussianSampler,
+    Lesson,
+    MultiRangeUniformSampler,
+    Parameter,
+    Sampler,
+    UniformSampler,
+)
+from kerasrl.settings.paths import missing_paths
+from kerasrl.settings.plugin import Plugin
+from kerasrl.settings.run import CheckpointSettings, RunSettings, TorchSettings, resolve_seeds
+from kerasrl.settings.signals import (
+    CuriositySettings,
+    CustomSignalSettings,
+    DemoPairing,
+    ExtrinsicSettings,
+    GAILSettings,
+    RewardSignalSettings,
+    RNDSettings,
+)
+
+__all__ = [
+    "AgentAssignment",
+    "BCSettings",
+    "BehaviorSettings",
+    "CheckpointSettings",
+    "CloningSettings",
+    "CompletionCriteria",
+    "ConstantSampler",
+    "CuriositySettings",
+    "CustomSignalSettings",
+    "DemoPairing",
+    "EngineSettings",
+    "EnvSettings",
+    "ExtrinsicSettings",
+    "GAILSettings",
+    "GaussianSampler",
+    "Hyperparameters",
+    "Lesson",
+    "MemorySettings",
+    "MultiRangeUniformSampler",
+    "NetworkSettings",
+    "PPOSettings",
+    "Parameter",
+    "Plugin",
+    "RNDSettings",
+    "RewardSignalSettings",
+    "RunSettings",
+    "SACSettings",
+    "Sampler",
+    "Schedule",
+    "SelfPlaySettings",
+    "TorchSettings",
+    "TrainerType",
+    "UniformSampler",
+    "changed_settings",
+    "dump_settings",
+    "missing_paths",
+    "resolve_seeds",
+    "settings_to_dict",
+]

@@ -1,0 +1,160 @@
+"""Everything about how one behavior is trained."""
+
+from typing import Any, Literal
+
+import attrs
+
+from kerasrl.settings.hyperparameters import HYPERPARAMETERS, Hyperparameters, PPOSettings
+from kerasrl.settings.networks import NetworkSettings
+from kerasrl.settings.signals import (
+    BUILT_IN_SIGNALS,
+    CustomSignalSettings,
+    DemoPairing,
+    ExtrinsicSettings,
+    RewardSignalSettings,
+)
+from kerasrl.settings.validation import SettingError, at_least, typed
+from kerasrl.settings.values import to_choice
+
+TrainerType = Literal["ppo", "sac", "poca", "bc"]
+
+_ATTENTION_HEADS = 4
+
+
+def to_trainer_type(value: Any) -> Any:
+    """One of TrainerType. `offline_bc` is the old name of `bc`."""
+    is_old_name = str(value).lower() == "offline_bc"
+    return "bc" if is_old_name else to_choice(value, list(HYPERPARAMETERS))
+
+
+@attrs.frozen(kw_only=True, field_transformer=typed)
+class CloningSettings:
+    """Behavioral cloning beside reinforcement learning. No `batch_size` means the trainer's."""
+
+    demo_path: str
+    steps: int = attrs.field(default=0, validator=at_least(0))
+    strength: float = attrs.field(default=1.0, validator=at_least(0))
+    samples_per_update: int = attrs.field(default=0, validator=at_least(0))
+    num_epoch: int = attrs.field(default=3, validator=at_least(1))
+    batch_size: int | None = attrs.field(default=None, validator=at_least(1))
+    demo_pairing: DemoPairing = "auto"
+
+
+@attrs.frozen(kw_only=True, field_transformer=typed)
+class SelfPlaySettings:
+    """Training against snapshots of earlier policies."""
+
+    save_steps: int = attrs.field(default=20000, validator=at_least(1))
+    team_change: int = attrs.field(
+        default=attrs.Factory(lambda self: 5 * self.save_steps, takes_self=True),
+        validator=at_least(1),
+    )
+    swap_steps: int = attrs.field(default=2000, validator=at_least(1))
+    window: int = attrs.field(default=10, validator=at_least(1))
+    play_against_latest_model_ratio: float = 0.5
+    initial_elo: float = 1200.0
+
+
+@attrs.frozen(kw_only=True, field_transformer=typed)
+class BehaviorSettings:
+    """One entry of `behaviors`. The class of `hyperparameters` follows `trainer_type`."""
+
+    trainer_type: TrainerType = attrs.field(default="ppo", converter=to_trainer_type)
+    hyperparameters: Hyperparameters = attrs.Factory(
+        lambda self: HYPERPARAMETERS[self.trainer_type](), takes_self=True
+    )
+    network_settings: NetworkSettings = attrs.field(factory=NetworkSettings)
+    reward_signals: dict[str, RewardSignalSettings] = attrs.field(
+        factory=lambda: {"extrinsic": ExtrinsicSettings()}
+    )
+    max_steps: int = attrs.field(default=500000, validator=at_least(1))
+    time_horizon: int = attrs.field(default=64, validator=at_least(1))
+    summary_freq: int = attrs.field(default=50000, validator=at_least(1))
+    checkpoint_interval: int = attrs.field(default=500000, validator=at_least(1))
+    keep_checkpoints: int = 5
+    even_checkpoints: bool = False
+    init_path: str | None = None
+    threaded: bool = False
+    self_play: SelfPlaySettings | None = None
+    behavioral_cloning: CloningSettings | None = None
+    frozen: bool = False
+    target_reward: float | None = None
+    demo_path: str | None = None
+    demo_pairing: DemoPairing = "auto"
+
+    def __attrs_post_init__(self) -> None:
+        self._check_hyperparameters()
+        self._check_network()
+        self._check_signals()
+        self._check_offline_cloning()
+        if self.even_checkpoints:
+            self._space_checkpoints_evenly()
+
+    def _check_hyperparameters(self) -> None:
+        given, wanted = self.hyperparameters, HYPERPARAMETERS[self.trainer_type]
+        if not isinstance(given, wanted):
+            raise SettingError(
+                "hyperparameters",
+                f"are {type(given).__name__}, but trainer_type is {self.trainer_type}. "
+                f"Pass {wanted.__name__}, or change trainer_type.",
+            )
+        if self.trainer_type == "poca" and isinstance(given, PPOSettings) and given.shared_critic:
+            raise SettingError(
+                ("hyperparameters", "shared_critic"),
+                "is true, but poca's critic sees the whole group and cannot share the actor's "
+                "network. Remove it.",
+            )
+
+    def _check_network(self) -> None:
+        memory, batch_size = self.network_settings.memory, self.hyperparameters.batch_size
+        if memory and memory.sequence_length > batch_size:
+            raise SettingError(
+                ("network_settings", "memory", "sequence_length"),
+                f"is {memory.sequence_length}, but a batch of {batch_size} steps must hold a "
+                "whole sequence. Lower sequence_length, or raise hyperparameters.batch_size.",
+            )
+        units = self.network_settings.hidden_units
+        if self.trainer_type == "poca" and units % _ATTENTION_HEADS:
+            raise SettingError(
+                ("network_settings", "hidden_units"),
+                f"is {units}, but poca splits it among {_ATTENTION_HEADS} attention heads. Write "
+                f"a multiple of {_ATTENTION_HEADS}, such as {units + -units % _ATTENTION_HEADS}.",
+            )
+
+    def _check_signals(self) -> None:
+        if not self.reward_signals and self.trainer_type != "bc":
+            raise SettingError(
+                "reward_signals", "is empty. Add a signal, or remove the key to get extrinsic."
+            )
+        for name, signal in self.reward_signals.items():
+            wanted = BUILT_IN_SIGNALS.get(name, CustomSignalSettings)
+            if not isinstance(signal, wanted):
+                raise SettingError(
+                    ("reward_signals", name),
+                    f"is {type(signal).__name__}. Pass {wanted.__name__}, or rename it.",
+                )
+
+    def _check_offline_cloning(self) -> None:
+        if self.trainer_type != "bc":
+            if self.demo_path:
+                raise SettingError(
+                    "demo_path",
+                    f"is for trainer_type bc. With {self.trainer_type}, move it under "
+                    "behavioral_cloning or reward_signals.gail.",
+                )
+        elif not self.demo_path:
+            raise SettingError(
+                "demo_path", "is missing, and trainer_type bc learns from nothing else. Add it."
+            )
+        elif self.self_play:
+            raise SettingError("self_play", "does not work with trainer_type bc. Remove it.")
+
+    def _space_checkpoints_evenly(self) -> None:
+        if self.keep_checkpoints < 1:
+            raise SettingError(
+                "even_checkpoints",
+                f"divides max_steps by keep_checkpoints, which is {self.keep_checkpoints}. "
+                "Raise keep_checkpoints, or set checkpoint_interval instead.",
+            )
+        interval = max(1, self.max_steps // self.keep_checkpoints)
+        object.__setattr__(self, "checkpoint_interval", interval)

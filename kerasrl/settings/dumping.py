@@ -1,0 +1,81 @@
+"""Settings as plain data and as YAML, in the form that loads back to equal settings."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import cattrs
+import yaml
+
+from kerasrl.settings.parameters import SAMPLERS, Lesson
+from kerasrl.settings.run import RunSettings
+from kerasrl.settings.values import guess_type
+
+_SAMPLER_TYPES = {kind: name for name, kind in SAMPLERS.items()}
+
+# This converter goes by each value's own class, which settles every union.
+_converter = cattrs.BaseConverter()
+
+
+def settings_to_dict(settings: Any) -> dict[str, Any]:
+    """Any settings object as data that JSON and YAML can hold."""
+    return {
+        field.name: _plain(_converter.unstructure(getattr(settings, field.name)))
+        for field in attrs.fields(type(settings))
+    }
+
+
+def dump_settings(run: RunSettings) -> str:
+    """The text of a run's `configuration.yaml`."""
+    return yaml.dump(
+        settings_to_dict(run), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**20
+    )
+
+
+def changed_settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[tuple[str, Any, Any]]:
+    """Each dotted key whose value differs, with both values. An absent key counts as None."""
+    changes = []
+    for key in {**old, **new}:
+        before, after = old.get(key), new.get(key)
+        if isinstance(before, Mapping) and isinstance(after, Mapping):
+            changes += [(f"{key}.{inner}", a, b) for inner, a, b in changed_settings(before, after)]
+        elif before != after:
+            changes.append((str(key), before, after))
+    return changes
+
+
+def _lesson_to_dict(lesson: Lesson) -> dict[str, Any]:
+    data = settings_to_dict(lesson)
+    sampler_type = _SAMPLER_TYPES[type(lesson.value)]
+    return data | {"value": {"sampler_type": sampler_type, "sampler_parameters": data["value"]}}
+
+
+def _plain(value: Any) -> Any:
+    """Options passed from Python may hold any object. Those are recorded by their repr."""
+    if isinstance(value, Mapping):
+        return {_plain_scalar(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return _plain(value.tolist()) if type(value).__module__ == "numpy" else _plain_scalar(value)
+
+
+def _plain_scalar(value: Any) -> Any:
+    return value if type(value) in (str, int, float, bool, type(None)) else repr(value)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes text that our loader, though not YAML 1.1, would take for a number or None."""
+
+
+def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.Node:
+    style = None
+    if not text.isprintable() or (not text.isascii() and not text.replace(" ", "").isalnum()):
+        style = '"'
+    elif not isinstance(guess_type(text), str):
+        style = "'"
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style=style)
+
+
+_converter.register_unstructure_hook_func(attrs.has, settings_to_dict)
+_converter.register_unstructure_hook(Lesson, _lesson_to_dict)
+_Dumper.add_representer(str, _represent_text)

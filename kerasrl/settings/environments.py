@@ -1,0 +1,71 @@
+"""`env_settings` and `engine_settings`: what is played, and how it is started."""
+
+from typing import Any, Literal
+
+import attrs
+
+from kerasrl.settings.parameters import UNSEEDED, check_seed
+from kerasrl.settings.plugin import Plugin
+from kerasrl.settings.validation import LARGEST_INT32, at_least, between, positive, typed
+
+_DEFAULT_PORT = 5005
+
+
+@attrs.frozen(kw_only=True, field_transformer=typed)
+class AgentAssignment:
+    """Where some PettingZoo agents belong. Group 0 is no group."""
+
+    behavior: str | None = None
+    team: int = attrs.field(default=0, validator=between(0, LARGEST_INT32))
+    group: int = attrs.field(default=0, validator=between(0, LARGEST_INT32))
+
+
+@attrs.frozen(kw_only=True, field_transformer=typed)
+class EnvSettings:
+    """The environment. `agents` is keyed by fnmatch patterns of PettingZoo's agent names."""
+
+    env_path: str | None = None
+    env_args: tuple[str, ...] = ()
+    base_port: int = attrs.field(default=_DEFAULT_PORT, validator=between(1, 65535))
+    num_envs: int = attrs.field(default=1, validator=at_least(1))
+    num_areas: int = attrs.field(default=1, validator=between(1, LARGEST_INT32))
+    timeout_wait: float = attrs.field(default=60, validator=positive())
+    seed: int = attrs.field(default=UNSEEDED, validator=check_seed)
+    max_lifetime_restarts: int = attrs.field(default=10, validator=at_least(-1))
+    restarts_rate_limit_n: int = attrs.field(default=1, validator=at_least(-1))
+    restarts_rate_limit_period_s: float = attrs.field(default=60, validator=at_least(0))
+    env_kwargs: dict[str, Any] = attrs.field(factory=dict)
+    bind: str | None = None
+    image_order: Literal["auto", "channels_first", "channels_last"] = "auto"
+    info_keys: tuple[str, ...] = ()
+    side_channels: tuple[Plugin, ...] = ()
+    ray_address: str | None = None
+    agents: dict[str, AgentAssignment] = attrs.field(factory=dict)
+
+    @property
+    def kind(self) -> Literal["editor", "player", "gym", "pettingzoo"]:
+        """What `env_path` names."""
+        if self.env_path is None:
+            return "editor"
+        if self.env_path.startswith("gym:"):
+            return "gym"
+        return "pettingzoo" if self.env_path.startswith("pettingzoo:") else "player"
+
+    @property
+    def port_is_chosen(self) -> bool:
+        """Whether the port differs from the default, which every saved configuration spells out."""
+        return self.base_port != _DEFAULT_PORT
+
+
+@attrs.frozen(kw_only=True, field_transformer=typed)
+class EngineSettings:
+    """The Unity engine's window and clock."""
+
+    width: int = attrs.field(default=84, validator=between(0, LARGEST_INT32))
+    height: int = attrs.field(default=84, validator=between(0, LARGEST_INT32))
+    quality_level: int = attrs.field(default=5, validator=between(-1, LARGEST_INT32))
+    time_scale: float = attrs.field(default=20.0, validator=positive())
+    target_frame_rate: int = attrs.field(default=-1, validator=between(-1, LARGEST_INT32))
+    capture_frame_rate: int = attrs.field(default=60, validator=between(-1, LARGEST_INT32))
+    no_graphics: bool = False
+    no_graphics_monitor: bool = False

@@ -1,0 +1,81 @@
+"""`hyperparameters`: one class for each way of learning."""
+
+from typing import Literal
+
+import attrs
+
+from kerasrl.settings.validation import SettingError, at_least, between, positive, typed
+
+Schedule = Literal["linear", "constant"]
+
+
+@attrs.frozen(kw_only=True, field_transformer=typed)
+class PPOSettings:
+    """PPO and MA-POCA. The schedules of β and ε follow the learning rate's unless given."""
+
+    batch_size: int = attrs.field(default=1024, validator=at_least(1))
+    buffer_size: int = attrs.field(default=10240, validator=at_least(1))
+    learning_rate: float = attrs.field(default=3e-4, validator=at_least(0))
+    beta: float = attrs.field(default=5e-3, validator=at_least(0))
+    epsilon: float = attrs.field(default=0.2, validator=positive())
+    lambd: float = attrs.field(default=0.95, validator=between(0, 1))
+    num_epoch: int = attrs.field(default=3, validator=at_least(1))
+    shared_critic: bool = False
+    learning_rate_schedule: Schedule = "linear"
+    beta_schedule: Schedule = attrs.Factory(
+        lambda self: self.learning_rate_schedule, takes_self=True
+    )
+    epsilon_schedule: Schedule = attrs.Factory(
+        lambda self: self.learning_rate_schedule, takes_self=True
+    )
+    scale_rewards: bool = False
+    max_grad_norm: float | None = attrs.field(default=None, validator=positive())
+    joint_ratio: bool = False
+    target_kl: float | None = attrs.field(default=None, validator=positive())
+
+
+@attrs.frozen(kw_only=True, field_transformer=typed)
+class SACSettings:
+    """Soft actor-critic."""
+
+    batch_size: int = attrs.field(default=128, validator=at_least(1))
+    buffer_size: int = attrs.field(default=50000, validator=at_least(1))
+    learning_rate: float = attrs.field(default=3e-4, validator=at_least(0))
+    learning_rate_schedule: Schedule = "constant"
+    buffer_init_steps: int = attrs.field(default=0, validator=at_least(0))
+    tau: float = attrs.field(default=0.005, validator=between(0, 1))
+    steps_per_update: float = attrs.field(default=1.0, validator=positive())
+    reward_signal_steps_per_update: float = attrs.field(
+        default=attrs.Factory(lambda self: self.steps_per_update, takes_self=True),
+        validator=positive(),
+    )
+    init_entcoef: float = attrs.field(default=1.0, validator=positive())
+    save_replay_buffer: bool = False
+    uniform_warmup: bool = False
+
+
+@attrs.frozen(kw_only=True, field_transformer=typed)
+class BCSettings:
+    """Offline behavioral cloning."""
+
+    batch_size: int = attrs.field(default=128, validator=at_least(1))
+    batches_per_epoch: int = attrs.field(default=100, validator=at_least(1))
+    learning_rate: float = attrs.field(default=3e-4, validator=at_least(0))
+    learning_rate_schedule: Schedule = "constant"
+    validation_share: float = attrs.field(default=0.1, validator=between(0, 1))
+
+    def __attrs_post_init__(self) -> None:
+        if self.validation_share == 1:
+            raise SettingError(
+                "validation_share", "is 1, which leaves nothing to train on. Write less, say 0.1."
+            )
+
+
+Hyperparameters = PPOSettings | SACSettings | BCSettings
+
+HYPERPARAMETERS: dict[str, type[Hyperparameters]] = {
+    "ppo": PPOSettings,
+    "sac": SACSettings,
+    "poca": PPOSettings,
+    "bc": BCSettings,
+}

@@ -1,0 +1,155 @@
+"""Reads single values the way people type them. A ValueError's text follows the setting's name."""
+
+import difflib
+import math
+import numbers
+import os
+import re
+import reprlib
+from collections.abc import Mapping, Sequence
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+_TRUE = ("true", "yes", "on")
+_FALSE = ("false", "no", "off")
+_NUMBER = re.compile(r"[-+]?(\d+(_\d+)*\.?(\d+(_\d+)*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+_WHOLE_NUMBER = re.compile(r"[-+]?(0|[1-9]\d{0,99})(_\d{1,9}){0,99}", re.ASCII)
+_GROUPED_DIGITS = re.compile(r"[-+]?[1-9]\d{0,2}([,.'’\s]\d{3})+")
+_DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
+_SPECIAL_FLOATS = {".inf": math.inf, "+.inf": math.inf, "-.inf": -math.inf, ".nan": math.nan}
+_LARGEST_INTEGER = 2**63 - 1
+
+
+class Written(str):
+    """A key or value as the user wrote it. Its type is decided by the setting that receives it."""
+
+    place: str
+    quoted: bool
+
+    def __new__(cls, text: str, place: str = "", quoted: bool = False) -> "Written":
+        written = super().__new__(cls, text)
+        written.place = place
+        written.quoted = quoted
+        return written
+
+
+def show(value: object) -> str:
+    """A value as a message quotes it."""
+    if isinstance(value, Mapping):
+        return "a section"
+    if isinstance(value, list | tuple):
+        return "a list"
+    if isinstance(value, str):
+        return repr(value if len(value) <= 80 else f"{value[:77]}...")
+    return "empty" if value is None else reprlib.repr(value)
+
+
+def closest(word: str, known: Sequence[str]) -> str | None:
+    """The known word that `word` is probably a misspelling of."""
+    by_lower_case = {name.lower(): name for name in known}
+    matches = difflib.get_close_matches(word[:200].lower(), by_lower_case, n=1, cutoff=0.7)
+    return by_lower_case[matches[0]] if matches else None
+
+
+def is_nothing(value: object) -> bool:
+    """Whether `value` is null, also as Python spells that."""
+    return value is None or (isinstance(value, str) and value.strip().lower() in ("none", "null"))
+
+
+def to_bool(value: object) -> bool:
+    """Also takes yes and no, on and off, 1 and 0, quoted or not, in any letter case."""
+    word = str(value).strip().lower()
+    if word in (*_TRUE, "1"):
+        return True
+    if word in (*_FALSE, "0"):
+        return False
+    raise ValueError(f"is {show(value)}. Write true or false.")
+
+
+def to_float(value: object) -> float:
+    """A finite number."""
+    number = float(to_decimal(value))
+    if not math.isfinite(number):
+        raise ValueError(f"is {show(value)}, which is too large. Write a smaller number.")
+    return number
+
+
+def to_int(value: object) -> int:
+    """A whole number of 64 bits, also when spelt `5e6`, `50_000` or `64.0`."""
+    # 500.000 is half a million to some, and five hundred to others.
+    if isinstance(value, str) and _GROUPED_DIGITS.fullmatch(value.strip()):
+        digits = re.sub(r"[^-\d]", "", value)
+        raise ValueError(f"is {show(value)}. Write it without separators, as in {digits}.")
+    number = to_decimal(value)
+    if number.copy_abs() > _LARGEST_INTEGER:
+        raise ValueError(f"is {show(value)}, which is too large. Write a number below 9e18.")
+    if number != int(number):
+        raise FractionError(f"is {show(value)}. Write a whole number.")
+    return int(number)
+
+
+class FractionError(ValueError):
+    """A sound number, but not a whole one."""
+
+
+def to_decimal(value: object) -> Decimal:
+    """The exact number that `value` stands for."""
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if is_number or isinstance(value, str):
+        text = str(value).strip().replace("\N{MINUS SIGN}", "-")
+        if _NUMBER.fullmatch(text):
+            try:
+                return Decimal(text)
+            except InvalidOperation:
+                raise ValueError(f"is {show(value)}. Write a smaller exponent.") from None
+        if _DECIMAL_COMMA.fullmatch(text):
+            raise ValueError(
+                f"is {show(value)}. Write a decimal point in place of the comma, "
+                f"as in {text.replace(',', '.')}, and no separator between thousands."
+            )
+    raise ValueError(f"is {show(value)}. Write a number, such as 64, 0.99 or 3e-4.")
+
+
+def to_text(value: object) -> str:
+    """Text that is not empty. Numbers and paths count as text."""
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if not isinstance(value, str | int | float) or value == "":
+        raise ValueError(f"is {show(value)}. Write some text, in quotes if it has : # [ or {{.")
+    if "\0" in str(value):
+        raise ValueError(f"is {show(value)}. Remove the null character.")
+    return str(value)
+
+
+def to_choice(value: object, choices: Sequence[str]) -> str:
+    """One of `choices`, in any letter case."""
+    word = str(value).strip().lower()
+    if word in choices:
+        return word
+    close = closest(word, choices)
+    guess = f" Did you mean {close}?" if close else ""
+    raise ValueError(f"is {show(value)}.{guess} Write one of: {', '.join(choices)}.")
+
+
+def to_untyped(value: Any) -> Any:
+    """A value for the user's own code, with each unquoted word typed by its looks."""
+    if type(value) is dict:
+        return {to_untyped(key): to_untyped(item) for key, item in value.items()}
+    if type(value) is list:
+        return [to_untyped(item) for item in value]
+    if isinstance(value, Written):
+        return str(value) if value.quoted else guess_type(str(value))
+    return value
+
+
+def guess_type(word: str) -> str | int | float | bool | None:
+    """What an unquoted word means where no setting gives it a type."""
+    if word == "None":
+        return None
+    if word.lower() in (*_TRUE, *_FALSE):
+        return word.lower() in _TRUE
+    if _WHOLE_NUMBER.fullmatch(word):
+        return int(word)
+    if _NUMBER.fullmatch(word) and not word.isdigit():
+        return float(word)
+    return _SPECIAL_FLOATS.get(word.lower(), word)
