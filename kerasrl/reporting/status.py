@@ -1,0 +1,78 @@
+"""`training_status.json`, which tells scripts about checkpoints, lessons and ratings.
+
+A resume never depends on this file: the saves hold everything.
+"""
+
+import json
+import logging
+import math
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kerasrl.files import write_atomically
+from kerasrl.version import __version__
+
+logger = logging.getLogger(__name__)
+
+_METADATA = {"stats_format_version": "0.3.0", "kerasrl_version": __version__}
+
+
+class TrainingStatus:
+    """Values by behavior or parameter name. Any thread may use it."""
+
+    def __init__(self, logs: Path) -> None:
+        self._path = logs / "training_status.json"
+        self._lock = threading.Lock()
+        self._sections = _read_sections(self._path)
+        self._is_failing = False
+
+    def set(self, name: str, key: str, value: Any) -> None:
+        """A value of None removes the key."""
+        with self._lock:
+            if value is None:
+                self._sections.get(name, {}).pop(key, None)
+            else:
+                self._sections.setdefault(name, {})[key] = value
+
+    def write(self) -> None:
+        """Replaces the file. A failure is a warning, given once until a write works again."""
+        with self._lock:
+            metadata = {**self._sections.get("metadata", {}), **_METADATA}
+            report = {**self._sections, "metadata": metadata}
+            self._is_failing = not write_report(self._path, report, quietly=self._is_failing)
+
+
+def write_report(path: Path, report: Mapping[str, Any], *, quietly: bool = False) -> bool:
+    """Writes JSON that a run can do without, and tells whether that worked."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, json.dumps(_strict(report), indent=4) + "\n")
+    except OSError as error:
+        if not quietly:
+            logger.warning("Could not write %s: %s.", path, error.strerror or error)
+        return False
+    return True
+
+
+def _strict(value: Any) -> Any:
+    """Other languages' JSON parsers refuse NaN and infinity."""
+    if isinstance(value, Mapping):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    if isinstance(value, np.generic):
+        value = value.item()
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _read_sections(path: Path) -> dict[str, dict[str, Any]]:
+    """What an earlier process wrote, so that a behavior which has not reappeared stays listed."""
+    try:
+        earlier = json.loads(path.read_bytes())
+        return {name: section for name, section in earlier.items() if isinstance(section, dict)}
+    except (OSError, ValueError, AttributeError, RecursionError):
+        return {}

@@ -1,0 +1,114 @@
+"""Writes TensorBoard's event files, without TensorFlow."""
+
+import io
+import logging
+import os
+import re
+import textwrap
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tensorboard.compat.proto import event_pb2, summary_pb2, types_pb2
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from kerasrl.reporting.summaries import Summary
+
+logger = logging.getLogger(__name__)
+
+_FILE_NAME = re.compile(r"events\.out\.tfevents\.(\d+)")
+_HISTOGRAM_BUCKETS = 30
+_MAX_WAITING_BYTES = 16 * 2**20
+
+
+class TensorBoardWriter:
+    """One behavior's curves. What a full disk refuses is written once there is room."""
+
+    def __init__(self, folder: Path, *, hyperparameters: str, resumed_step: int | None) -> None:
+        self._path = folder / f"events.out.tfevents.{_next_timestamp(folder)}.kerasrl"
+        self._written_bytes = 0
+        self._waiting = io.BytesIO()
+        self._is_failing = False
+        self._add(0, file_version="brain.Event:2")
+        # At this mark TensorBoard forgets what earlier files hold from its step on.
+        restart = event_pb2.SessionLog(status=event_pb2.SessionLog.START)
+        self._add(0 if resumed_step is None else resumed_step + 1, session_log=restart)
+        text = _text("Hyperparameters", hyperparameters)
+        self._add(resumed_step or 0, summary=summary_pb2.Summary(value=[text]))
+        self._flush()
+
+    def write(self, summary: Summary) -> None:
+        values = [
+            summary_pb2.Summary.Value(tag=_encodable(tag), simple_value=value)
+            for tag, value in summary.scalars.items()
+        ]
+        values += [_histogram(f"{tag}_hist", sample) for tag, sample in summary.histograms.items()]
+        if values and self._waiting.tell() < _MAX_WAITING_BYTES:
+            self._add(summary.step, summary=summary_pb2.Summary(value=values))
+        self._flush()
+
+    def close(self) -> None:
+        self._flush()
+
+    def _add(self, step: int, **content: Any) -> None:
+        event = event_pb2.Event(wall_time=time.time(), step=step, **content)
+        RecordWriter(self._waiting).write(event.SerializeToString())
+
+    def _flush(self) -> None:
+        records = self._waiting.getvalue()
+        if not records:
+            return
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with self._path.open("ab") as file:
+                # A failed write may have got part of the way. Going on from exactly there
+                # completes its last record, so no reader ever meets a torn one.
+                file.write(records[max(0, file.tell() - self._written_bytes) :])
+                file.flush()
+                os.fsync(file.fileno())
+                self._written_bytes = file.tell()
+        except OSError as error:
+            if not self._is_failing:
+                logger.warning(
+                    "Could not write %s: %s. Its summaries wait until that works again.",
+                    self._path,
+                    error.strerror or error,
+                )
+            self._is_failing = True
+        else:
+            self._waiting = io.BytesIO()
+            self._is_failing = False
+
+
+def _next_timestamp(folder: Path) -> int:
+    """TensorBoard reads files in the order of their names, whatever the clock did meanwhile."""
+    matches = (_FILE_NAME.match(path.name) for path in folder.glob("events.out.tfevents.*"))
+    return max([int(time.time()), *(int(match[1]) + 1 for match in matches if match)])
+
+
+def _text(tag: str, text: str) -> summary_pb2.Summary.Value:
+    value = summary_pb2.Summary.Value(tag=tag)
+    value.metadata.plugin_data.plugin_name = "text"
+    value.tensor.dtype = types_pb2.DT_STRING
+    # Indented, it is a code block, and so shown as it is and not as Markdown.
+    value.tensor.string_val.append(_encodable(textwrap.indent(text, "    ")).encode("utf-8"))
+    return value
+
+
+def _histogram(tag: str, sample: np.ndarray) -> summary_pb2.Summary.Value:
+    sample = np.asarray(sample, np.float64)
+    value = summary_pb2.Summary.Value(tag=_encodable(tag))
+    if sample.size:
+        # np.histogram refuses values that lie too close together for its buckets.
+        limits = np.unique(np.linspace(sample.min(), sample.max(), _HISTOGRAM_BUCKETS + 1)[1:])
+        histogram = value.histo
+        histogram.min, histogram.max, histogram.num = sample.min(), sample.max(), sample.size
+        histogram.sum, histogram.sum_squares = sample.sum(), np.square(sample).sum()
+        histogram.bucket_limit.extend(limits)
+        histogram.bucket.extend(np.bincount(np.searchsorted(limits, sample)).tolist())
+    return value
+
+
+def _encodable(text: str) -> str:
+    return text.encode("utf-8", "backslashreplace").decode("utf-8")
