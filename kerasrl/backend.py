@@ -1,0 +1,137 @@
+"""Imports TensorFlow and Keras: quietly, on the chosen device, whatever keras.json says."""
+
+import contextlib
+import logging
+import math
+import os
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from kerasrl.errors import ConfigError
+
+logger = logging.getLogger(__name__)
+
+_CGROUP = Path("/sys/fs/cgroup")
+_starting = threading.Lock()
+_started = threading.Event()
+
+
+def start_tensorflow(device: str | None = None) -> None:
+    """Imports and configures TensorFlow. Only the first call has an effect.
+
+    Args:
+        device: "cpu", "cuda" or "cuda:N" ("gpu" works too). None takes a GPU if there is one.
+    """
+    with _starting:
+        if _started.is_set():
+            return
+        quiet = not logger.isEnabledFor(logging.DEBUG)
+        os.environ["KERAS_BACKEND"] = "tensorflow"
+        if quiet:
+            os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        with _native_errors_held_back() if quiet else contextlib.nullcontext():
+            import keras
+            import tensorflow as tf
+
+            # Looking for GPUs loads their drivers, which is noisy too.
+            gpus = tf.config.list_physical_devices("GPU")
+        if quiet:
+            tf.get_logger().setLevel(logging.ERROR)
+            logging.getLogger("absl").setLevel(logging.ERROR)
+        if keras.backend.backend() != "tensorflow":
+            raise ConfigError(
+                f"Keras was already imported with its {keras.backend.backend()} backend. "
+                "Set KERAS_BACKEND=tensorflow before importing it."
+            )
+        keras.config.set_floatx("float32")
+        keras.config.set_dtype_policy("float32")
+        keras.config.set_image_data_format("channels_last")
+        _configure_runtime([gpus[index] for index in _choose_gpus(device, len(gpus))])
+        _started.set()
+
+
+def cpu_count() -> int:
+    """The cores that this process may use, given its affinity and its container's quota."""
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(os.sched_getaffinity(0))
+    else:
+        cores = os.cpu_count() or 1
+    return min(cores, _cpu_quota() or cores)
+
+
+def _cpu_quota() -> int | None:
+    """The limit of cgroups version 2 or 1, in whole cores."""
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with contextlib.suppress(OSError, ValueError):  # No such file, or a quota of "max".
+            text = " ".join((_CGROUP / name).read_text(encoding="utf-8") for name in names)
+            quota, period = map(int, text.split())
+            if quota > 0:
+                return math.ceil(quota / period)
+    return None
+
+
+def _choose_gpus(device: str | None, available: int) -> list[int]:
+    """The index of the GPU to use, or nothing for the CPU."""
+    if not device:
+        return [0] if available else []
+    kind, _, number = device.lower().partition(":")
+    if kind == "cpu":
+        return []
+    index = int(number) if number.isdecimal() else 0
+    if kind in ("cuda", "gpu", "mps") and index < available:
+        return [index]
+    logger.warning(
+        "There is no device %r: TensorFlow found %d GPUs. Training on the CPU. For an NVIDIA GPU, "
+        "install kerasrl[cuda] on Linux or WSL2.",
+        device,
+        available,
+    )
+    return []
+
+
+def _configure_runtime(gpus: list[object]) -> None:
+    import tensorflow as tf
+    from tensorflow.python.eager import context
+
+    try:
+        tf.config.set_visible_devices(gpus, "GPU")
+        for gpu in gpus:
+            tf.config.experimental.set_memory_growth(gpu, True)
+        tf.config.threading.set_intra_op_parallelism_threads(cpu_count())
+        tf.config.threading.set_inter_op_parallelism_threads(min(cpu_count(), 2))
+    except RuntimeError:
+        logger.debug("TensorFlow is already running, and keeps its devices and threads.")
+        return
+    # Idle threads would spin on the core that the game needs. Eager mode has no public switch.
+    config = tf.compat.v1.ConfigProto()
+    config.experimental.disable_thread_spinning = True
+    context.context()._config = config
+
+
+@contextlib.contextmanager
+def _native_errors_held_back() -> Iterator[None]:
+    """Diverts file descriptor 2, and shows what was written there only if the block fails.
+
+    TensorFlow's libraries write there as they load, before they read their log level.
+    """
+    with tempfile.TemporaryFile() as held:
+        try:
+            original = os.dup(2)
+        except OSError:  # A program without a console has nothing to hide.
+            yield
+            return
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        except Exception:
+            held.seek(0)
+            os.write(original, held.read())
+            raise
+        finally:
+            if sys.stderr:
+                sys.stderr.flush()
+            os.dup2(original, 2)
+            os.close(original)

@@ -1,0 +1,77 @@
+"""The distribution over an agent's actions: K independent Gaussians and D categorical branches."""
+
+import math
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from kerasrl.networks.layers import concatenate
+
+EPSILON = 1e-7
+_LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+
+
+class ActionDistribution(NamedTuple):
+    """One distribution for each of N rows.
+
+    Attributes:
+        mean, log_std: [N, K], before any tanh. None if K is 0.
+        logits: [N, size] for each branch, hugely negative where the choice is forbidden.
+        squashed: Continuous actions are the tanh of the Gaussian's samples.
+    """
+
+    mean: tf.Tensor | None
+    log_std: tf.Tensor | None
+    logits: tuple[tf.Tensor, ...]
+    squashed: bool = False
+
+    def sample_continuous(self, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Actions in the policy's units and their log-densities, both [N, K].
+
+        `noise` is [N, K] standard normal, or zeros for the deterministic action. Gradients flow
+        through the actions.
+        """
+        if self.mean is None:
+            return noise, noise
+        sample = self.mean + tf.exp(self.log_std) * noise
+        return tf.tanh(sample) if self.squashed else sample, self._log_density(sample, noise)
+
+    def log_probs(self, continuous: tf.Tensor, discrete: tf.Tensor) -> tf.Tensor:
+        """[N, K + D] of the actions [N, K] in the policy's units and the choices [N, D]."""
+        columns = []
+        if self.mean is not None:
+            sample = continuous
+            if self.squashed:
+                sample = tf.atanh(tf.clip_by_value(continuous, EPSILON - 1, 1 - EPSILON))
+            columns.append(self._log_density(sample, (sample - self.mean) / tf.exp(self.log_std)))
+        for branch, log_probs in enumerate(self.branch_log_probs()):
+            chosen = tf.one_hot(discrete[:, branch], log_probs.shape[1])
+            columns.append(tf.reduce_sum(log_probs * chosen, axis=1, keepdims=True))
+        return concatenate(columns)
+
+    def branch_log_probs(self) -> list[tf.Tensor]:
+        """[N, size] for each branch. These stay finite, so sample from `logits` instead."""
+        return [tf.math.log(tf.nn.softmax(logits) + EPSILON) for logits in self.logits]
+
+    def entropy(self) -> tf.Tensor:
+        """[N]: the mean over the Gaussians, before any tanh, plus the sum over the branches.
+
+        A mean is not the joint entropy, but configs' `beta` is tuned to it.
+        """
+        terms = []
+        if self.mean is not None:
+            terms.append(tf.reduce_mean(self._log_scale(), axis=1) + (0.5 + _LOG_SQRT_2PI))
+        for logits in self.logits:
+            probs = tf.nn.softmax(logits)
+            terms.append(-tf.reduce_sum(probs * tf.math.log(probs + EPSILON), axis=1))
+        return sum(terms[1:], terms[0])
+
+    def _log_scale(self) -> tf.Tensor:
+        return tf.math.log(tf.exp(self.log_std) + EPSILON)
+
+    def _log_density(self, sample: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
+        density = -0.5 * tf.square(noise) - self._log_scale() - _LOG_SQRT_2PI
+        if not self.squashed:
+            return density
+        # Haarnoja et al. 2018, arXiv:1801.01290, eq. 21, with log(1 - tanh²) in its stable form.
+        return density - 2 * (math.log(2) - sample - tf.nn.softplus(-2 * sample))

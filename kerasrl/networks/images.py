@@ -1,0 +1,156 @@
+"""The image encoders that `vis_encode_type` chooses from."""
+
+import math
+
+import keras
+import tensorflow as tf
+
+from kerasrl.errors import ConfigError
+from kerasrl.experience.specs import SensorSpec
+from kerasrl.networks import layers
+from kerasrl.networks.layers import Seeds, leaky_relu, swish
+from kerasrl.settings import NetworkSettings
+
+# In the order in which to suggest them for an image that is too small.
+SMALLEST_SIDE = {"simple": 20, "match3": 5, "fully_connected": 1, "resnet": 15, "nature_cnn": 36}
+
+# (filters, kernel size, stride) of each convolution.
+PLAIN_STACKS = {
+    "simple": ((16, 8, 4), (32, 4, 2)),
+    "nature_cnn": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),  # Mnih et al. 2015
+    "match3": ((35, 3, 1), (144, 3, 1)),  # Gudmundsson et al. 2018
+    "fully_connected": (),
+}
+RESIDUAL_FILTERS = (16, 32, 32)
+
+
+def image_encoder(
+    sensor: SensorSpec, settings: NetworkSettings, *, seed: int, name: str
+) -> "PlainEncoder | ResidualEncoder":
+    """A layer from [N, height, width, channels] to [N, hidden_units]."""
+    kind = settings.vis_encode_type
+    height, width, _ = sensor.shape
+    side = min(height, width)
+    if side < SMALLEST_SIDE[kind]:
+        fitting = " or ".join(other for other, least in SMALLEST_SIDE.items() if least <= side)
+        raise ConfigError(
+            f"Sensor {sensor.name!r} gives images of {height} x {width}, but vis_encode_type "
+            f"{kind} needs at least {SMALLEST_SIDE[kind]} on each side. "
+            f"Set network_settings.vis_encode_type to {fitting}, or make the image larger."
+        )
+    encoder = ResidualEncoder if kind == "resnet" else PlainEncoder
+    return encoder(sensor.shape, settings, seed=seed, name=name)
+
+
+class Convolution(keras.layers.Layer):
+    def __init__(
+        self,
+        channels: int,
+        filters: int,
+        settings: NetworkSettings,
+        *,
+        size: int = 3,
+        stride: int = 1,
+        padding: str = "SAME",
+        seeds: Seeds,
+        name: str,
+    ) -> None:
+        super().__init__(name=name)
+        self.stride = stride
+        self.padding = padding
+        if settings.initialization == "orthogonal":
+            kernel, bias = layers.hidden_initializer(settings, next(seeds)), layers.constant(0)
+        else:
+            bound = 1 / math.sqrt(size * size * channels)
+            kernel, bias = layers.uniform(bound, next(seeds)), layers.uniform(bound, next(seeds))
+        self.kernel = self.add_weight((size, size, channels, filters), kernel, name="kernel")
+        self.bias = self.add_weight((filters,), bias, name="bias")
+        self.built = True
+
+    def call(self, images: tf.Tensor) -> tf.Tensor:
+        convolved = tf.nn.conv2d(images, self.kernel, self.stride, self.padding)
+        return tf.nn.bias_add(convolved, self.bias)
+
+
+class PlainEncoder(keras.layers.Layer):
+    """Unpadded convolutions and a dense layer, with a leaky ReLU after each.
+
+    Attributes:
+        feature_shape: (height, width, channels) of what the dense layer reads.
+    """
+
+    def __init__(
+        self, shape: tuple[int, ...], settings: NetworkSettings, *, seed: int, name: str
+    ) -> None:
+        super().__init__(name=name)
+        seeds = Seeds(seed)
+        height, width, channels = shape
+        self.convolutions = []
+        for index, (filters, size, stride) in enumerate(PLAIN_STACKS[settings.vis_encode_type]):
+            self.convolutions.append(
+                Convolution(
+                    channels,
+                    filters,
+                    settings,
+                    size=size,
+                    stride=stride,
+                    padding="VALID",
+                    seeds=seeds,
+                    name=f"conv_{index}",
+                )
+            )
+            height, width = (height - size) // stride + 1, (width - size) // stride + 1
+            channels = filters
+        self.feature_shape = (height, width, channels)
+        self.dense = _last_layer(self.feature_shape, settings, next(seeds))
+        self.width = settings.hidden_units
+        self.built = True
+
+    def call(self, images: tf.Tensor) -> tf.Tensor:
+        for convolution in self.convolutions:
+            images = leaky_relu(convolution(images))
+        return leaky_relu(self.dense(tf.reshape(images, [-1, math.prod(self.feature_shape)])))
+
+
+class ResidualEncoder(keras.layers.Layer):
+    """The large network of IMPALA: Espeholt et al. 2018, arXiv:1802.01561, fig. 3.
+
+    Attributes:
+        feature_shape: (height, width, channels) of what the dense layer reads.
+    """
+
+    def __init__(
+        self, shape: tuple[int, ...], settings: NetworkSettings, *, seed: int, name: str
+    ) -> None:
+        super().__init__(name=name)
+        seeds = Seeds(seed)
+        height, width, channels = shape
+        self.convolutions: list[Convolution] = []
+        for filters in RESIDUAL_FILTERS:
+            # One before the pooling, then two in each of two blocks.
+            for inputs in (channels, filters, filters, filters, filters):
+                label = f"conv_{len(self.convolutions)}"
+                self.convolutions.append(
+                    Convolution(inputs, filters, settings, seeds=seeds, name=label)
+                )
+            height, width, channels = (height - 3) // 2 + 1, (width - 3) // 2 + 1, filters
+        self.feature_shape = (height, width, channels)
+        self.dense = _last_layer(self.feature_shape, settings, next(seeds))
+        self.width = settings.hidden_units
+        self.built = True
+
+    def call(self, images: tf.Tensor) -> tf.Tensor:
+        x = images
+        for start in range(0, len(self.convolutions), 5):
+            entry, *blocks = self.convolutions[start : start + 5]
+            x = tf.nn.max_pool2d(entry(x), ksize=3, strides=2, padding="VALID")
+            for first, second in (blocks[:2], blocks[2:]):
+                x += second(swish(first(swish(x))))
+        return tf.nn.relu(self.dense(tf.reshape(swish(x), [-1, math.prod(self.feature_shape)])))
+
+
+def _last_layer(shape: tuple[int, ...], settings: NetworkSettings, seed: int) -> layers.Dense:
+    initializer = layers.hidden_initializer(settings, seed, gain=1.41)
+    return layers.dense(
+        math.prod(shape), settings.hidden_units, initializer=initializer, name="dense"
+    )

@@ -1,0 +1,63 @@
+"""Running statistics of a vector, and the standardization that uses them."""
+
+from typing import NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from kerasrl.networks.layers import constant
+
+CLIP = 5.0
+
+
+class Moments(NamedTuple):
+    """What standardizing takes: two float32 vectors."""
+
+    mean: tf.Tensor
+    deviation: tf.Tensor
+
+    def standardize(self, x: tf.Tensor) -> tf.Tensor:
+        return tf.clip_by_value((x - self.mean) / self.deviation, -CLIP, CLIP)
+
+
+class Normalizer(keras.layers.Layer):
+    """Standardizes [N, size] by the mean and variance of all the rows that it has been shown.
+
+    The statistics are float64: float32 loses the variance of a reading such as 1800 ± 0.5.
+    """
+
+    def __init__(self, size: int, name: str = "normalizer") -> None:
+        super().__init__(name=name)
+        self.count = self._add_statistic("count", (), "int64")
+        self.mean = self._add_statistic("mean", (size,), "float64")
+        self.variance = self._add_statistic("variance", (size,), "float64")
+        self.built = True
+
+    def _add_statistic(self, name: str, shape: tuple[int, ...], dtype: str) -> keras.Variable:
+        return self.add_weight(
+            shape, constant(0), dtype=dtype, trainable=False, autocast=False, name=name
+        )
+
+    def update(self, rows: np.ndarray) -> None:
+        """Folds in [N, size], by the pairwise formula of Chan, Golub and LeVeque (1979)."""
+        if not len(rows):
+            return
+        rows = np.asarray(rows, np.float64)
+        count = int(self.count.numpy()) + len(rows)
+        share = len(rows) / count
+        mean = self.mean.numpy()
+        shift = rows.mean(axis=0) - mean
+        within = (1 - share) * self.variance.numpy() + share * rows.var(axis=0)
+        self.variance.value.assign(within + share * (1 - share) * shift**2)
+        self.mean.value.assign(mean + share * shift)
+        self.count.value.assign(count)
+
+    def moments(self) -> Moments:
+        # The 1 / count makes a fresh normalizer the identity, and keeps a constant input finite.
+        count = tf.maximum(tf.cast(self.count, tf.float64), 1.0)
+        deviation = tf.sqrt(tf.convert_to_tensor(self.variance) + 1 / count)
+        return Moments(tf.cast(self.mean, tf.float32), tf.cast(deviation, tf.float32))
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        return self.moments().standardize(x)

@@ -1,0 +1,124 @@
+"""The policy: the one definition behind learning, acting and export."""
+
+from collections.abc import Sequence
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from kerasrl.experience.specs import ActionSpec, BehaviorSpec
+from kerasrl.networks import layers
+from kerasrl.networks.body import Body
+from kerasrl.networks.distributions import ActionDistribution
+from kerasrl.networks.preprocessing import Preprocessor
+from kerasrl.settings import NetworkSettings
+
+LOG_STD_RANGE = (-20.0, 2.0)
+FORBIDDEN_LOGIT = -1e8
+
+
+class ActionHead(keras.layers.Layer):
+    """From features to a distribution. Only a squashed head's deviation depends on the state."""
+
+    def __init__(
+        self,
+        inputs: int,
+        actions: ActionSpec,
+        settings: NetworkSettings,
+        *,
+        squashed: bool,
+        seed: int,
+    ) -> None:
+        super().__init__(name="head")
+        seeds = layers.Seeds(seed)
+
+        def output(units: int, gain: float, name: str) -> layers.Dense:
+            if settings.initialization == "orthogonal":
+                initializer = layers.orthogonal(0.01, next(seeds))
+            else:
+                initializer = layers.he(gain, next(seeds))
+            return layers.dense(inputs, units, initializer=initializer, name=name)
+
+        self.actions = actions
+        self.squashed = squashed
+        size = actions.continuous_size
+        self.mean = output(size, 0.2, "mean") if size else None
+        if size and squashed:
+            self.log_std = output(size, 0.2, "log_std")
+            self.log_std.bias.assign(np.full(size, settings.initial_log_std))
+        elif size:
+            initializer = layers.constant(settings.initial_log_std)
+            self.log_std = self.add_weight((size,), initializer, name="log_std")
+        self.branches = [
+            output(choices, 0.1, f"branch_{index}")
+            for index, choices in enumerate(actions.branches)
+        ]
+        self.built = True
+
+    def call(
+        self, features: tf.Tensor, action_masks: tf.Tensor | None = None
+    ) -> ActionDistribution:
+        """`action_masks` is float32 [N, choices], 1 where allowed. None allows everything."""
+        mean = log_std = None
+        if self.mean is not None:
+            mean = self.mean(features)
+            if self.squashed:
+                log_std = tf.clip_by_value(self.log_std(features), *LOG_STD_RANGE)
+            else:
+                # Broadcasts without reading the batch size, which Unity's engines cannot all do.
+                log_std = tf.stop_gradient(mean) * 0.0 + self.log_std
+        logits = [branch(features) for branch in self.branches]
+        if action_masks is not None:
+            for index, columns in enumerate(self.actions.branch_slices):
+                allowed = action_masks[:, columns] if len(logits) > 1 else action_masks
+                logits[index] = logits[index] * allowed + (allowed - 1.0) * -FORBIDDEN_LOGIT
+        return ActionDistribution(mean, log_std, tuple(logits), self.squashed)
+
+
+class Policy(keras.Model):
+    """Preprocessor, body and head. Learners call the three in turn; calling this is one step.
+
+    Attributes:
+        squashed: Continuous actions pass through tanh, as SAC needs.
+        action_limit: The continuous action, in the policy's units, that reaches a bound.
+    """
+
+    def __init__(
+        self, spec: BehaviorSpec, settings: NetworkSettings, *, squashed: bool, seed: int
+    ) -> None:
+        super().__init__(name="policy")
+        seeds = layers.Seeds(seed)
+        self.spec = spec
+        self.settings = settings
+        self.squashed = squashed
+        self.action_limit = 1.0 if squashed or settings.unscaled_actions else 3.0
+        self.preprocessor = Preprocessor(spec.sensors, normalize=settings.normalize)
+        self.body = Body(spec.sensors, settings, seed=next(seeds))
+        self.head = ActionHead(
+            self.body.width, spec.actions, settings, squashed=squashed, seed=next(seeds)
+        )
+        self.memory_size = self.body.memory_size
+        self.built = True
+
+    def call(
+        self,
+        observations: Sequence[tf.Tensor],
+        action_masks: tf.Tensor | None = None,
+        memory: tf.Tensor | None = None,
+    ) -> tuple[ActionDistribution, tf.Tensor]:
+        """The distribution for raw observations, and the next memory [N, memory_size]."""
+        features, next_memory = self.body(self.preprocessor(observations), memory=memory)
+        return self.head(features, action_masks), next_memory
+
+    def to_environment(self, continuous: tf.Tensor) -> tf.Tensor:
+        """Takes [N, K] from the policy's units into the environment's bounds."""
+        actions = self.spec.actions
+        scale, offset = actions.scaling(self.action_limit)
+        scaled = continuous * scale + offset if offset.any() else continuous * scale
+        low, high = np.array([actions.low, actions.high], np.float32)
+        return tf.minimum(tf.maximum(scaled, low), high)
+
+    def from_environment(self, continuous: np.ndarray) -> np.ndarray:
+        """The inverse of `to_environment`, for demonstrations."""
+        scale, offset = self.spec.actions.scaling(self.action_limit)
+        return ((continuous - offset) / np.where(scale > 0, scale, 1)).astype(np.float32)

@@ -1,0 +1,61 @@
+"""What training needs to know about a network: its variables' names, and how to compile it."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import keras
+import tensorflow as tf
+
+from kerasrl.experience.specs import SensorKind, SensorSpec
+from kerasrl.networks.encoders import custom_encoder_for
+from kerasrl.settings import NetworkSettings
+
+
+def named_variables(layer: keras.layers.Layer, prefix: str) -> dict[str, tf.Variable]:
+    """Every variable once, under a name such as "policy/body/dense_0/kernel".
+
+    Names follow the tree of layers, and are the same in every process.
+    """
+    named: dict[str, tf.Variable] = {}
+    seen = set()
+    for path, variable in _walk(layer, prefix):
+        if id(variable) not in seen:
+            seen.add(id(variable))
+            named[path] = variable.value
+    return named
+
+
+def prefers_xla(sensors: Sequence[SensorSpec], settings: NetworkSettings) -> bool:
+    """Whether a loop of updates runs faster with XLA. On a CPU, its convolutions are very slow."""
+    if any(custom_encoder_for(sensor, settings) for sensor in sensors):
+        return False  # It may hold convolutions, or operations that XLA lacks.
+    has_images = any(sensor.kind is SensorKind.IMAGE for sensor in sensors)
+    return not has_images or settings.vis_encode_type == "fully_connected"
+
+
+def _walk(layer: keras.layers.Layer, path: str) -> Iterator[tuple[str, keras.Variable]]:
+    children = layer._flatten_layers(include_self=False, recursive=False)
+    inherited = {id(variable) for child in children for variable in child.variables}
+    own = [variable for variable in layer.variables if id(variable) not in inherited]
+    for name, part in zip(_stable_names([*own, *children]), [*own, *children], strict=True):
+        if isinstance(part, keras.Variable):
+            yield f"{path}/{name}", part
+        else:
+            yield from _walk(part, f"{path}/{name}")
+
+
+def _stable_names(siblings: Sequence[keras.layers.Layer | keras.Variable]) -> Iterator[str]:
+    """Keras numbers unnamed things across the whole process. Here they count among siblings."""
+    uses: Counter[str] = Counter()
+    for part in siblings:
+        stem = re.sub(r"_\d+$", "", part.name)
+        is_ours = type(part).__module__.startswith("kerasrl.")
+        is_automatic = stem.replace("_", "") == type(part).__name__.replace("_", "").lower()
+        if is_automatic and not is_ours:
+            name = f"{stem}_{uses[stem]}"
+            uses[stem] += 1
+        else:
+            name = part.name
+        yield f"{name}.{uses[name]}" if uses[name] else name
+        uses[name] += 1
