@@ -1,0 +1,188 @@
+"""The bytes of a .demo file.
+
+    0    metadata, then zeros; its counts are filled in when recording stops
+    33   the behavior's name and actions
+    ...  one record for each decision and each end of an episode
+    end  the metadata again
+
+Every message but the last follows its length, a base-128 varint.
+"""
+
+import logging
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from google.protobuf.message import DecodeError, Message
+
+from kerasrl.errors import DemoError
+from kerasrl.wire.messages import (
+    AgentInfoActionPairProto,
+    BrainParametersProto,
+    DemonstrationMetaProto,
+)
+
+logger = logging.getLogger(__name__)
+
+SUFFIX = ".demo"
+MAX_RECORD_BYTES = 2**28
+
+_VERSION = 1
+_BEHAVIOR_OFFSET = 33
+_MAX_NAME_LENGTH = 16
+_MAX_VARINT_BYTES = 5
+
+
+class EmptyDemoError(DemoError):
+    """A file without a single record, which a folder of others can do without."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(
+            f"{path} is empty: the recording ended before its first step was saved. "
+            "Record it again, or delete it."
+        )
+
+
+class ContainerReader:
+    """Reads the header at once, and the records one by one."""
+
+    def __init__(self, file: BinaryIO, path: Path) -> None:
+        self._file, self._path = file, path
+        self._size = file.seek(0, os.SEEK_END)
+        file.seek(0)
+        head = file.read(_BEHAVIOR_OFFSET)
+        if not head:
+            raise EmptyDemoError(path)
+        if head.startswith(b"version https://git-lfs"):
+            raise DemoError(f"{path} is only a Git LFS pointer. Run `git lfs pull` to fetch it.")
+        if head[0] >= _BEHAVIOR_OFFSET:
+            raise self._unreadable("it does not begin with a demonstration's header")
+        self._trailer = head[1 : 1 + head[0]]
+        behavior = self._next_message()
+        if behavior is None and self._file.tell() >= self._size:
+            raise EmptyDemoError(path)
+        try:
+            self._metadata = DemonstrationMetaProto.FromString(self._trailer)
+            self.brain = BrainParametersProto.FromString(behavior or b"")
+        except DecodeError:
+            raise self._unreadable("its header cannot be decoded") from None
+        if self._metadata.api_version not in (0, _VERSION):
+            raise DemoError(
+                f"{path} has format version {self._metadata.api_version}, and kerasrl reads "
+                f"versions up to {_VERSION}. Upgrade kerasrl, or record it again."
+            )
+
+    def records(self) -> Iterator[AgentInfoActionPairProto]:
+        """Yields every whole record, at least one, and warns if the file was cut short."""
+        promised = self._metadata.number_steps  # 0 if the recorder was never closed
+        count = 0
+        while count < promised or (not promised and not self._at_trailer()):
+            data = self._next_message()
+            if data is None:
+                break
+            yield self._parse_record(data, count)
+            count += 1
+        if not count:
+            raise EmptyDemoError(self._path)
+        if count != promised:
+            logger.warning(
+                "%s was cut short. Reading its first %d records, which are whole.",
+                self._path,
+                count,
+            )
+
+    def _parse_record(self, data: bytes, index: int) -> AgentInfoActionPairProto:
+        try:
+            record = AgentInfoActionPairProto.FromString(data)
+        except DecodeError:
+            record = AgentInfoActionPairProto()
+        if record.agent_info.observations:
+            return record
+        if index:
+            raise self._unreadable(f"record {index} cannot be decoded")
+        raise DemoError(
+            f"{self._path} has no observations in its first record. Either its format is too old "
+            "(ML-Agents 0.x), its agent had no sensors, or it is damaged. Record it again with "
+            "version 1.0 or later of the Unity package."
+        )
+
+    def _at_trailer(self) -> bool:
+        position = self._file.tell()
+        if self._size - position != len(self._trailer):
+            return False
+        rest = self._file.read()
+        self._file.seek(position)
+        return rest == self._trailer
+
+    def _next_message(self) -> bytes | None:
+        """None where the file ends early, or goes on in the zeros that a power cut leaves."""
+        length = 0
+        for place in range(_MAX_VARINT_BYTES):
+            byte = self._file.read(1)
+            if not byte:
+                return None
+            length |= (byte[0] & 0x7F) << 7 * place
+            if byte[0] < 0x80:
+                break
+        if length > MAX_RECORD_BYTES:
+            raise self._unreadable(
+                f"a record claims {length:,} bytes, and the limit is {MAX_RECORD_BYTES:,}"
+            )
+        data = self._file.read(min(length, self._size))
+        return data if 0 < length == len(data) else None
+
+    def _unreadable(self, cause: str) -> DemoError:
+        return DemoError(
+            f"{self._path} is damaged, or is no demonstration: {cause}. "
+            "Restore it from a copy, or record it again."
+        )
+
+
+class ContainerWriter:
+    """Writes so that a file can be read up to its last whole record even without `finish`."""
+
+    def __init__(self, file: BinaryIO, name: str, brain: BrainParametersProto) -> None:
+        self._file = file
+        self._name = re.sub("[^A-Za-z0-9 -]", "", name)[:_MAX_NAME_LENGTH]
+        self.num_records = 0
+        self._num_ended = 0
+        self._reward_sum = 0.0
+        metadata = DemonstrationMetaProto(api_version=_VERSION, demonstration_name=self._name)
+        file.write(_delimited(metadata).ljust(_BEHAVIOR_OFFSET, b"\0") + _delimited(brain))
+
+    def write(self, record: AgentInfoActionPairProto) -> None:
+        self._file.write(_delimited(record))
+        self.num_records += 1
+        self._reward_sum += record.agent_info.reward
+        if record.agent_info.done:
+            self._num_ended += 1
+            self._file.flush()
+
+    def finish(self) -> None:
+        num_episodes = self._num_ended + 1  # Unity counts closing the file as one more.
+        metadata = DemonstrationMetaProto(
+            api_version=_VERSION,
+            demonstration_name=self._name,
+            number_steps=self.num_records,
+            number_episodes=num_episodes,
+            mean_reward=self._reward_sum / num_episodes,
+        )
+        # Large counts would otherwise spill over into the behavior.
+        while metadata.ByteSize() >= _BEHAVIOR_OFFSET:
+            metadata.demonstration_name = metadata.demonstration_name[:-1]
+        end = self._file.tell()
+        self._file.seek(0)
+        self._file.write(_delimited(metadata))
+        self._file.seek(end)
+        self._file.write(metadata.SerializeToString())
+
+
+def _delimited(message: Message) -> bytes:
+    data = message.SerializeToString()
+    length, prefix = len(data), bytearray()
+    while length >= 0x80:
+        prefix.append(length & 0x7F | 0x80)
+        length >>= 7
+    return bytes([*prefix, length]) + data

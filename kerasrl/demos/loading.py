@@ -1,0 +1,126 @@
+"""Loads a file or a folder of demonstrations into one table for a learner."""
+
+import logging
+from collections.abc import Sequence
+
+import attrs
+import numpy as np
+
+from kerasrl.demos.pairing import pair
+from kerasrl.demos.recordings import UNKNOWN_BRANCH_SIZE, Recording, read_recordings
+from kerasrl.errors import DemoError
+from kerasrl.experience.specs import BehaviorSpec, SensorSpec
+from kerasrl.experience.trajectories import Trajectories
+from kerasrl.wire.behaviors import parse_team_key
+
+logger = logging.getLogger(__name__)
+
+_EMPTY_VECTOR = (0,)
+
+
+@attrs.frozen(eq=False)
+class Demonstrations:
+    """Continuous actions are in the environment's units. Memory and log_probs have width 0."""
+
+    behavior_name: str
+    spec: BehaviorSpec
+    trajectories: Trajectories
+
+
+def load_demonstrations(
+    path: str,
+    *,
+    pairing: str = "auto",
+    image_order: str = "auto",
+    expected: BehaviorSpec | None = None,
+) -> Demonstrations:
+    """Reads a .demo file, or those directly inside a folder.
+
+    Args:
+        pairing: Which record holds an observation's action: "next", "same", or "auto" to tell
+            from each file.
+        image_order: The order of the values of uncompressed images, which files do not state.
+        expected: The behavior being trained. The result fits it, down to the sensors' dtypes.
+
+    Raises:
+        DemoError: A file cannot be read or does not fit, or there is no step to learn from.
+    """
+    live_actions = expected.actions if expected else None
+    recordings = list(read_recordings(path, image_order=image_order, live_actions=live_actions))
+    if expected:
+        for recording in recordings:
+            require_fit(recording, expected, "the environment")
+    spec = expected or _common_spec(recordings)
+    if image_order == "auto" and any(recording.unsure_of_image_order for recording in recordings):
+        logger.warning(
+            "%s holds uncompressed images, which are read as Unity packages up to 4.0.0 write "
+            "them. If a later one recorded them, set env_settings.image_order to channels_first.",
+            path,
+        )
+
+    behavior_name = parse_team_key(recordings[0].behavior_name).behavior
+    tables = []
+    while recordings:  # Lets go of each file as soon as it may have been copied.
+        tables.append(_convert(pair(recordings.pop(0), pairing), spec.sensors))
+    joined = Trajectories.concatenate(tables)
+    if not joined.num_steps:
+        raise DemoError(f"{path} holds no whole step to learn from. Record for longer.")
+    rows = attrs.evolve(joined.rows, exchanges=np.arange(len(joined.rows)))
+    pieces = attrs.evolve(joined.pieces, episodes=np.arange(len(joined.pieces)))
+    return Demonstrations(behavior_name, spec, Trajectories(rows, pieces))
+
+
+def require_fit(recording: Recording, spec: BehaviorSpec, owner: str) -> None:
+    """Raises a DemoError that shows both sides, unless one network could serve both."""
+    if not _without_empty_sensors(recording.spec).fits(_without_empty_sensors(spec)):
+        raise DemoError(
+            f"{recording.path} does not fit {owner}.\n"
+            f"  The demonstration has: {recording.spec.describe()}\n"
+            f"  but {owner} has: {spec.describe()}\n"
+            "Use only demonstrations that were recorded with the same sensors and actions."
+        )
+
+
+def _common_spec(recordings: Sequence[Recording]) -> BehaviorSpec:
+    """That of the first file, with uint8 pixels only where every file has them."""
+    first = recordings[0]
+    if UNKNOWN_BRANCH_SIZE in first.spec.actions.branches:
+        raise DemoError(
+            f"{first.path} does not give the sizes of its discrete branches, as happens with "
+            "actuator components. Give the environment too, so that they can be read from it."
+        )
+    for recording in recordings:
+        require_fit(recording, first.spec, str(first.path))
+    per_file = [_without_empty_sensors(recording.spec).sensors for recording in recordings]
+    sensors = tuple(
+        sensor
+        if all(other.dtype == sensor.dtype for other in others)
+        else attrs.evolve(sensor, dtype="float32", native=None)
+        for sensor, *others in zip(*per_file, strict=True)
+    )
+    return BehaviorSpec(sensors, first.spec.actions)
+
+
+def _without_empty_sensors(spec: BehaviorSpec) -> BehaviorSpec:
+    """Early packages recorded a vector sensor even for an agent that had no use for one."""
+    sensors = tuple(sensor for sensor in spec.sensors if sensor.shape != _EMPTY_VECTOR)
+    return BehaviorSpec(sensors, spec.actions)
+
+
+def _convert(table: Trajectories, sensors: Sequence[SensorSpec]) -> Trajectories:
+    columns = (column for column in table.rows.observations if column.shape[1:] != _EMPTY_VECTOR)
+    observations = tuple(
+        np.zeros((len(table.rows), 0), np.float32)
+        if sensor.shape == _EMPTY_VECTOR
+        else _as_dtype(next(columns), sensor.dtype)
+        for sensor in sensors
+    )
+    return Trajectories(attrs.evolve(table.rows, observations=observations), table.pieces)
+
+
+def _as_dtype(pixels: np.ndarray, dtype: str) -> np.ndarray:
+    if pixels.dtype == dtype:
+        return pixels
+    if dtype == "float32":
+        return pixels / np.float32(255)
+    return np.rint(np.clip(pixels, 0, 1) * 255).astype(np.uint8)

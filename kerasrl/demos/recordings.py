@@ -1,0 +1,218 @@
+"""Reads .demo files into columns, record by record as they were written."""
+
+import itertools
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import attrs
+import numpy as np
+
+from kerasrl.demos.container import SUFFIX, ContainerReader, EmptyDemoError
+from kerasrl.demos.description import parse_description
+from kerasrl.errors import DemoError
+from kerasrl.experience.specs import ActionSpec, BehaviorSpec
+from kerasrl.experience.trajectories import Rows
+from kerasrl.files import user_path
+from kerasrl.wire.behaviors import read_action_spec
+from kerasrl.wire.layouts import CHANNELS_FIRST_AXES
+from kerasrl.wire.messages import (
+    AgentActionProto,
+    AgentInfoActionPairProto,
+    BrainParametersProto,
+    SpaceTypeProto,
+)
+from kerasrl.wire.observations import ObservationDecoder, WireError, decode_action_masks
+
+logger = logging.getLogger(__name__)
+
+UNKNOWN_BRANCH_SIZE = 0
+
+_RECORDS_PER_BATCH = 128
+
+
+@attrs.frozen(eq=False, kw_only=True)
+class Recording:
+    """One file. Row i is record i, whichever observation its action and reward belong to."""
+
+    path: Path
+    behavior_name: str  # with its "?team=0", if it has one
+    declared_shapes: tuple[tuple[int, ...], ...]
+    unsure_of_image_order: bool  # it has images whose layout depends on the Unity package
+    spec: BehaviorSpec
+    rows: Rows
+    has_action: np.ndarray  # [R] bool; a row without one holds zeros
+    done: np.ndarray  # [R] bool
+    max_step_reached: np.ndarray  # [R] bool
+
+
+def read_recordings(
+    path: str, *, image_order: str = "auto", live_actions: ActionSpec | None = None
+) -> Iterator[Recording]:
+    """Yields a file, or in order of name each file of a folder that is not empty.
+
+    Args:
+        live_actions: The environment's, for files whose header leaves actions out.
+    """
+    location = user_path(path)
+    try:
+        if location.is_dir():
+            yield from _read_folder(location, image_order, live_actions)
+        elif not location.exists():
+            raise DemoError(
+                f"There is no demonstration at {path}. Give a {SUFFIX} file or a folder of them; "
+                f"a relative path starts at {Path.cwd()}."
+            )
+        elif not location.name.endswith(SUFFIX):
+            raise DemoError(f"{path} is not a {SUFFIX} file. Give one, or a folder of them.")
+        else:
+            yield _read_file(location, image_order, live_actions)
+    except OSError as error:
+        raise DemoError(f"Cannot read {path}: {error}. Check the path and its rights.") from error
+
+
+def _read_folder(
+    folder: Path, image_order: str, live_actions: ActionSpec | None
+) -> Iterator[Recording]:
+    # Names that begin with "._" are what macOS leaves beside files on a foreign disk.
+    files = sorted(
+        file
+        for file in folder.iterdir()
+        if file.name.endswith(SUFFIX) and not file.name.startswith("._") and not file.is_dir()
+    )
+    if not files:
+        raise DemoError(f"{folder} holds no {SUFFIX} file. Give the folder directly above them.")
+    num_empty = 0
+    for file in files:
+        try:
+            yield _read_file(file, image_order, live_actions)
+        except EmptyDemoError:
+            logger.warning("Skipping %s, which is empty.", file)
+            num_empty += 1
+    if num_empty == len(files):
+        raise DemoError(f"Every {SUFFIX} file in {folder} is empty. Record them again.")
+
+
+def _read_file(path: Path, image_order: str, live_actions: ActionSpec | None) -> Recording:
+    with path.open("rb") as file:
+        try:
+            return _decode_file(path, ContainerReader(file, path), image_order, live_actions)
+        except WireError as error:
+            raise DemoError(f"{path} cannot be read. {error}") from None
+
+
+def _decode_file(
+    path: Path, reader: ContainerReader, image_order: str, live_actions: ActionSpec | None
+) -> Recording:
+    records, brain = reader.records(), reader.brain
+    first = next(records)
+    if brain.kerasrl_description:
+        image_order = "auto"  # The setting is about the game's sensors, not about our writer.
+    decoder = ObservationDecoder(first.agent_info, package_version=None, image_order=image_order)
+    action_reader = _ActionReader(brain, first.action_info, live_actions)
+    spec = BehaviorSpec(decoder.sensors, action_reader.spec)
+    if brain.kerasrl_description:
+        spec = parse_description(brain.kerasrl_description, spec)
+
+    tables, flags = [], []
+    records = itertools.chain([first], records)
+    while batch := list(itertools.islice(records, _RECORDS_PER_BATCH)):
+        rows, batch_flags = _decode_batch(batch, decoder, action_reader)
+        tables.append(rows)
+        flags.append(batch_flags)
+    has_action, done, max_step_reached = np.concatenate(flags, axis=1)
+    observations = first.agent_info.observations
+    return Recording(
+        path=path,
+        behavior_name=brain.brain_name,
+        declared_shapes=tuple(tuple(observation.shape) for observation in observations),
+        unsure_of_image_order=any(
+            tuple(observation.dimension_properties) == CHANNELS_FIRST_AXES
+            and observation.HasField("float_data")
+            and observation.shape[0] > 1
+            for observation in observations
+        ),
+        spec=spec,
+        rows=Rows.concatenate(tables),
+        has_action=has_action,
+        done=done,
+        max_step_reached=max_step_reached,
+    )
+
+
+class _ActionReader:
+    """Finds the actions in the records of any package, and what their space is."""
+
+    def __init__(
+        self, brain: BrainParametersProto, first: AgentActionProto, live: ActionSpec | None
+    ) -> None:
+        declared = read_action_spec(brain)
+        self._old_field_is_continuous = bool(declared.continuous_size) or (
+            brain.vector_action_space_type_deprecated == SpaceTypeProto.continuous
+        )
+        # The header leaves out the actions of actuator components, and the records do not.
+        widths = tuple(map(len, self._parts(first)))
+        if not any(widths) or widths == _widths(declared):
+            self.spec = declared
+        elif live is not None and widths == _widths(live):
+            self.spec = live
+        elif widths[1] == len(declared.branches):
+            self.spec = ActionSpec(widths[0], declared.branches)
+        else:
+            self.spec = ActionSpec(widths[0], (UNKNOWN_BRANCH_SIZE,) * widths[1])
+
+    def read(self, actions: Sequence[AgentActionProto]) -> tuple[np.ndarray, ...]:
+        """[N, K] continuous actions, [N, D] discrete ones, and [N] whether there is any."""
+        widths = _widths(self.spec)
+        continuous = np.zeros((len(actions), widths[0]), np.float32)
+        discrete = np.zeros((len(actions), widths[1]), np.float64)
+        present = np.zeros(len(actions), bool)
+        for row, action in enumerate(actions):
+            values, choices = self._parts(action)
+            if (len(values), len(choices)) == widths:
+                continuous[row], discrete[row], present[row] = values, choices, True
+            elif values or choices:
+                raise WireError(
+                    f"A record has {len(values)} continuous and {len(choices)} discrete actions "
+                    f"where others have {widths[0]} and {widths[1]}. Record it again."
+                )
+        # Old files hold choices as floats. One that is no int32 becomes -1, which is no choice.
+        choosable = np.abs(discrete) < 2**31
+        return continuous, np.where(choosable, discrete, -1).astype(np.int32), present
+
+    def _parts(self, action: AgentActionProto) -> tuple[list[float], list[int] | list[float]]:
+        if action.continuous_actions or action.discrete_actions:
+            return action.continuous_actions[:], action.discrete_actions[:]
+        old_field = action.vector_actions_deprecated[:]
+        return (old_field, []) if self._old_field_is_continuous else ([], old_field)
+
+
+def _widths(actions: ActionSpec) -> tuple[int, int]:
+    return actions.continuous_size, len(actions.branches)
+
+
+def _decode_batch(
+    records: Sequence[AgentInfoActionPairProto],
+    decoder: ObservationDecoder,
+    action_reader: _ActionReader,
+) -> tuple[Rows, np.ndarray]:
+    """The rows, and [3, N] flags: has an action, is done, reached the step limit."""
+    infos = [record.agent_info for record in records]
+    continuous, discrete, present = action_reader.read([record.action_info for record in records])
+    masks = decode_action_masks(infos, action_reader.spec)
+    if masks is None:
+        masks = np.ones((len(infos), action_reader.spec.num_choices), bool)
+    nothing = np.zeros((len(infos), 0), np.float32)
+    rows = Rows(
+        observations=decoder.decode(infos),
+        action_masks=masks,
+        memory=nothing,
+        continuous_actions=continuous,
+        discrete_actions=discrete,
+        log_probs=nothing,
+        rewards=np.array([info.reward for info in infos], np.float32),
+        group_rewards=np.array([info.group_reward for info in infos], np.float32),
+        exchanges=np.zeros(len(infos), np.int64),
+    )
+    done, max_step_reached = np.array([(info.done, info.max_step_reached) for info in infos]).T
+    return rows, np.stack([present, done, max_step_reached])

@@ -1,0 +1,68 @@
+"""The figures that `kerasrl demo info` shows."""
+
+import attrs
+import numpy as np
+
+from kerasrl.demos.loading import require_fit
+from kerasrl.demos.pairing import detect_pairing, find_steps
+from kerasrl.demos.recordings import Recording, read_recordings
+
+
+@attrs.frozen(kw_only=True)
+class FileSummary:
+    path: str
+    pairing: str  # what "auto" chooses
+    num_records: int
+    num_done: int  # records that end an episode
+    num_transitions: int
+    reward_sum: float
+
+
+@attrs.frozen(kw_only=True)
+class DemoSummary:
+    """Names and shapes are as the first file recorded them. Counts are over all files."""
+
+    behavior_name: str
+    observation_names: list[str]
+    observation_shapes: list[list[int]]
+    continuous_size: int
+    discrete_branches: list[int]
+    num_records: int
+    num_done: int
+    num_transitions: int
+    reward_sum: float
+    files: list[FileSummary]
+
+
+def summarize_demonstrations(path: str) -> DemoSummary:
+    """Decodes all that training would, but keeps no more than a few files in memory."""
+    recordings = read_recordings(path)
+    first = next(recordings)
+    files = [_summarize_file(first)]
+    for recording in recordings:
+        require_fit(recording, first.spec, str(first.path))
+        files.append(_summarize_file(recording))
+    return DemoSummary(
+        behavior_name=first.behavior_name,
+        observation_names=[sensor.name for sensor in first.spec.sensors],
+        observation_shapes=[list(shape) for shape in first.declared_shapes],
+        continuous_size=first.spec.actions.continuous_size,
+        discrete_branches=list(first.spec.actions.branches),
+        num_records=sum(file.num_records for file in files),
+        num_done=sum(file.num_done for file in files),
+        num_transitions=sum(file.num_transitions for file in files),
+        reward_sum=sum(file.reward_sum for file in files),
+        files=files,
+    )
+
+
+def _summarize_file(recording: Recording) -> FileSummary:
+    pairing, rewards = detect_pairing(recording), recording.rows.rewards
+    return FileSummary(
+        path=str(recording.path),
+        pairing=pairing,
+        num_records=len(rewards),
+        num_done=int(recording.done.sum()),
+        num_transitions=int(find_steps(recording, pairing).sum()),
+        reward_sum=float(rewards[np.isfinite(rewards)].sum(dtype=np.float64)),
+    )
