@@ -1,0 +1,108 @@
+"""Drives copies of a Gymnasium or PettingZoo environment through the Environment Protocol."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+import gymnasium
+import numpy as np
+
+from kerasrl.envs.protocol import Actions, Controller, EnvRecipe, Exchange
+from kerasrl.envs.python.making import environment_name, make_environment
+from kerasrl.envs.python.multi_agent import MultiAgentAreas
+from kerasrl.envs.python.resets import Resets
+from kerasrl.envs.python.single_agent import SingleAgentAreas
+from kerasrl.errors import KerasRLError
+from kerasrl.experience.specs import TeamKey
+from kerasrl.plugins import user_code, user_code_error
+from kerasrl.settings import Sampler
+
+logger = logging.getLogger(__name__)
+
+
+class Areas(Protocol):
+    """Copies of an environment that advance together. A copy that ends is reset at once."""
+
+    def start(self) -> Exchange:
+        """Begins an episode in every copy, whatever it was doing."""
+
+    def step(self, actions: Mapping[TeamKey, Actions]) -> Exchange:
+        """Answers the exchange returned last."""
+
+
+class PythonEnvironment:
+    """`num_areas` copies of one environment.
+
+    Attributes:
+        teams: Every team that is known to take part, even if its turn has not come yet.
+    """
+
+    def __init__(self, recipe: EnvRecipe) -> None:
+        self._copies: list[Any] = []
+        self._resets = Resets(recipe.seed, recipe.worker_id)
+        self._paused: Exchange | None = None
+        try:
+            with user_code("Making the environment"):
+                self._areas = self._make_areas(recipe)
+        except BaseException:
+            self.close()
+            raise
+
+    def run(self, controller: Controller) -> None:
+        exchange = self._paused
+        if exchange is None:
+            with user_code(f"Resetting {self._name}"):
+                exchange = self._areas.start()
+            if not controller.observe(exchange):
+                self._paused = exchange
+                return
+        while True:
+            actions = controller.decide(exchange)
+            # `user_code` would cost a microsecond at every step.
+            try:
+                exchange = self._areas.step(actions)
+            except KerasRLError:
+                raise
+            except Exception as error:
+                raise user_code_error(f"Stepping {self._name}", error) from error
+            if not controller.observe(exchange):
+                self._paused = exchange
+                return
+
+    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
+        self._resets.set_parameters(parameters)
+
+    def reset(self) -> None:
+        self._paused = None
+
+    def interrupt(self) -> None:
+        """`run` never waits for anything here, so there is nothing to wake."""
+
+    def close(self) -> None:
+        while self._copies:
+            try:
+                self._copies.pop().close()
+            except Exception as error:
+                logger.warning("%s", user_code_error("Closing the environment", error))
+
+    def render(self) -> np.ndarray | None:
+        """The first copy's picture, if the recipe asked for frames and it can draw one."""
+        with user_code(f"Rendering {self._name}"):
+            frame = self._copies[0].render()
+        return frame if isinstance(frame, np.ndarray) else None
+
+    @property
+    def frames_per_second(self) -> float | None:
+        rate = getattr(self._copies[0], "metadata", {}).get("render_fps")
+        return float(rate) if rate else None
+
+    def _make_areas(self, recipe: EnvRecipe) -> Areas:
+        for _ in range(recipe.settings.num_areas):
+            self._copies.append(make_environment(recipe))
+        self._name = environment_name(recipe, self._copies[0])
+        if isinstance(self._copies[0], gymnasium.Env):
+            self.teams = [TeamKey(self._name)]
+            return SingleAgentAreas(self._copies, self.teams[0], recipe.settings, self._resets)
+        areas = MultiAgentAreas(self._copies, recipe.settings, self._resets)
+        self.teams = areas.teams
+        return areas

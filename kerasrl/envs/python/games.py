@@ -1,0 +1,112 @@
+"""PettingZoo's two interfaces, parallel and turn-based, as one stream of reports."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any, NamedTuple, Protocol
+
+from kerasrl.envs.python.single_agent import single_reward, unpack_reset
+from kerasrl.errors import EnvError
+
+
+class Report(NamedTuple):
+    """One agent either ends its episode or waits for an action."""
+
+    agent: Hashable
+    observation: Any
+    reward: float
+    info: Mapping[str, Any]
+    has_ended: bool = False
+    is_truncated: bool = False
+
+
+class Game(Protocol):
+    """Use each report before asking for the next: the game may reuse the arrays in it.
+
+    The game is over when no report waits for an action.
+    """
+
+    def reset(self, arguments: Mapping[str, Any]) -> Iterator[Report]: ...
+
+    def step(self, actions: Mapping[Hashable, Any]) -> Iterator[Report]: ...
+
+
+def as_game(environment: Any) -> Game:
+    is_turn_based = hasattr(environment, "agent_iter")
+    return TurnBasedGame(environment) if is_turn_based else ParallelGame(environment)
+
+
+class ParallelGame:
+    def __init__(self, environment: Any) -> None:
+        self._environment = environment
+        self._latest: dict[Hashable, Any] = {}
+
+    def reset(self, arguments: Mapping[str, Any]) -> Iterator[Report]:
+        observations, infos = unpack_reset(self._environment.reset(**arguments))
+        self._latest = {}
+        for agent in self._environment.agents:
+            yield self._waiting(agent, observations, 0.0, infos)
+
+    def step(self, actions: Mapping[Hashable, Any]) -> Iterator[Report]:
+        observations, rewards, terminated, truncated, infos = self._environment.step(dict(actions))
+        staying = dict.fromkeys(
+            agent
+            for agent in self._environment.agents
+            if not (terminated.get(agent) or truncated.get(agent))
+        )
+        for agent in actions:
+            if agent not in staying:
+                # An agent that just vanishes has no final observation but its latest.
+                observation = observations.get(agent, self._latest.pop(agent))
+                reward = single_reward(rewards.get(agent, 0.0))
+                is_truncated = bool(truncated.get(agent) and not terminated.get(agent))
+                yield Report(agent, observation, reward, infos.get(agent) or {}, True, is_truncated)
+        for agent in staying:
+            # Some games go on listing their dead, but give them no observation.
+            if agent in actions or agent in observations:
+                reward = single_reward(rewards.get(agent, 0.0))
+                yield self._waiting(agent, observations, reward, infos)
+
+    def _waiting(
+        self, agent: Hashable, observations: Mapping, reward: float, infos: Mapping
+    ) -> Report:
+        if agent not in observations:
+            raise EnvError(
+                f"The environment lists {agent!r} among its agents but gave it no observation. "
+                "Return one for every agent that is still playing."
+            )
+        self._latest[agent] = observations[agent]
+        return Report(agent, observations[agent], reward, infos.get(agent) or {})
+
+
+class TurnBasedGame:
+    """An agent's step lasts from one of its turns to the next, and earns all that came between."""
+
+    def __init__(self, environment: Any) -> None:
+        self._environment = environment
+
+    def reset(self, arguments: Mapping[str, Any]) -> Iterator[Report]:
+        self._environment.reset(**arguments)
+        yield from self._until_next_turn()
+
+    def step(self, actions: Mapping[Hashable, Any]) -> Iterator[Report]:
+        (action,) = actions.values()
+        self._environment.step(action)
+        yield from self._until_next_turn()
+
+    def _until_next_turn(self) -> Iterator[Report]:
+        retired = set()
+        while self._environment.agents:
+            agent = self._environment.agent_selection
+            observation, reward, terminated, truncated, info = self._environment.last()
+            if not (terminated or truncated):
+                yield Report(agent, observation, single_reward(reward), info or {})
+                return
+            if agent in retired:
+                raise EnvError(
+                    f"The environment keeps selecting {agent!r}, whose episode is over. Its "
+                    "step() must call _was_dead_step(action) for such an agent."
+                )
+            retired.add(agent)
+            yield Report(
+                agent, observation, single_reward(reward), info or {}, True, not terminated
+            )
+            self._environment.step(None)

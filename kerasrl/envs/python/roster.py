@@ -1,0 +1,84 @@
+"""Decides the behavior, team and group of each PettingZoo agent."""
+
+import re
+from collections.abc import Hashable
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+from kerasrl.errors import ConfigError
+from kerasrl.experience.spaces import describe_spaces
+from kerasrl.experience.specs import BehaviorSpec, TeamKey
+from kerasrl.settings import AgentAssignment, EnvSettings
+
+_NUMBER_AT_END = re.compile(r"[\W_]*\d+\Z")
+
+
+class Role(NamedTuple):
+    team: TeamKey
+    group: int  # 0 for none
+    spec: BehaviorSpec
+
+
+class Roster:
+    """Knows the `possible_agents` from the start, and meets any others as they appear."""
+
+    def __init__(self, environment: Any, settings: EnvSettings) -> None:
+        self._settings = settings
+        self._behaviors: dict[str, tuple[Hashable, BehaviorSpec]] = {}
+        self.roles: dict[Hashable, Role] = {}
+        for agent in getattr(environment, "possible_agents", ()):
+            self.role(agent, environment)
+        names = [str(agent) for agent in self.roles]
+        for pattern in settings.agents:
+            if names and not any(_matches(name, pattern) for name in names):
+                raise ConfigError(
+                    f"env_settings.agents: {pattern!r} matches no agent. The environment has "
+                    f"{', '.join(names)}. Write one of these, or a pattern with * or ?."
+                )
+
+    def role(self, agent: Hashable, environment: Any) -> Role:
+        if agent not in self.roles:
+            spec = describe_spaces(
+                environment.observation_space(agent),
+                environment.action_space(agent),
+                image_order=self._settings.image_order,
+            )
+            assignment = self._assignment(str(agent))
+            behavior = assignment.behavior or self._default_behavior(str(agent), spec)
+            first_agent, shared_spec = self._behaviors.setdefault(behavior, (agent, spec))
+            if shared_spec != spec:
+                raise ConfigError(
+                    f"env_settings.agents: {first_agent!r} ({shared_spec.describe()}) and "
+                    f"{agent!r} ({spec.describe()}) differ in their spaces, so they cannot share "
+                    f"the behavior {behavior!r}. Give each a behavior of its own."
+                )
+            team = TeamKey(behavior, assignment.team)
+            self.roles[agent] = Role(team, assignment.group, shared_spec)
+        return self.roles[agent]
+
+    def _assignment(self, name: str) -> AgentAssignment:
+        rules = self._settings.agents
+        if name in rules:
+            return rules[name]
+        return next((rules[key] for key in rules if _matches(name, key)), AgentAssignment())
+
+    def _default_behavior(self, name: str, spec: BehaviorSpec) -> str:
+        """The name less its number. An agent whose spaces differ lends its whole name."""
+        prefix = _prefix(name)
+        for behavior, (_, known_spec) in self._behaviors.items():
+            if _prefix(behavior) == prefix and known_spec == spec and self._is_default(behavior):
+                return behavior
+        return name if prefix in self._behaviors else prefix
+
+    def _is_default(self, behavior: str) -> bool:
+        first_agent, _ = self._behaviors[behavior]
+        name = str(first_agent)
+        return behavior == _prefix(name) or self._assignment(name).behavior is None
+
+
+def _prefix(name: str) -> str:
+    return _NUMBER_AT_END.sub("", name) or "agent"
+
+
+def _matches(name: str, pattern: str) -> bool:
+    return name == pattern or fnmatchcase(name, pattern)
