@@ -23,7 +23,7 @@ def player_executable(folder: Path, module: str = "tests.player") -> Path:
         lines += [f'set "{name}={value}"' for name, value in variables.items()]
         lines += [f'"{sys.executable}" -P -m {module} %*']
     else:
-        path = folder / "Player.x86_64"
+        path = folder / ("Player" if sys.platform == "darwin" else "Player.x86_64")
         lines = ["#!/bin/sh"]
         lines += [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
         lines += [f'exec {shlex.quote(sys.executable)} -P -m {module} "$@"']

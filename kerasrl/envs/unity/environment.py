@@ -1,0 +1,139 @@
+"""A Unity game as an Environment: starts it, watches over it and ends it."""
+
+import logging
+import queue
+from collections.abc import Mapping
+from typing import NoReturn
+
+from kerasrl.envs.protocol import Controller, EnvRecipe
+from kerasrl.envs.unity.executable import find_executable
+from kerasrl.envs.unity.player import Player
+from kerasrl.envs.unity.server import Handler, PortTakenError, Server
+from kerasrl.envs.unity.session import GameQuitError, Session
+from kerasrl.errors import ConfigError, EditorStoppedError, EnvCrashError, EnvError
+from kerasrl.settings import Sampler
+
+logger = logging.getLogger(__name__)
+
+EDITOR_PORT = 5004
+
+_TICK_SECONDS = 0.1
+_TICKS_PER_EDITOR_CHECK = 5
+_QUIT_SECONDS = 5.0  # for a player to close its recordings and logs
+_LAST_REPLY_SECONDS = 0.5
+
+
+class UnityEnvironment:
+    """Launches the player at `env_path`, or without one waits for Play in the Editor.
+
+    The thread that calls `run` only keeps watch. The game is played in the Session.
+    """
+
+    def __init__(self, recipe: EnvRecipe) -> None:
+        env_path = recipe.settings.env_path
+        executable = find_executable(env_path) if env_path else None
+        self._timeout = recipe.settings.timeout_wait
+        # SimpleQueue.put is reentrant, so a signal handler may call it.
+        self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._is_interrupted = self._is_closed = False
+        self._progress = self._silent_ticks = 0
+        self._session = Session(recipe, on_stop=lambda: self._wakeups.put(None))
+        self._player: Player | None = None
+        self._server = _listen(self._session.handle, recipe, for_editor=executable is None)
+        if executable is None:
+            logger.info("Listening on port %d. Press Play in the Unity Editor.", self.port)
+            return
+        try:
+            self._player = Player(executable, recipe, self.port)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def port(self) -> int:
+        return self._server.port
+
+    def run(self, controller: Controller) -> None:
+        session = self._session
+        try:
+            session.attach(controller)
+            while session.is_playing and not (self._is_interrupted or session.failure):
+                try:
+                    self._wakeups.get(timeout=_TICK_SECONDS)
+                except queue.Empty:
+                    self._check_on_game()
+        finally:
+            session.attach(None)
+            self._is_interrupted = False
+        if isinstance(session.failure, GameQuitError):
+            self._fail("quit", grace_seconds=_QUIT_SECONDS)
+        if session.failure:
+            raise session.failure
+
+    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
+        self._session.set_parameters(parameters)
+
+    def reset(self) -> None:
+        self._session.reset()
+
+    def interrupt(self) -> None:
+        self._is_interrupted = True
+        self._wakeups.put(None)
+
+    def close(self) -> None:
+        if self._is_closed:
+            return
+        self._is_closed = True
+        self._session.close()
+        try:
+            if self._player:
+                self._player.close(_QUIT_SECONDS if self._session.has_begun else 0.0)
+        finally:
+            self._server.close(0.0 if self._player else _LAST_REPLY_SECONDS)
+
+    def _check_on_game(self) -> None:
+        """Silence is counted in ticks, since the clock also runs while we are suspended."""
+        progress = self._session.progress
+        is_silent = progress == self._progress and progress % 2 == 0
+        self._progress, self._silent_ticks = progress, self._silent_ticks + 1 if is_silent else 0
+        if self._player is None:
+            if self._silent_ticks % _TICKS_PER_EDITOR_CHECK == 1 and self._has_editor_vanished():
+                self._fail("vanished")
+        elif progress % 2 == 0 and (ending := self._player.ending()):
+            self._fail(ending)
+        elif self._silent_ticks * _TICK_SECONDS > self._timeout:
+            self._fail(f"was silent for {self._timeout:g} s (--timeout-wait)")
+
+    def _has_editor_vanished(self) -> bool:
+        """An Editor that crashes or is killed says no goodbye, and looks like a paused one."""
+        peer = self._session.peer
+        return peer is not None and self._server.has_lost(peer)
+
+    def _fail(self, what_it_did: str, *, grace_seconds: float = 0.0) -> NoReturn:
+        if self._player is None:
+            raise EditorStoppedError("The Unity Editor has left Play mode.")
+        self._player.stop(grace_seconds)
+        event, last_words = f"{self._player.name} {what_it_did}", self._player.last_words()
+        if self._session.peer is not None:
+            raise EnvCrashError(f"{event}. {last_words}")
+        raise EnvError(
+            f"{event} before it connected. Check that it starts by itself, that its first scene "
+            "has an agent whose Behavior Type is Default, and that it has a display or "
+            f"--no-graphics. {last_words}"
+        )
+
+
+def _listen(handler: Handler, recipe: EnvRecipe, *, for_editor: bool) -> Server:
+    settings = recipe.settings
+    port = settings.base_port + recipe.worker_id
+    if for_editor and not settings.port_is_chosen:
+        port = EDITOR_PORT
+    if not 0 < port < 2**16:
+        raise ConfigError(f"Worker {recipe.worker_id} has no port {port}. Change --base-port.")
+    try:
+        return Server(handler, port=port, bind=settings.bind)
+    except PortTakenError as error:
+        if not for_editor and not settings.port_is_chosen:
+            return Server(handler, port=0, bind=settings.bind)
+        where = " and in the Editor's Project Settings > ML-Agents" if for_editor else ""
+        raise EnvError(f"{error} Stop that, or choose another with --base-port{where}.") from None
