@@ -15,6 +15,7 @@ from kerasrl.settings.hyperparameters import (
     SACSettings,
     Schedule,
 )
+from kerasrl.settings.loading import behavior_from_dict, load_settings
 from kerasrl.settings.networks import MemorySettings, NetworkSettings
 from kerasrl.settings.parameters import (
     CompletionCriteria,
@@ -73,8 +74,10 @@ __all__ = [
     "TorchSettings",
     "TrainerType",
     "UniformSampler",
+    "behavior_from_dict",
     "changed_settings",
     "dump_settings",
+    "load_settings",
     "missing_paths",
     "resolve_seeds",
     "settings_to_dict",

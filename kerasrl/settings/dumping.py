@@ -9,7 +9,7 @@ import yaml
 
 from kerasrl.settings.parameters import SAMPLERS, Lesson
 from kerasrl.settings.run import RunSettings
-from kerasrl.settings.values import guess_type
+from kerasrl.settings.values import guess_type, tidy
 
 _SAMPLER_TYPES = {kind: name for name, kind in SAMPLERS.items()}
 
@@ -56,7 +56,8 @@ def _plain(value: Any) -> Any:
         return {_plain_scalar(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
-    return _plain(value.tolist()) if type(value).__module__ == "numpy" else _plain_scalar(value)
+    is_numpy = hasattr(type(value), "tolist")
+    return _plain(value.tolist()) if is_numpy else _plain_scalar(value)
 
 
 def _plain_scalar(value: Any) -> Any:
@@ -64,15 +65,11 @@ def _plain_scalar(value: Any) -> Any:
 
 
 class _Dumper(yaml.SafeDumper):
-    """Quotes text that our loader, though not YAML 1.1, would take for a number or None."""
+    """Quotes text that our loader, though not YAML 1.1, would take for something else."""
 
 
 def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.Node:
-    style = None
-    if not text.isprintable() or (not text.isascii() and not text.replace(" ", "").isalnum()):
-        style = '"'
-    elif not isinstance(guess_type(text), str):
-        style = "'"
+    style = None if guess_type(tidy(text)) == text else "'"
     return dumper.represent_scalar("tag:yaml.org,2002:str", text, style=style)
 
 

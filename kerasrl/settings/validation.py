@@ -146,5 +146,7 @@ def _conform(value: Any, kind: Any) -> Any:
 
 
 def _conform_item(key: str | int, item: Any, kind: Any) -> Any:
+    if kind is str and item == "":  # A player's argument may be empty.
+        return ""
     with inside(key):
         return _conform(item, kind)

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
+_INVISIBLE = " \u00a0\u200b\u2060\u3000\ufeff"
 _TRUE = ("true", "yes", "on")
 _FALSE = ("false", "no", "off")
 _NUMBER = re.compile(r"[-+]?(\d+(_\d+)*\.?(\d+(_\d+)*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
@@ -33,6 +34,13 @@ class Written(str):
         return written
 
 
+def tidy(word: str) -> str:
+    """An unquoted word without the invisible characters and curly quotes of a web page."""
+    word = word.strip(_INVISIBLE)
+    is_quoted = len(word) > 2 and word[0] in "“‘„" and word[-1] in "”’“"
+    return word[1:-1] if is_quoted else word
+
+
 def show(value: object) -> str:
     """A value as a message quotes it."""
     if isinstance(value, Mapping):
@@ -53,7 +61,7 @@ def closest(word: str, known: Sequence[str]) -> str | None:
 
 def is_nothing(value: object) -> bool:
     """Whether `value` is null, also as Python spells that."""
-    return value is None or (isinstance(value, str) and value.strip().lower() in ("none", "null"))
+    return value is None or (isinstance(value, str) and value.lower() in ("", "none", "null"))
 
 
 def to_bool(value: object) -> bool:

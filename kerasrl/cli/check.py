@@ -1,0 +1,27 @@
+"""`kerasrl check`: prints the settings that training would use, and starts nothing."""
+
+import argparse
+import io
+import logging
+import sys
+
+from kerasrl.cli.flags import add_training_flags, settings_from_args
+from kerasrl.settings import dump_settings, missing_paths
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """The same arguments as for training."""
+    add_training_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    """Warnings go to standard error, so the output can be saved as a configuration."""
+    settings = settings_from_args(args)
+    for message in missing_paths(settings):
+        logger.warning("%s", message)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    sys.stdout.write(dump_settings(settings))
+    return 0

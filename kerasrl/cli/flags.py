@@ -1,0 +1,169 @@
+"""The flags that set settings: those of `mlagents-learn`, and a few more."""
+
+import argparse
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from kerasrl.settings import (
+    EngineSettings,
+    EnvSettings,
+    RunSettings,
+    load_settings,
+    settings_to_dict,
+)
+from kerasrl.settings.values import Written
+
+logger = logging.getLogger(__name__)
+
+_EVERY_BEHAVIOR = "behaviors"
+_SWITCH = ""
+_THE_REST = "..."
+
+
+class Flag(NamedTuple):
+    """A flag, the dotted key that it sets, and what its value is called. No help hides it."""
+
+    name: str
+    key: str
+    value: str
+    help: str = ""
+
+    @property
+    def destination(self) -> str:
+        """Its attribute among the parsed arguments, which exists only if it was typed."""
+        return self.name.removeprefix("--").replace("-", "_")
+
+
+def _flags(section: str, *rows: tuple[str, str, str], **keys: str) -> list[Flag]:
+    """Flags that are named after their keys in `section`, except for those in `keys`."""
+    flags = [Flag(name, "", value, meaning) for name, value, meaning in rows]
+    return [
+        flag._replace(key=f"{section}.{keys.get(flag.destination, flag.destination)}")
+        for flag in flags
+    ]
+
+
+_ENVIRONMENT = _flags(
+    "env_settings",
+    ("--env", "ENV", "a Unity player, gym:ID or pettingzoo:MODULE; without it, the Unity Editor"),
+    ("--env-args", _THE_REST, "pass all remaining arguments to the player"),
+    ("--base-port", "PORT", "the first player's port; each further player takes the next"),
+    ("--bind", "ADDRESS", "listen for Unity on this address instead of loopback"),
+    ("--num-areas", "N", "training areas, or copies of the environment, in each worker"),
+    ("--timeout-wait", "SECONDS", "how long a player may stay silent"),
+    ("--seed", "N", "the seed of every random choice; -1 draws one"),
+    ("--image-order", "ORDER", "the images' axes: auto, channels_first or channels_last"),
+    env="env_path",
+)
+_ENGINE = _flags(
+    "engine_settings",
+    ("--width", "PIXELS", "the width of the player's window"),
+    ("--height", "PIXELS", "the height of the player's window"),
+    ("--quality-level", "N", "Unity's graphics quality level"),
+    ("--time-scale", "FACTOR", "how much faster than real time the game runs"),
+    ("--target-frame-rate", "N", "frames per second that Unity aims for; -1 is no limit"),
+    ("--capture-frame-rate", "N", "frames per second of game time; 0 follows the clock"),
+    ("--no-graphics", _SWITCH, "run players without rendering, which blinds their cameras"),
+    ("--no-graphics-monitor", _SWITCH, "the same, but the first player keeps its window"),
+)
+_WORKERS = _flags(
+    "env_settings",
+    ("--num-envs", "N", "workers, each with a player or environment of its own"),
+    ("--max-lifetime-restarts", "N", "restarts allowed to each worker; -1 is no limit"),
+    ("--restarts-rate-limit-n", "N", "restarts allowed in one period; -1 is no limit"),
+    ("--restarts-rate-limit-period-s", "SECONDS", "the length of that period"),
+    ("--ray-address", "ADDRESS", "run the workers on this Ray cluster"),
+)
+_RUN = _flags(
+    "checkpoint_settings",
+    ("--run-id", "NAME", "the name of the run's folder"),
+    ("--results-dir", "FOLDER", "the folder that holds the runs"),
+    ("--resume", _SWITCH, "go on from the run's newest checkpoint"),
+    ("--resume-step", "STEP", "go on from the kept checkpoint of this step"),
+    ("--force", _SWITCH, "start afresh, and move an earlier run of this name aside"),
+    ("--initialize-from", "RUN", "start at step 0 with the weights of another run"),
+    ("--inference", _SWITCH, "play without learning"),
+    ("--load", _SWITCH, ""),
+    ("--train", _SWITCH, ""),
+    load="load_model",
+    train="train_model",
+)
+_LEARNING = [
+    Flag("--max-steps", f"{_EVERY_BEHAVIOR}.max_steps", "N", "train every behavior for N steps"),
+    Flag(
+        "--deterministic",
+        f"{_EVERY_BEHAVIOR}.network_settings.deterministic",
+        _SWITCH,
+        "always take the likeliest action",
+    ),
+    Flag("--torch-device", "torch_settings.device", "DEVICE", "learn on cpu, cuda or cuda:N"),
+    Flag("--debug", "debug", _SWITCH, "log in detail"),
+]
+_WITHOUT_EFFECT = ("torch", "tensorflow")
+
+ENVIRONMENT_FLAGS = {"environment": _ENVIRONMENT, "Unity engine": _ENGINE}
+TRAINING_FLAGS = {"run": _RUN, "learning": _LEARNING, **ENVIRONMENT_FLAGS, "workers": _WORKERS}
+
+
+def add_training_flags(parser: argparse.ArgumentParser) -> None:
+    """Adds the configuration file and every flag that changes it."""
+    parser.add_argument(
+        "config", nargs="?", metavar="CONFIG", help="a YAML file; flags win over its settings"
+    )
+    _add_groups(parser, TRAINING_FLAGS)
+    for name in _WITHOUT_EFFECT:
+        parser.add_argument(f"--{name}", action="store_true", help=argparse.SUPPRESS)
+
+
+def settings_from_args(args: argparse.Namespace) -> RunSettings:
+    """The flags that were typed, over the file, over the defaults."""
+    for name in _WITHOUT_EFFECT:
+        if getattr(args, name):
+            logger.warning("--%s has no effect: kerasrl always trains with TensorFlow.", name)
+    overrides = _overrides(args, TRAINING_FLAGS)
+    every_behavior = overrides.pop(_EVERY_BEHAVIOR, None)
+    return load_settings(args.config, overrides, every_behavior=every_behavior, may_use_editor=True)
+
+
+def add_environment_flags(parser: argparse.ArgumentParser) -> None:
+    """Adds the flags that start one environment."""
+    _add_groups(parser, ENVIRONMENT_FLAGS)
+
+
+def environment_from_args(args: argparse.Namespace) -> tuple[EnvSettings, EngineSettings]:
+    """What the flags of `add_environment_flags` ask for."""
+    run = load_settings(None, _overrides(args, ENVIRONMENT_FLAGS))
+    return run.env_settings, run.engine_settings
+
+
+def _add_groups(parser: argparse.ArgumentParser, groups: Mapping[str, Sequence[Flag]]) -> None:
+    defaults = settings_to_dict(RunSettings())
+    for title, flags in groups.items():
+        group = parser.add_argument_group(title)
+        for flag in flags:
+            section, _, key = flag.key.partition(".")
+            default = defaults[section].get(key) if key else None
+            options: dict[str, Any] = {"metavar": flag.value}
+            if flag.value == _SWITCH:
+                options = {"action": "store_true"}
+            elif flag.value == _THE_REST:
+                options = {"nargs": argparse.REMAINDER}
+            shown = f"{flag.help} (default: {default})" if default else flag.help
+            group.add_argument(
+                flag.name, default=argparse.SUPPRESS, help=shown or argparse.SUPPRESS, **options
+            )
+
+
+def _overrides(args: argparse.Namespace, groups: Mapping[str, Sequence[Flag]]) -> dict[str, Any]:
+    """The typed flags, nested like the file. Each key remembers its flag, for messages."""
+    overrides: dict[str, Any] = {}
+    for flags in groups.values():
+        for flag in flags:
+            if hasattr(args, flag.destination):
+                *sections, key = flag.key.split(".")
+                section = overrides
+                for name in sections:
+                    section = section.setdefault(name, {})
+                section[Written(key, place=flag.name)] = getattr(args, flag.destination)
+    return overrides

@@ -1,0 +1,78 @@
+"""The `kerasrl` and `kerasrl-train` commands."""
+
+import argparse
+import importlib
+import io
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from kerasrl.errors import KerasRLError
+from kerasrl.reporting.console import show_logs
+from kerasrl.version import __version__
+
+logger = logging.getLogger(__name__)
+
+# Each is a module of this package, with `add_arguments(parser)` and `run(args) -> int`.
+COMMANDS = {
+    "train": "Train agents. The same as kerasrl-train.",
+    "check": "Check a configuration, and print it with every default filled in.",
+    "init": "Look at an environment, and write a starting configuration for it.",
+    "evaluate": "Play a trained model, and report its mean return.",
+    "export": "Export a kept checkpoint again.",
+    "inspect": "Show a model's inputs and outputs, and whether Unity would accept it.",
+    "demo": "Describe or record demonstrations.",
+}
+
+_INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs `kerasrl COMMAND ...`. Only that command's module is imported."""
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    listing = "\n".join(f"  {name:<10}{summary}" for name, summary in COMMANDS.items())
+    parser = argparse.ArgumentParser(
+        prog="kerasrl",
+        usage="kerasrl [-h] [--version] COMMAND ...",
+        description=f"Trains agents for Unity, Gymnasium and PettingZoo.\n\ncommands:\n{listing}",
+        epilog="`kerasrl COMMAND --help` lists a command's options.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"kerasrl {__version__}")
+    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help=argparse.SUPPRESS)
+    command = parser.parse_args(arguments[:1] or ["--help"]).command
+    return _run(command, f"kerasrl {command}", arguments[1:])
+
+
+def train_main(argv: Sequence[str] | None = None) -> int:
+    """Runs `kerasrl-train ...`."""
+    return _run("train", "kerasrl-train", sys.argv[1:] if argv is None else argv)
+
+
+def _run(command: str, program: str, arguments: Sequence[str]) -> int:
+    _print_any_character()
+    module = importlib.import_module(f"kerasrl.cli.{command}")
+    parser = argparse.ArgumentParser(prog=program, description=COMMANDS[command])
+    module.add_arguments(parser)
+    args = parser.parse_args(arguments)
+    show_logs(bool(getattr(args, "debug", False)))
+    try:
+        exit_code = module.run(args)
+        sys.stdout.flush()
+        return exit_code
+    except KerasRLError as error:
+        logger.error("%s", error, exc_info=logger.isEnabledFor(logging.DEBUG))
+        return error.exit_code
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # The reader, such as `head`, has left. Python would fail again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+
+
+def _print_any_character() -> None:
+    """Redirected output on Windows has a narrow code page, and would raise on other names."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,0 +1,149 @@
+"""From a file or a dict to RunSettings, with the place of every fault."""
+
+import contextlib
+import logging
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from kerasrl.errors import ConfigError
+from kerasrl.files import user_path
+from kerasrl.settings.advice import doubts
+from kerasrl.settings.behaviors import BehaviorSettings
+from kerasrl.settings.document import parse_document
+from kerasrl.settings.dumping import settings_to_dict
+from kerasrl.settings.inheritance import inherit
+from kerasrl.settings.old_formats import upgrade
+from kerasrl.settings.run import RunSettings
+from kerasrl.settings.sections import Places, merge, without
+from kerasrl.settings.structuring import Structurer
+from kerasrl.settings.text import read_file
+from kerasrl.settings.validation import SettingError, as_mapping, inside
+from kerasrl.settings.values import is_nothing, show
+
+logger = logging.getLogger(__name__)
+
+
+def load_settings(
+    source: Path | str | Mapping[str, Any] | None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    every_behavior: Mapping[str, Any] | None = None,
+    may_use_editor: bool = False,
+) -> RunSettings:
+    """Reads a configuration. Faults raise ConfigError, and doubts are logged.
+
+    Args:
+        source: A YAML or JSON file, the data that one would hold, or None for the defaults.
+        overrides: Nested like the file, and winning over it.
+        every_behavior: Nested like a behavior, and winning over each one.
+        may_use_editor: Whether no `env_path` means the Unity Editor, of which there is one.
+    """
+    data, name = _read(source)
+    with _Reporter(data, name).faults() as reporter:
+        current = upgrade(data, reporter.warn)
+    if current is not data:
+        logger.warning(
+            "%s is in a format from before ML-Agents 0.18, and was converted. "
+            "`kerasrl check` prints it in today's form.",
+            name or "The configuration",
+        )
+    current = _override(current, overrides or {})
+    with _Reporter(current, name, every_behavior).faults() as reporter:
+        run = _structure(current, every_behavior or {}, Structurer(reporter.warn))
+        if may_use_editor and run.env_settings.kind == "editor" and run.env_settings.num_envs > 1:
+            raise SettingError(
+                ("env_settings", "num_envs"),
+                f"is {run.env_settings.num_envs}, but the Unity Editor is a single environment. "
+                "Name a built player with --env, or use 1.",
+            )
+        for doubt in doubts(run):
+            reporter.warn(doubt)
+    return run
+
+
+def behavior_from_dict(data: Mapping[str, Any]) -> BehaviorSettings:
+    """The inverse of `settings_to_dict` for one behavior."""
+    with _Reporter(data, "").faults() as reporter:
+        return Structurer(reporter.warn).structure(data, BehaviorSettings)
+
+
+def _read(source: Path | str | Mapping[str, Any] | None) -> tuple[Mapping[str, Any], str]:
+    if source is None or isinstance(source, Mapping):
+        return source or {}, ""
+    name = str(source)
+    data = parse_document(read_file(user_path(name)), name)
+    if not isinstance(data, Mapping):
+        raise ConfigError(
+            f"{name}, line 1: the content is {show(data)}, but a configuration has sections such "
+            "as `behaviors:`. Is it the right file, and was it saved?"
+        )
+    return data, name
+
+
+def _override(data: Mapping[str, Any], overrides: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A way of starting that is asked for now replaces the one in the file."""
+    asked, written = overrides.get("checkpoint_settings"), data.get("checkpoint_settings")
+    if isinstance(asked, Mapping) and isinstance(written, Mapping):
+        resuming = ("resume", "load_model", "resume_step")
+        if any(asked.get(key) for key in (*resuming, "initialize_from")):
+            data = {**data, "checkpoint_settings": without(written, resuming)}
+    sections = {key: _as_data(value) if key in overrides else value for key, value in data.items()}
+    return merge(sections, overrides)
+
+
+def _as_data(value: Any) -> Any:
+    """A dict may hold settings objects in place of sections."""
+    return settings_to_dict(value) if attrs.has(type(value)) else value
+
+
+def _structure(
+    data: Mapping[str, Any], every_behavior: Mapping[str, Any], structurer: Structurer
+) -> RunSettings:
+    written_defaults, listed = data.get("default_settings"), data.get("behaviors")
+    with inside("behaviors"):
+        behaviors = {} if is_nothing(listed) else dict(as_mapping(listed))
+    if is_nothing(written_defaults):
+        written_defaults = {} if every_behavior and not behaviors else None
+    defaults = None
+    if written_defaults is not None:
+        changed = _change(written_defaults, every_behavior)
+        defaults = structurer.structure(changed, BehaviorSettings, "default_settings")
+    for name, behavior in behaviors.items():
+        with inside("behaviors", str(name)):
+            complete = inherit(behavior, written_defaults, defaults) if defaults else behavior
+        behaviors[name] = _change(complete, every_behavior)
+    resolved = {**data, "default_settings": defaults, "behaviors": behaviors}
+    return structurer.structure(resolved, RunSettings)
+
+
+def _change(behavior: Any, changes: Mapping[str, Any]) -> Any:
+    data = _as_data(behavior) if changes else behavior
+    return merge(data, changes) if isinstance(data, Mapping) else data
+
+
+class _Reporter:
+    """Puts the file and line, or the flag, in front of each fault."""
+
+    def __init__(self, data: Mapping[str, Any], name: str, every_behavior: Any = None) -> None:
+        self._places = Places(data)
+        self._behavior_flags = Places(every_behavior)
+        self._name = name
+
+    @contextlib.contextmanager
+    def faults(self) -> Iterator["_Reporter"]:
+        try:
+            yield self
+        except SettingError as error:
+            raise ConfigError(self._describe(error)) from None
+
+    def warn(self, doubt: SettingError) -> None:
+        logger.warning("%s", self._describe(doubt))
+
+    def _describe(self, error: SettingError) -> str:
+        in_behavior = error.path[1:] if error.path[:1] == ("default_settings",) else error.path[2:]
+        flag = self._behavior_flags.find(in_behavior)
+        place = flag or self._places.find(error.path) or self._name
+        return f"{place}: {error}" if place else str(error)
