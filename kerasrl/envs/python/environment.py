@@ -31,11 +31,7 @@ class Areas(Protocol):
 
 
 class PythonEnvironment:
-    """`num_areas` copies of one environment.
-
-    Attributes:
-        teams: Every team that is known to take part, even if its turn has not come yet.
-    """
+    """`num_areas` copies of one environment."""
 
     def __init__(self, recipe: EnvRecipe) -> None:
         self._copies: list[Any] = []
@@ -101,8 +97,6 @@ class PythonEnvironment:
             self._copies.append(make_environment(recipe))
         self._name = environment_name(recipe, self._copies[0])
         if isinstance(self._copies[0], gymnasium.Env):
-            self.teams = [TeamKey(self._name)]
-            return SingleAgentAreas(self._copies, self.teams[0], recipe.settings, self._resets)
-        areas = MultiAgentAreas(self._copies, recipe.settings, self._resets)
-        self.teams = areas.teams
-        return areas
+            team = TeamKey(self._name)
+            return SingleAgentAreas(self._copies, team, recipe.settings, self._resets)
+        return MultiAgentAreas(self._copies, recipe.settings, self._resets)

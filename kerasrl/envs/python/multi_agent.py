@@ -102,10 +102,6 @@ class MultiAgentAreas:
         self._players: dict[tuple[int, Hashable], _Player] = {}
         self._group_ids: dict[tuple[int, int, int], int] = {}
 
-    @property
-    def teams(self) -> list[TeamKey]:
-        return list(dict.fromkeys(role.team for role in self._roster.roles.values()))
-
     def start(self) -> Exchange:
         for team in self._teams.values():
             team.clear()

@@ -25,10 +25,10 @@ class Roster:
     def __init__(self, environment: Any, settings: EnvSettings) -> None:
         self._settings = settings
         self._behaviors: dict[str, tuple[Hashable, BehaviorSpec]] = {}
-        self.roles: dict[Hashable, Role] = {}
+        self._roles: dict[Hashable, Role] = {}
         for agent in getattr(environment, "possible_agents", ()):
             self.role(agent, environment)
-        names = [str(agent) for agent in self.roles]
+        names = [str(agent) for agent in self._roles]
         for pattern in settings.agents:
             if names and not any(_matches(name, pattern) for name in names):
                 raise ConfigError(
@@ -37,7 +37,7 @@ class Roster:
                 )
 
     def role(self, agent: Hashable, environment: Any) -> Role:
-        if agent not in self.roles:
+        if agent not in self._roles:
             spec = describe_spaces(
                 environment.observation_space(agent),
                 environment.action_space(agent),
@@ -53,8 +53,8 @@ class Roster:
                     f"the behavior {behavior!r}. Give each a behavior of its own."
                 )
             team = TeamKey(behavior, assignment.team)
-            self.roles[agent] = Role(team, assignment.group, shared_spec)
-        return self.roles[agent]
+            self._roles[agent] = Role(team, assignment.group, shared_spec)
+        return self._roles[agent]
 
     def _assignment(self, name: str) -> AgentAssignment:
         rules = self._settings.agents

@@ -1,0 +1,108 @@
+"""`kerasrl evaluate`: plays a trained model, and reports its mean return."""
+
+import argparse
+import contextlib
+import json
+import logging
+import sys
+from collections.abc import Mapping, Sequence
+from statistics import fmean, pstdev
+from typing import TYPE_CHECKING, Any
+
+from kerasrl.cli.playing import add_playing_arguments, lineup_from_args, open_stage, stage_from_args
+from kerasrl.files import user_path
+from kerasrl.reporting.console import print_line
+from kerasrl.settings import RunSettings
+
+if TYPE_CHECKING:
+    from kerasrl.experience.specs import TeamKey
+    from kerasrl.inference.scores import Episode
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_playing_arguments(parser)
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.add_argument("--video", metavar="FILE", help="film it, as .gif, .webp or .mp4")
+    parser.add_argument("--debug", action="store_true", help="log in detail")
+
+
+def run(args: argparse.Namespace) -> int:
+    # Stdout is for the result alone, whatever the environment and our own messages print.
+    with contextlib.redirect_stdout(sys.stderr):
+        stage = stage_from_args(args)
+        results = _play(args, stage)
+    teams = [
+        {"behavior": key.behavior, "team": key.team, **_figures(episodes)}
+        for key, episodes in sorted(results.items())
+    ]
+    if args.json:
+        overall = _figures([episode for episodes in results.values() for episode in episodes])
+        report = {**overall, "seed": stage.env_settings.seed, "teams": teams}
+        print(json.dumps(report, indent=2))
+    else:
+        has_sides = len({key.team for key in results}) > 1
+        for team in teams:
+            print_line(_line(team, has_sides=has_sides), sys.stdout)
+    return 0
+
+
+def _play(args: argparse.Namespace, stage: RunSettings) -> "Mapping[TeamKey, Sequence[Episode]]":
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    from kerasrl.inference.playing import play
+    from kerasrl.inference.video import Film, check_video_path
+
+    lineup = lineup_from_args(args)
+    video = user_path(args.video) if args.video else None
+    if video:
+        check_video_path(video)
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    bar = Progress(*columns, console=console, transient=True, disable=not console.is_interactive)
+    task = bar.add_task("Episodes", total=args.episodes)
+    with open_stage(stage, render=video is not None) as environment, bar:
+        film = Film(environment) if video else None
+        results = play(
+            environment,
+            lineup,
+            episodes=args.episodes,
+            sample=args.sample,
+            watch=film.watch if film else None,
+            on_progress=lambda done, total: bar.update(task, completed=done, total=total),
+        )
+    if film and video:
+        film.save(video)
+    for name in lineup.unused:
+        known = ", ".join(f"{key.behavior}:{key.team}" for key in results)
+        logger.warning("--model-for %s matched no team. Name one of %s.", name, known)
+    return results
+
+
+def _figures(episodes: "Sequence[Episode]") -> dict[str, Any]:
+    from kerasrl.inference.scores import confidence_interval
+
+    rewards = [episode.reward for episode in episodes]
+    figures = {
+        "mean_reward": fmean(rewards),
+        "std_reward": pstdev(rewards),
+        "confidence_interval": confidence_interval(rewards),
+        "mean_length": fmean(episode.length for episode in episodes),
+        "episodes": len(episodes),
+    }
+    if any(episode.group_reward for episode in episodes):
+        figures["mean_group_reward"] = fmean(episode.group_reward for episode in episodes)
+    return figures
+
+
+def _line(team: Mapping[str, Any], *, has_sides: bool) -> str:
+    name = f"{team['behavior']}, team {team['team']}" if has_sides else team["behavior"]
+    line = f"{name}: mean reward {team['mean_reward']:.3f}"
+    if interval := team["confidence_interval"]:
+        line += f" (95% interval {interval[0]:.3f} to {interval[1]:.3f})"
+    if "mean_group_reward" in team:
+        line += f", mean group reward {team['mean_group_reward']:.3f}"
+    count = f"{team['episodes']} episode{'s' if team['episodes'] > 1 else ''}"
+    return f"{line}, mean length {team['mean_length']:.1f}, over {count}"

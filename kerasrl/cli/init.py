@@ -1,0 +1,71 @@
+"""`kerasrl init`: looks at an environment, and writes a starting configuration for it."""
+
+import argparse
+import contextlib
+import os
+import shlex
+import sys
+from pathlib import Path
+
+from kerasrl.cli.flags import add_environment_flags, environment_from_args
+from kerasrl.cli.playing import open_stage
+from kerasrl.errors import ConfigError
+from kerasrl.files import safe_name, user_path, write_atomically
+from kerasrl.reporting.console import print_line
+from kerasrl.settings import RunSettings, resolve_seeds
+
+_STDOUT = "-"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="FILE",
+        help="where to write; - prints it (default: the first behavior's name, with .yaml)",
+    )
+    parser.add_argument("--force", action="store_true", help="replace that file if it exists")
+    parser.add_argument("--debug", action="store_true", help="log in detail")
+    add_environment_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from kerasrl.cli.starter import starter_config
+    from kerasrl.envs.survey import survey
+
+    settings, engine = environment_from_args(args)
+    if args.output and args.output != _STDOUT:
+        _check_free(user_path(args.output), force=args.force)
+    stage = resolve_seeds(RunSettings(env_settings=settings, engine_settings=engine))
+    with contextlib.redirect_stdout(sys.stderr), open_stage(stage) as environment:
+        sightings = survey(environment)
+    config = starter_config(settings, sightings)
+    if args.output == _STDOUT:
+        sys.stdout.write(config)
+        return 0
+
+    path = user_path(args.output or f"{safe_name(next(iter(sightings)))}.yaml")
+    _check_free(path, force=args.force)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, config)
+    except OSError as error:
+        raise ConfigError(f"Cannot write {path}: {error}. Choose another --output.") from None
+    for name, sighting in sightings.items():
+        print_line(f"{name}: {sighting.spec.describe()}", sys.stdout)
+    command = f"kerasrl-train {_quoted(str(path))} --run-id {_quoted(path.stem)}"
+    print_line(f"Wrote {path}. Train with:\n  {command}", sys.stdout)
+    return 0
+
+
+def _check_free(path: Path, *, force: bool) -> None:
+    if os.path.isdir(path):
+        raise ConfigError(f"{path} is a folder. Give --output the name of a file.")
+    if os.path.exists(path) and not force:
+        raise ConfigError(f"{path} exists. Choose another with --output, or add --force.")
+
+
+def _quoted(argument: str) -> str:
+    if os.name == "nt":
+        return f'"{argument}"' if " " in argument else argument
+    return shlex.quote(argument)

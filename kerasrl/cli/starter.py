@@ -1,0 +1,114 @@
+"""Writes the commented configuration that `kerasrl init` proposes."""
+
+import re
+import sys
+from collections.abc import Iterator, Mapping
+
+import yaml
+
+from kerasrl.envs.survey import Sighting
+from kerasrl.experience.specs import BehaviorSpec, SensorKind
+from kerasrl.settings import EnvSettings
+
+_AREAS = 8
+_COMMENT_COLUMN = 36
+# The first encoder whose smallest side the images reach.
+_ENCODERS = ((64, "nature_cnn"), (20, "simple"), (5, "match3"), (0, "fully_connected"))
+_PLAIN_TEXT = re.compile(r"[A-Za-z][\w./:-]*\w", re.ASCII)
+
+_Line = str | tuple[str, str]
+"""YAML, perhaps with a comment."""
+
+
+def starter_config(settings: EnvSettings, sightings: Mapping[str, Sighting]) -> str:
+    is_unity = settings.kind in ("editor", "player")
+    is_contest = len({team for sighting in sightings.values() for team in sighting.teams}) > 1
+    lines: list[_Line] = [
+        "# A starting point. `kerasrl check` on this file shows every other setting.",
+        *_environment(settings, list(sightings)),
+        "",
+        "behaviors:",
+    ]
+    for name, sighting in sightings.items():
+        lines += [f"  # {sighting.spec.describe()}", f"  {_scalar(name)}:"]
+        lines += _behavior(sighting, is_unity=is_unity)
+        lines += _self_play() if is_contest else ()
+    return "".join(
+        f"{line}\n" if isinstance(line, str) else f"{line[0]:<{_COMMENT_COLUMN}}  # {line[1]}\n"
+        for line in lines
+    )
+
+
+def _environment(settings: EnvSettings, behaviors: list[str]) -> Iterator[_Line]:
+    if settings.env_path is None:
+        return
+    yield from ("", "env_settings:", f"  env_path: {_scalar(settings.env_path)}")
+    if settings.env_args:
+        yield f"  env_args: [{', '.join(map(_scalar, settings.env_args))}]"
+    yield "  num_envs: 1", "worker processes; more pay off for a slow environment"
+    if settings.image_order != "auto":
+        yield f"  image_order: {settings.image_order}"
+    if settings.kind != "player" or settings.num_areas > 1:
+        areas = settings.num_areas if settings.num_areas > 1 else _AREAS
+        yield f"  num_areas: {areas}", "copies in each worker"
+    if settings.kind == "pettingzoo":
+        yield "  # To cooperate, give agents one group and use trainer_type: poca."
+        yield "  # To compete, give them different teams and add self_play to their behavior."
+        yield "  # agents:"
+        for name in behaviors:
+            yield f"  #   {_scalar(name + '*')}: {{team: 0, group: 1}}"
+
+
+def _behavior(sighting: Sighting, *, is_unity: bool) -> Iterator[_Line]:
+    spec = sighting.spec
+    is_continuous = spec.actions.continuous_size > 0
+    if sighting.has_groups:
+        yield "    trainer_type: poca", "these agents play in groups"
+    else:
+        yield "    trainer_type: ppo", "sac needs fewer steps, but more time for each"
+    yield "    max_steps: 500000", "decisions of all agents together"
+    yield "    time_horizon: 128", "steps after which a return is estimated"
+    yield "    summary_freq: 10000", "steps between lines on the console"
+    yield "    checkpoint_interval: 100000"
+    yield "    hyperparameters:"
+    yield "      buffer_size: 4096", "steps gathered for each update"
+    yield "      batch_size: 256"
+    yield f"      num_epoch: {3 if is_unity else 10}", "passes over them"
+    yield "      learning_rate: 3.0e-4", "lower it if the reward collapses"
+    yield f"      beta: {0.001 if is_continuous else 0.005}", "raise it to explore for longer"
+    if not is_unity:
+        yield "      scale_rewards: true", "copes with rewards far from 1"
+    yield from _network(spec)
+    yield "    reward_signals:"
+    yield "      extrinsic:"
+    yield "        gamma: 0.99", "looks about 1 / (1 - gamma) steps ahead"
+
+
+def _network(spec: BehaviorSpec) -> Iterator[_Line]:
+    vectors = [sensor for sensor in spec.sensors if sensor.kind is SensorKind.VECTOR]
+    images = [sensor for sensor in spec.sensors if sensor.kind is SensorKind.IMAGE]
+    yield "    network_settings:"
+    yield "      hidden_units: 128"
+    yield "      num_layers: 2"
+    if any(not (sensor.native and sensor.native.categories) for sensor in vectors):
+        yield "      normalize: true", "rescales vector observations as it goes"
+    if images:
+        side = min(min(sensor.shape[:2]) for sensor in images)
+        encoder = next(name for smallest, name in _ENCODERS if side >= smallest)
+        yield f"      vis_encode_type: {encoder}", f"fits images of {side} pixels a side"
+    yield "      # If the agent must remember what it saw:"
+    yield "      # memory: {memory_size: 128, sequence_length: 16}"
+
+
+def _self_play() -> Iterator[_Line]:
+    yield "    self_play:", "the game has several teams; remove this if they are no rivals"
+    yield "      save_steps: 20000", "steps between snapshots, which become opponents"
+    yield "      swap_steps: 2000", "the opponent's steps between changes of opponent"
+    yield "      window: 10", "snapshots kept"
+
+
+def _scalar(text: str) -> str:
+    """`text` on one line, quoted unless YAML is sure to read it back as it is."""
+    if _PLAIN_TEXT.fullmatch(text) and yaml.safe_load(text) == text:
+        return text
+    return yaml.safe_dump(text, default_style='"', allow_unicode=True, width=sys.maxsize).strip()
