@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import keras
 import tensorflow as tf
 
-from kerasrl.networks.layers import Dense, Seeds, concatenate, layer_norm, small, swish
+from kerasrl.networks.layers import Dense, Seeds, axis_size, concatenate, layer_norm, small, swish
 
 HEADS = 4
 ENTITY_WIDTH = 128
@@ -30,7 +30,7 @@ class SetAttention(keras.layers.Layer):
 
     def call(self, entities: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
         """[N, E, width] and [N, E] of ones and zeros give [N, width]: zeros for an empty set."""
-        count, inner = entities.shape[1], HEADS * self.head_width
+        count, inner = axis_size(entities, 1), HEADS * self.head_width
         x = layer_norm(tf.reshape(entities, [-1, self.width]))
 
         def by_head(rows: tf.Tensor) -> tf.Tensor:  # [N, heads, E, head width]

@@ -1,6 +1,7 @@
 """The distribution over an agent's actions: K independent Gaussians and D categorical branches."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -44,10 +45,15 @@ class ActionDistribution(NamedTuple):
             if self.squashed:
                 sample = tf.atanh(tf.clip_by_value(continuous, EPSILON - 1, 1 - EPSILON))
             columns.append(self._log_density(sample, (sample - self.mean) / tf.exp(self.log_std)))
-        for branch, log_probs in enumerate(self.branch_log_probs()):
-            chosen = tf.one_hot(discrete[:, branch], log_probs.shape[1])
-            columns.append(tf.reduce_sum(log_probs * chosen, axis=1, keepdims=True))
-        return concatenate(columns)
+        choices = [discrete[:, branch] for branch in range(len(self.logits))]
+        return concatenate(columns + self.choice_log_probs(choices))
+
+    def choice_log_probs(self, choices: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        """[N, 1] for each branch's choices [N]."""
+        return [
+            tf.reduce_sum(log_probs * tf.one_hot(chosen, log_probs.shape[1]), axis=1, keepdims=True)
+            for log_probs, chosen in zip(self.branch_log_probs(), choices, strict=True)
+        ]
 
     def branch_log_probs(self) -> list[tf.Tensor]:
         """[N, size] for each branch. These stay finite, so sample from `logits` instead."""

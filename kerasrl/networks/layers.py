@@ -120,9 +120,14 @@ def layer_norm(x: tf.Tensor) -> tf.Tensor:
     return centered / tf.sqrt(variance + 1e-5)
 
 
+def axis_size(x: tf.Tensor, axis: int) -> int | tf.Tensor:
+    """A constant wherever it is known, since Unity's engines want constant shapes."""
+    return tf.shape(x)[axis] if x.shape[axis] is None else x.shape[axis]
+
+
 def concatenate(parts: Sequence[tf.Tensor]) -> tf.Tensor:
     """Joins tensors along axis 1. Empty ones are left out, as inference engines trip on them."""
-    filled = [part for part in parts if part.shape[1]] or parts[:1]
+    filled = [part for part in parts if part.shape[1] != 0] or parts[:1]
     return tf.concat(filled, axis=1) if len(filled) > 1 else filled[0]
 
 
@@ -148,7 +153,7 @@ class Dense(keras.layers.Layer):
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
         # One matrix product with constant shapes, whatever the rank.
-        middle = x.shape[1:-1].as_list()
+        middle = [axis_size(x, axis) for axis in range(1, len(x.shape) - 1)]
         y = tf.matmul(tf.reshape(x, [-1, x.shape[-1]]) if middle else x, self.kernel)
         if self.bias is not None:
             y = tf.nn.bias_add(y, self.bias)

@@ -59,5 +59,10 @@ class Normalizer(keras.layers.Layer):
         deviation = tf.sqrt(tf.convert_to_tensor(self.variance) + 1 / count)
         return Moments(tf.cast(self.mean, tf.float32), tf.cast(deviation, tf.float32))
 
+    def read_moments(self) -> Moments:
+        """The same in NumPy, which is far quicker outside a graph."""
+        deviation = np.sqrt(self.variance.numpy() + 1 / max(int(self.count.numpy()), 1))
+        return Moments(self.mean.numpy().astype(np.float32), deviation.astype(np.float32))
+
     def call(self, x: tf.Tensor) -> tf.Tensor:
         return self.moments().standardize(x)
