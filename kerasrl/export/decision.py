@@ -1,0 +1,93 @@
+"""One decision of a policy as a pure function, from which both formats are made."""
+
+from collections.abc import Sequence
+
+import keras
+import tensorflow as tf
+
+from kerasrl.experience.specs import SensorKind
+from kerasrl.inference import contract
+from kerasrl.inference.contract import CONTINUOUS, DETERMINISTIC, DISCRETE, Port
+from kerasrl.networks.distributions import ActionDistribution
+from kerasrl.networks.policy import Policy
+
+Tensors = dict[str, tf.Tensor]
+
+
+def trace_decision(policy: Policy) -> tf.types.experimental.ConcreteFunction:
+    """Takes Unity's inputs and then `policy.variables`, and returns Unity's outputs by name.
+
+    With the weights as arguments, one conversion to ONNX serves every later export.
+    """
+    ports = contract.unity_ports(policy.spec, policy.memory_size)
+    variables = policy.variables
+
+    def decide(*arguments: tf.Tensor) -> Tensors:
+        inputs = {port.name: tensor for port, tensor in zip(ports, arguments, strict=False)}
+        weights = zip(variables, arguments[len(ports) :], strict=True)
+        with keras.StatelessScope(list(weights)):
+            return _decide(policy, inputs)
+
+    weight_specs = [
+        tf.TensorSpec(variable.shape, variable.dtype, weight_name(index))
+        for index, variable in enumerate(variables)
+    ]
+    return tf.function(decide).get_concrete_function(*tensor_specs(ports), *weight_specs)
+
+
+def weight_name(index: int) -> str:
+    return f"weight_{index}"
+
+
+def tensor_specs(ports: Sequence[Port]) -> list[tf.TensorSpec]:
+    return [tf.TensorSpec((None, *shape[1:]), dtype, name) for name, dtype, shape in ports]
+
+
+@tf.autograph.experimental.do_not_convert
+def _decide(policy: Policy, inputs: Tensors) -> Tensors:
+    observations = []
+    for index, sensor in enumerate(policy.spec.sensors):
+        values = inputs[contract.observation_name(index)]
+        is_image = sensor.kind is SensorKind.IMAGE
+        observations.append(tf.transpose(values, (0, 2, 3, 1)) if is_image else values)
+    size = policy.memory_size
+    memory = tf.reshape(inputs[contract.RECURRENT_IN], (-1, size)) if size else None
+
+    distribution, next_memory = policy(observations, inputs.get(contract.ACTION_MASKS), memory)
+
+    outputs = _continuous_actions(policy, distribution) | _discrete_actions(policy, distribution)
+    if size:
+        outputs[contract.RECURRENT_OUT] = tf.reshape(next_memory, (-1, 1, size))
+    return outputs
+
+
+# The functions in tf.random would build the user's global seed into the graph, and every load
+# would then draw the same numbers. A raw op without a seed takes one from the system.
+
+
+def _continuous_actions(policy: Policy, distribution: ActionDistribution) -> Tensors:
+    mean = distribution.mean
+    if mean is None:
+        return {}
+    noise = tf.raw_ops.RandomStandardNormal(shape=tf.shape(mean), dtype=tf.float32)
+    actions = {
+        CONTINUOUS: mean + tf.exp(distribution.log_std) * noise,
+        DETERMINISTIC + CONTINUOUS: mean,
+    }
+    return {
+        name: policy.to_environment(tf.tanh(action) if policy.squashed else action)
+        for name, action in actions.items()
+    }
+
+
+def _discrete_actions(policy: Policy, distribution: ActionDistribution) -> Tensors:
+    if not distribution.logits:
+        return {}
+    choices = {
+        DISCRETE: [tf.raw_ops.Multinomial(logits=x, num_samples=1) for x in distribution.logits],
+        DETERMINISTIC + DISCRETE: [tf.expand_dims(tf.argmax(x, 1), 1) for x in distribution.logits],
+    }
+    actions = {name: tf.concat(columns, axis=1) for name, columns in choices.items()}
+    if any(starts := policy.spec.actions.starts):
+        return {name: choice + tf.constant(starts, tf.int64) for name, choice in actions.items()}
+    return actions

@@ -1,0 +1,129 @@
+"""Exports a policy: SavedModel, then ONNX, then a check of both, and only then publication."""
+
+import contextlib
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from kerasrl import files
+from kerasrl.errors import ExportError
+from kerasrl.export import versions
+from kerasrl.export.decision import trace_decision
+from kerasrl.export.onnx_template import convert_decision
+from kerasrl.export.saved_model import SavedModelWriter, load_decision
+from kerasrl.export.verification import Trial
+from kerasrl.inference import operators
+from kerasrl.inference.metadata import Provenance, write_metadata
+from kerasrl.inference.onnx_model import OnnxModel
+from kerasrl.inference.saved_model import SavedModel
+from kerasrl.inference.unity_check import check_for_unity
+from kerasrl.networks.policy import Policy
+
+__all__ = ["Provenance", "check_exportable", "export_policy"]
+
+
+def export_policy(
+    policy: Policy,
+    *,
+    provenance: Provenance,
+    onnx_paths: Sequence[Path],
+    serving_path: Path,
+    keep_versions: int | None,
+    at_least_version: int = 0,
+) -> Path:
+    """Publishes the policy at each of `onnx_paths` and as a new version, whose folder it returns.
+
+    Any thread may call this, while no other changes the policy. A policy's first export traces
+    and converts it; later ones only write its weights, so keep the policy and assign to it.
+
+    Args:
+        serving_path: The base path of the versions.
+        keep_versions: How many stay there. None keeps all.
+        at_least_version: The lowest number that the new version may have.
+
+    Raises:
+        ExportError: The models could not be made, or are wrong. Nothing was published.
+        OSError: They could not be written.
+    """
+    # TensorFlow reads a path as a glob pattern, so it works far from those that users chose.
+    with tempfile.TemporaryDirectory(prefix="kerasrl-", ignore_cleanup_errors=True) as scratch:
+        saved_model = Path(scratch, "version")
+        with _LOCK, _as_export_error():
+            trial = Trial(policy)
+            if policy not in _EXPORTERS:
+                _EXPORTERS[policy] = _Exporter(policy, Path(scratch, "first"))
+            onnx_model = _EXPORTERS[policy].export(saved_model, provenance, trial)
+        version = versions.publish_version(saved_model, serving_path, at_least=at_least_version)
+    for path in onnx_paths:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        files.write_atomically(path, onnx_model)
+    if keep_versions is not None:
+        versions.prune_versions(serving_path, keep_versions)
+    return version
+
+
+def check_exportable(policy: Policy) -> list[str]:
+    """The policy's ONNX operators that one of Unity's engines lacks.
+
+    Raises:
+        ExportError: It cannot be converted at all.
+    """
+    with _as_export_error():
+        weights = [variable.numpy() for variable in policy.variables]
+        decision = trace_decision(policy)
+        template = convert_decision(decision, policy.spec, policy.memory_size, weights)
+        model = template.fill(weights, metadata="")
+    return operators.missing_operators(model, operators.EVERY_ENGINE)
+
+
+class _Exporter:
+    """All that the exports of one policy share. It builds no graph after its first, so none leaks.
+
+    It holds the policy's variables but not the policy, whose end is then its own.
+    """
+
+    def __init__(self, policy: Policy, scratch: Path) -> None:
+        self._spec, self._memory_size = policy.spec, policy.memory_size
+        self._writer = SavedModelWriter(policy, scratch)
+        weights = self._writer.read_weights(scratch)
+        self._template = convert_decision(
+            load_decision(scratch), self._spec, self._memory_size, weights
+        )
+        self._served: SavedModel | None = None
+
+    def export(self, folder: Path, provenance: Provenance, trial: Trial) -> bytes:
+        """Writes the SavedModel to `folder`, and returns the ONNX model. Both are checked."""
+        metadata = write_metadata(provenance, self._spec, self._memory_size)
+        self._writer.write(folder, metadata)
+        if self._served is None:
+            self._served = SavedModel(folder)
+        else:
+            self._served.restore(folder)
+        trial.check(self._served, "SavedModel")
+
+        model = self._template.fill(self._writer.read_weights(folder), metadata)
+        trial.check(OnnxModel(model, folder), "ONNX model")
+        is_for_unity = not any(sensor.native for sensor in self._spec.sensors)
+        if is_for_unity and (problems := check_for_unity(model).problems):
+            raise ExportError(
+                f"Unity would not accept the model of {provenance.behavior}. {' '.join(problems)} "
+                "If it has an encoder of yours, write that with other operations."
+            )
+        return model.SerializeToString()
+
+
+_EXPORTERS: weakref.WeakKeyDictionary[Policy, _Exporter] = weakref.WeakKeyDictionary()
+_LOCK = threading.Lock()
+
+
+@contextlib.contextmanager
+def _as_export_error() -> Iterator[None]:
+    """TensorFlow, onnxruntime and users' layers raise errors of every class."""
+    try:
+        yield
+    except (ExportError, OSError):
+        raise
+    except Exception as error:
+        raise ExportError(f"The export failed with {type(error).__name__}: {error}") from error

@@ -1,0 +1,130 @@
+"""Writes a policy as a SavedModel for TensorFlow Serving."""
+
+import keyword
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2
+
+from kerasrl.experience.specs import SensorKind, SensorSpec
+from kerasrl.export.decision import Tensors, tensor_specs, trace_decision
+from kerasrl.export.serving_requests import write_requests
+from kerasrl.inference import contract, serving
+from kerasrl.networks.policy import Policy
+
+_CHECKPOINT = "variables/variables"
+
+
+class SavedModelWriter:
+    """Saves the graph once. Every later version is the same files with newer variables."""
+
+    def __init__(self, policy: Policy, scratch: Path) -> None:
+        """`scratch` is left holding a SavedModel, for `load_decision`."""
+        weights = [variable.value for variable in policy.variables]
+        _save(policy, weights, scratch)
+        write_requests(scratch, policy.spec, policy.memory_size)
+        # The fingerprint is optional, and covers the variables, so it would go stale.
+        self._unchanging_files = {
+            path.relative_to(scratch): path.read_bytes()
+            for path in scratch.rglob("*")
+            if path.is_file() and path.parent.name != "variables" and path.name != "fingerprint.pb"
+        }
+        self._checkpoint = tf.train.Checkpoint(weights=weights)
+
+    def write(self, folder: Path, metadata: str) -> None:
+        """Saves the policy's weights as they are now."""
+        for name, content in self._unchanging_files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
+        (folder / serving.METADATA_FILE).write_text(metadata, encoding="utf-8")
+        self._checkpoint.write(str(folder / _CHECKPOINT))
+
+    def read_weights(self, folder: Path) -> list[np.ndarray]:
+        """The weights in a version's folder, as the decision takes them."""
+        reader = tf.train.load_checkpoint(str(folder / _CHECKPOINT))
+        return [
+            np.asarray(reader.get_tensor(f"weights/{index}/.ATTRIBUTES/VARIABLE_VALUE"))
+            for index in range(len(self._checkpoint.weights))
+        ]
+
+
+def load_decision(folder: Path) -> tf.types.experimental.ConcreteFunction:
+    """The function that both signatures of a SavedModel call: see `trace_decision`."""
+    return tf.saved_model.load(str(folder)).decide
+
+
+def _save(policy: Policy, weights: list[tf.Variable], folder: Path) -> None:
+    # A module that holds a Keras model cannot be saved, but one that holds its variables can.
+    module = tf.Module()
+    module.weights = weights
+    module.decide = decide = trace_decision(policy)
+    sensors = policy.spec.sensors
+    ports = serving.serving_ports(policy.spec, policy.memory_size)
+    names = _by_python_name([port.name for port in ports])
+    specs = tensor_specs([port._replace(name=n) for port, n in zip(ports, names, strict=True)])
+
+    def signature(prefix: str) -> tf.types.experimental.ConcreteFunction:
+        def serve(*inputs: tf.Tensor) -> Tensors:
+            observations = map(_as_unity_observation, sensors, inputs)
+            values = map(tf.convert_to_tensor, weights)
+            outputs = decide(*observations, *inputs[len(sensors) :], *values)
+            sources = {name: prefix + name for name in (contract.CONTINUOUS, contract.DISCRETE)}
+            sources[contract.RECURRENT_OUT] = contract.RECURRENT_OUT
+            return {name: outputs[source] for name, source in sources.items() if source in outputs}
+
+        return tf.function(serve, autograph=False).get_concrete_function(*specs)
+
+    signatures = {
+        serving.DEFAULT_SIGNATURE: signature(contract.DETERMINISTIC),
+        serving.SAMPLE_SIGNATURE: signature(""),
+    }
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    tf.saved_model.save(module, str(folder), signatures, options)
+    _rename_inputs(folder / serving.GRAPH_FILE, names)
+
+
+def _by_python_name(names: Sequence[str]) -> dict[str, str]:
+    """An environment's keys may be any text, but a function's arguments are identifiers."""
+    found: dict[str, str] = {}
+    for name in names:
+        python_name = re.sub(r"\W", "_", name, flags=re.ASCII)
+        if not python_name[:1].isalpha() or keyword.iskeyword(python_name) or name == "self":
+            python_name = f"input_{python_name}"
+        while python_name in found:
+            python_name += "_"
+        found[python_name] = name
+    return found
+
+
+def _rename_inputs(graph_file: Path, names: Mapping[str, str]) -> None:
+    """Gives a server the true names. Callers in Python keep the identifiers."""
+    saved = saved_model_pb2.SavedModel.FromString(graph_file.read_bytes())
+    for key in (serving.DEFAULT_SIGNATURE, serving.SAMPLE_SIGNATURE):
+        inputs = saved.meta_graphs[0].signature_def[key].inputs
+        tensors = {names[name]: tensor.SerializeToString() for name, tensor in inputs.items()}
+        inputs.clear()
+        for name, tensor in tensors.items():
+            inputs[name].ParseFromString(tensor)
+    graph_file.write_bytes(saved.SerializeToString())
+
+
+def _as_unity_observation(sensor: SensorSpec, values: tf.Tensor) -> tf.Tensor:
+    """From the environment's own array. A server optimizes away transposes that cancel out."""
+    native = sensor.native
+    if native is None:
+        return values
+    if native.categories:
+        choices = tf.reshape(tf.cast(values, tf.int64), (-1, len(native.categories)))
+        choices -= tf.constant(native.starts or 0, tf.int64)
+        one_hots = [tf.one_hot(choices[:, i], size) for i, size in enumerate(native.categories)]
+        return tf.concat(one_hots, axis=1)
+    values = tf.cast(values, tf.float32)
+    if native.axes:
+        values = tf.transpose(values, (0, *(axis + 1 for axis in native.axes)))
+    values = tf.reshape(values, (tf.shape(values)[0], *sensor.shape))
+    if sensor.kind is not SensorKind.IMAGE:
+        return values
+    return tf.transpose(values / 255 if sensor.dtype == "uint8" else values, (0, 3, 1, 2))

@@ -1,0 +1,79 @@
+"""What an exported model records about its origin."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from kerasrl.errors import ModelError
+from kerasrl.experience.specs import BehaviorSpec
+from kerasrl.version import __version__
+
+ONNX_METADATA_KEY = "kerasrl"
+
+_FORMAT = 1
+_PRIVATE_KEYS = ("options", "env_kwargs")
+_PRIVATE_SUFFIXES = ("_path", "_dir")
+
+
+@attrs.frozen
+class Provenance:
+    """What made a model. `settings` are the behavior's, as plain data."""
+
+    behavior: str
+    step: int
+    settings: Mapping[str, Any]
+
+
+def write_metadata(provenance: Provenance, spec: BehaviorSpec, memory_size: int) -> str:
+    """JSON that is fit to ship: paths, and the names and options of users' code, are hashed."""
+    record = {
+        "format": _FORMAT,
+        "kerasrl_version": __version__,
+        "behavior": provenance.behavior,
+        "step": int(provenance.step),
+        "memory_size": memory_size,
+        "spec": spec.to_json(),
+        "settings": _hide_private(provenance.settings),
+    }
+    return json.dumps(record, indent=2)
+
+
+def read_metadata(text: str | bytes, source: Path) -> tuple[dict[str, Any], BehaviorSpec]:
+    try:
+        record = json.loads(text)
+        if record["format"] > _FORMAT:
+            raise ModelError(
+                f"{source} was exported by kerasrl {record['kerasrl_version']}, in a format that "
+                f"{__version__} does not know. Upgrade kerasrl."
+            )
+        record["memory_size"] = int(record["memory_size"])
+        return record, BehaviorSpec.from_json(record["spec"])
+    except (ValueError, KeyError, TypeError, ExceptionGroup) as error:
+        raise ModelError(
+            f"{source}: its kerasrl metadata is damaged ({error!r}). Export the model again."
+        ) from None
+
+
+def _hide_private(value: Any, key: str = "") -> Any:
+    if value and (key in _PRIVATE_KEYS or key.endswith(_PRIVATE_SUFFIXES)):
+        return _digest(value)
+    if isinstance(value, Mapping):
+        # An encoder may be written as its import path alone.
+        return {
+            name: _digest(item)
+            if key == "encoders" and isinstance(item, str)
+            else _hide_private(item, str(name))
+            for name, item in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return [_hide_private(item) for item in value]
+    return value
+
+
+def _digest(value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, default=str, skipkeys=True)
+    return "sha256:" + hashlib.sha256(text.encode("utf-8", "backslashreplace")).hexdigest()

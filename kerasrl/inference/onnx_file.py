@@ -1,0 +1,89 @@
+"""Reads what an ONNX file declares."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+from google.protobuf.message import DecodeError
+
+from kerasrl.errors import ModelError
+from kerasrl.inference.contract import Port
+
+RANDOM_OPERATORS = frozenset(
+    {"Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+)
+DEFAULT_DOMAINS = ("", "ai.onnx")
+
+
+def read_onnx(path: Path) -> onnx.ModelProto:
+    try:
+        model = onnx.load_model_from_string(path.read_bytes())
+    except OSError as error:
+        raise ModelError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+    except DecodeError:
+        model = onnx.ModelProto()
+    if not model.graph.output:
+        raise ModelError(
+            f"{path} is no ONNX model, or it is cut short. Name an .onnx file, a SavedModel's "
+            "folder or a run's folder."
+        )
+    return model
+
+
+def open_session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
+    """A quiet session on one thread, which leaves the other cores to the game or the learner."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    return onnxruntime.InferenceSession(
+        model.SerializeToString(),
+        options,
+        providers=["CPUExecutionProvider"],
+        enable_fallback=False,
+    )
+
+
+def input_ports(model: onnx.ModelProto) -> list[Port]:
+    weights = {tensor.name for tensor in model.graph.initializer}
+    return [_port(value) for value in model.graph.input if value.name not in weights]
+
+
+def output_ports(model: onnx.ModelProto) -> list[Port]:
+    return [_port(value) for value in model.graph.output]
+
+
+def opset(model: onnx.ModelProto) -> int:
+    return next((o.version for o in model.opset_import if o.domain in DEFAULT_DOMAINS), 0)
+
+
+def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """`nodes`, and those in the bodies of their loops and branches."""
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            yield from all_nodes(attribute.g.node)
+
+
+def stored_constant(model: onnx.ModelProto, name: str) -> np.ndarray | None:
+    """The value of a tensor that can be read without running the model."""
+    for node in reversed(model.graph.node):
+        if name in node.output and node.op_type == "Identity" and node.input:
+            name = node.input[0]
+        elif name in node.output and node.op_type == "Constant":
+            values = (a.t for a in node.attribute if a.name == "value")
+            return next(map(onnx.numpy_helper.to_array, values), None)
+    stored = (tensor for tensor in model.graph.initializer if tensor.name == name)
+    return next(map(onnx.numpy_helper.to_array, stored), None)
+
+
+def _port(value: onnx.ValueInfoProto) -> Port:
+    tensor = value.type.tensor_type
+    known = tensor.elem_type in onnx.helper.get_all_tensor_dtypes()
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name if known else "unknown"
+    shape = tuple(
+        axis.dim_value if axis.HasField("dim_value") else axis.dim_param or "?"
+        for axis in tensor.shape.dim
+    )
+    return Port(value.name, dtype, shape)

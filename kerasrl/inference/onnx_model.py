@@ -1,0 +1,114 @@
+"""Runs an ONNX file of ours or of ML-Agents'."""
+
+import logging
+import secrets
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from kerasrl.envs.protocol import Actions
+from kerasrl.errors import ModelError
+from kerasrl.experience.specs import ActionSpec, BehaviorSpec, SensorSpec
+from kerasrl.inference import contract, onnx_file
+from kerasrl.inference.metadata import ONNX_METADATA_KEY, read_metadata
+
+logger = logging.getLogger(__name__)
+
+
+class OnnxModel:
+    """A policy in Unity's format. `source` names it in messages."""
+
+    def __init__(self, model: onnx.ModelProto, source: Path) -> None:
+        self._source = source
+        self.metadata: Mapping[str, Any]
+        if recorded := recorded_metadata(model, source):
+            self.metadata, self.spec = recorded
+        else:
+            self.metadata, self.spec = {}, _declared_spec(model, source)
+        self.memory_size = sum(_sizes(model, contract.MEMORY_SIZE))
+        self._outputs = {port.name for port in onnx_file.output_ports(model)}
+        self._warned_of_sampling = False
+        try:
+            self._session = onnx_file.open_session(_with_fresh_seeds(model))
+        except Exception as error:  # onnxruntime's errors share no narrower base class.
+            raise ModelError(f"{source} cannot be run: {error}\nExport it again.") from None
+
+    def act(
+        self,
+        observations: Sequence[np.ndarray],
+        action_masks: np.ndarray | None,
+        memory: np.ndarray,
+        *,
+        sample: bool,
+    ) -> tuple[Actions, np.ndarray]:
+        inputs = contract.unity_inputs(observations)
+        inputs |= contract.state_inputs(self.spec.actions, action_masks, memory)
+        names = self._output_names(sample)
+        results = self._session.run(list(names.values()), inputs)
+        outputs = dict(zip(names, results, strict=True))
+        return contract.read_outputs(outputs, self.spec.actions, len(memory))
+
+    def _output_names(self, sample: bool) -> dict[str, str]:
+        names = {}
+        for kind in (contract.CONTINUOUS, contract.DISCRETE):
+            present = [n for n in (contract.DETERMINISTIC + kind, kind) if n in self._outputs]
+            if present:
+                names[kind] = present[-1] if sample else present[0]
+            if present == [kind] and not sample and not self._warned_of_sampling:
+                logger.warning("%s has no deterministic outputs, so it samples.", self._source)
+                self._warned_of_sampling = True
+        if self.memory_size:
+            names[contract.RECURRENT_OUT] = contract.RECURRENT_OUT
+        return names
+
+
+def recorded_metadata(
+    model: onnx.ModelProto, source: Path
+) -> tuple[dict[str, Any], BehaviorSpec] | None:
+    """None for a file that kerasrl did not write."""
+    texts = (entry.value for entry in model.metadata_props if entry.key == ONNX_METADATA_KEY)
+    return next((read_metadata(text, source) for text in texts), None)
+
+
+def _declared_spec(model: onnx.ModelProto, source: Path) -> BehaviorSpec:
+    """Reads a file as Unity does."""
+    inputs = {port.name: port for port in onnx_file.input_ports(model)}
+    sensors: list[SensorSpec] = []
+    while port := inputs.pop(contract.observation_name(len(sensors)), None):
+        shape = tuple(size if isinstance(size, int) else 1 for size in port.shape[1:])
+        sensors.append(SensorSpec(port.name, (*shape[1:], shape[0]) if len(shape) == 3 else shape))
+    actions = ActionSpec(
+        continuous_size=sum(_sizes(model, contract.CONTINUOUS_SHAPE)),
+        branches=_sizes(model, contract.DISCRETE_SHAPE),
+    )
+    if (
+        _sizes(model, contract.VERSION_NUMBER) != (contract.UNITY_MODEL_VERSION,)
+        or not sensors
+        or not (actions.continuous_size or actions.branches)
+        or inputs.keys() - {contract.ACTION_MASKS, contract.RECURRENT_IN}
+    ):
+        raise ModelError(
+            f"{source} is no policy in the format of kerasrl, or of ML-Agents 2 and later. "
+            "`kerasrl inspect` shows what it lacks."
+        )
+    return BehaviorSpec(tuple(sensors), actions)
+
+
+def _sizes(model: onnx.ModelProto, name: str) -> tuple[int, ...]:
+    value = onnx_file.stored_constant(model, name)
+    return () if value is None else tuple(int(size) for size in value.flat if size > 0)
+
+
+def _with_fresh_seeds(model: onnx.ModelProto) -> onnx.ModelProto:
+    """onnxruntime draws its default seed once per process, so two sessions would sample alike."""
+    seeded = onnx.ModelProto()
+    seeded.CopyFrom(model)
+    for node in seeded.graph.node:
+        has_seed = any(attribute.name == "seed" for attribute in node.attribute)
+        if node.op_type in onnx_file.RANDOM_OPERATORS and not has_seed:
+            # The attribute is a float32, which holds 24 bits.
+            node.attribute.append(onnx.helper.make_attribute("seed", float(secrets.randbits(24))))
+    return seeded
