@@ -8,6 +8,7 @@
 Every message but the last follows its length, a base-128 varint.
 """
 
+import contextlib
 import logging
 import os
 import re
@@ -140,43 +141,94 @@ class ContainerReader:
         )
 
 
-class ContainerWriter:
-    """Writes so that a file can be read up to its last whole record even without `finish`."""
+def require_writable(path: Path, *, overwrite: bool) -> None:
+    """Refuses a name that could not be loaded, or that a recording has already."""
+    if not path.name.endswith(SUFFIX):
+        raise DemoError(f"Cannot record to {path}. Give a name that ends in {SUFFIX}.")
+    if os.path.exists(path) and not overwrite:
+        raise DemoError(
+            f"{path} exists already. Choose another name, or replace it with --force "
+            "(in Python, overwrite=True)."
+        )
 
-    def __init__(self, file: BinaryIO, name: str, brain: BrainParametersProto) -> None:
-        self._file = file
-        self._name = re.sub("[^A-Za-z0-9 -]", "", name)[:_MAX_NAME_LENGTH]
-        self.num_records = 0
+
+class ContainerWriter:
+    """Writes a file that can be read up to its last whole record even if it is never closed."""
+
+    def __init__(self, path: Path, brain: BrainParametersProto, *, overwrite: bool) -> None:
+        require_writable(path, overwrite=overwrite)
+        self._path = path
+        self._name = re.sub("[^A-Za-z0-9 -]", "", path.stem)[:_MAX_NAME_LENGTH]
+        self._num_records = 0
         self._num_ended = 0
         self._reward_sum = 0.0
+        # Kept back until it is known whether its episode goes on.
+        self._latest: AgentInfoActionPairProto | None = None
         metadata = DemonstrationMetaProto(api_version=_VERSION, demonstration_name=self._name)
-        file.write(_delimited(metadata).ljust(_BEHAVIOR_OFFSET, b"\0") + _delimited(brain))
+        with self._explaining_failure():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._file = path.open("wb")
+            self._file.write(_delimited(metadata).ljust(_BEHAVIOR_OFFSET, b"\0"))
+            self._file.write(_delimited(brain))
+
+    def begin_episode(self, record: AgentInfoActionPairProto) -> None:
+        """Writes an episode's first record. An episode that is under way ends as truncated."""
+        if self._latest is not None:
+            self._latest.agent_info.done = self._latest.agent_info.max_step_reached = True
+        self.write(record)
 
     def write(self, record: AgentInfoActionPairProto) -> None:
-        self._file.write(_delimited(record))
-        self.num_records += 1
-        self._reward_sum += record.agent_info.reward
+        if self._file.closed:
+            raise DemoError(f"{self._path} has been closed. Record to a new file.")
+        self._write_latest()
+        self._latest = record
         if record.agent_info.done:
-            self._num_ended += 1
-            self._file.flush()
+            self._write_latest()
 
-    def finish(self) -> None:
+    def close(self) -> None:
+        if self._file.closed:
+            return
+        with self._explaining_failure(), self._file:
+            self._write_latest()
+            metadata = self._final_metadata()
+            self._file.write(metadata.SerializeToString())
+            self._file.seek(0)
+            self._file.write(_delimited(metadata))
+
+    def _write_latest(self) -> None:
+        record, self._latest = self._latest, None
+        if record is None:
+            return
+        with self._explaining_failure():
+            self._file.write(_delimited(record))
+            if record.agent_info.done:
+                self._file.flush()
+        self._num_records += 1
+        self._num_ended += record.agent_info.done
+        self._reward_sum += record.agent_info.reward
+
+    def _final_metadata(self) -> DemonstrationMetaProto:
         num_episodes = self._num_ended + 1  # Unity counts closing the file as one more.
         metadata = DemonstrationMetaProto(
             api_version=_VERSION,
             demonstration_name=self._name,
-            number_steps=self.num_records,
+            number_steps=self._num_records,
             number_episodes=num_episodes,
             mean_reward=self._reward_sum / num_episodes,
         )
         # Large counts would otherwise spill over into the behavior.
         while metadata.ByteSize() >= _BEHAVIOR_OFFSET:
             metadata.demonstration_name = metadata.demonstration_name[:-1]
-        end = self._file.tell()
-        self._file.seek(0)
-        self._file.write(_delimited(metadata))
-        self._file.seek(end)
-        self._file.write(metadata.SerializeToString())
+        return metadata
+
+    @contextlib.contextmanager
+    def _explaining_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise DemoError(
+                f"Cannot write {self._path}: {error}. Choose a place with room and write access."
+            ) from error
 
 
 def _delimited(message: Message) -> bytes:

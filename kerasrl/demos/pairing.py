@@ -38,8 +38,8 @@ def find_steps(recording: Recording, pairing: str) -> np.ndarray:
     spoiled = np.flatnonzero(goes_on & ~usable)
     if len(spoiled):
         logger.warning(
-            "%s: leaving out %d steps, the first at record %d, that hold NaN or infinity or whose "
-            "action is missing or outside its branch.",
+            "%s: leaving out %d of its steps, the first at record %d, for holding NaN or infinity, "
+            "no action, or a choice outside its branch.",
             recording.path,
             len(spoiled),
             spoiled[0],

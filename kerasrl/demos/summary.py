@@ -15,6 +15,7 @@ class FileSummary:
     num_records: int
     num_done: int  # records that end an episode
     num_transitions: int
+    num_left_out: int  # transitions that cannot be learned from
     reward_sum: float
 
 
@@ -30,6 +31,7 @@ class DemoSummary:
     num_records: int
     num_done: int
     num_transitions: int
+    num_left_out: int
     reward_sum: float
     files: list[FileSummary]
 
@@ -51,6 +53,7 @@ def summarize_demonstrations(path: str) -> DemoSummary:
         num_records=sum(file.num_records for file in files),
         num_done=sum(file.num_done for file in files),
         num_transitions=sum(file.num_transitions for file in files),
+        num_left_out=sum(file.num_left_out for file in files),
         reward_sum=sum(file.reward_sum for file in files),
         files=files,
     )
@@ -58,11 +61,13 @@ def summarize_demonstrations(path: str) -> DemoSummary:
 
 def _summarize_file(recording: Recording) -> FileSummary:
     pairing, rewards = detect_pairing(recording), recording.rows.rewards
+    num_transitions = int((~recording.done[:-1]).sum())
     return FileSummary(
         path=str(recording.path),
         pairing=pairing,
         num_records=len(rewards),
         num_done=int(recording.done.sum()),
-        num_transitions=int(find_steps(recording, pairing).sum()),
+        num_transitions=num_transitions,
+        num_left_out=num_transitions - int(find_steps(recording, pairing).sum()),
         reward_sum=float(rewards[np.isfinite(rewards)].sum(dtype=np.float64)),
     )
