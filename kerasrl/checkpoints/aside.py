@@ -1,0 +1,61 @@
+"""Moves files out of a run's way. They stay under its folder, where nothing of ours looks."""
+
+import itertools
+from collections.abc import Iterable
+from pathlib import Path
+
+from kerasrl.files import rename
+
+_REPLACING = ".replacing"
+_MARKS_OF_A_BEHAVIOR = ("events.out.tfevents.*", "*/checkpoint.json", "*.pt", "saved_model")
+
+
+def replace_run(run: Path) -> Path:
+    """Moves an earlier run's files to `.replaced/<n>`, and returns that folder.
+
+    They gather in `.replacing`. If that is found after a crash, calling this again finishes the
+    move, so half a run is never resumed. `saved_model` stays: a server may be watching it, and
+    the new run's versions must go on from its numbers.
+    """
+    gathering = run / _REPLACING
+    gathering.mkdir(exist_ok=True)
+    folders = [path for path in run.iterdir() if _is_behavior_folder(path)]
+    paths = [run / "run_logs", run / "configuration.yaml", *run.glob("*.onnx")]
+    for folder in folders:
+        # What marks it as a behavior's folder goes last, so that it is found again after a crash.
+        contents = [path for path in folder.iterdir() if path.name != "saved_model"]
+        paths += sorted(contents, key=lambda path: path.is_dir() or path.suffix == ".pt")
+    move_aside(run, paths, gathering)
+    for folder in folders:
+        if not any(folder.iterdir()):
+            folder.rmdir()
+    target = next_folder(run / ".replaced")
+    target.parent.mkdir(exist_ok=True)
+    rename(gathering, target)
+    return target
+
+
+def is_half_replaced(run: Path) -> bool:
+    return (run / _REPLACING).is_dir()
+
+
+def next_folder(parent: Path) -> Path:
+    numbered = (parent / str(number) for number in itertools.count(1))
+    return next(path for path in numbered if not path.exists())
+
+
+def move_aside(run: Path, paths: Iterable[Path], target: Path) -> None:
+    """Each path that exists gets the place under `target` that it had under `run`."""
+    for path in paths:
+        if path.exists():
+            # TensorBoard shows every file with "tfevents" in its name, however deep it lies.
+            name = path.name.replace("events.out.tfevents.", "events.out.replaced.")
+            folder = target / path.parent.relative_to(run)
+            folder.mkdir(parents=True, exist_ok=True)
+            rename(path, folder / name)
+
+
+def _is_behavior_folder(path: Path) -> bool:
+    """Other folders are the user's, and stay."""
+    is_candidate = path.is_dir() and not path.name.startswith(".") and path.name != "run_logs"
+    return is_candidate and any(any(path.glob(mark)) for mark in _MARKS_OF_A_BEHAVIOR)

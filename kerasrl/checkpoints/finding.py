@@ -1,0 +1,134 @@
+"""Finds the checkpoint that a user means by a path. Reads only, and needs no manifest."""
+
+import logging
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from kerasrl.checkpoints.checkpoint import DESCRIPTION, SavedBehavior, open_checkpoint
+from kerasrl.checkpoints.documents import DamagedError
+from kerasrl.errors import CheckpointError, ConfigError
+
+logger = logging.getLogger(__name__)
+
+# Configs written for ML-Agents name a checkpoint by its .pt file.
+_NUMBERED_NAME = re.compile(r".+-([0-9]+)(\.onnx|\.pt)?", re.DOTALL)
+_NEWEST_NAMES = ("checkpoint", "checkpoint.pt")
+
+
+def find_checkpoint(
+    path: Path, behavior: str | None, *, step: int | None = None, best: bool = False
+) -> SavedBehavior:
+    """The newest whole checkpoint under `path`, or that of `step`, or the best.
+
+    Args:
+        path: A run, a behavior's folder, a checkpoint, or one of the run's ONNX files.
+        behavior: Chooses among a run's behaviors. Any other path has made that choice already,
+            so weights can go to a behavior of another name.
+    """
+    meaning = _interpret(path, behavior)
+    checkpoints, problems = _open_all(meaning.folders)
+    step, best = meaning.step if step is None else step, best or meaning.best
+    candidates = [
+        saved for saved in checkpoints if step in (None, saved.step) and (saved.is_best or not best)
+    ]
+    for saved in sorted(candidates, key=lambda saved: saved.serial, reverse=True):
+        try:
+            saved.verify(replay=False)
+        except DamagedError as error:
+            problems.append(str(error))
+            continue
+        if problems:
+            logger.warning("%s Using %s.", " ".join(problems), saved.path)
+        return saved
+    if problems and (candidates or not checkpoints):
+        raise CheckpointError(f"{' '.join(problems)} Choose another checkpoint.")
+    if not checkpoints:
+        raise _not_found(path)
+    wanted = "best checkpoint" if best else f"checkpoint of step {step}"
+    steps = ", ".join(map(str, sorted({saved.step for saved in checkpoints})))
+    raise ConfigError(f"{path}: there is no {wanted}. The steps that are kept: {steps}.")
+
+
+def find_behaviors(run: Path) -> dict[str, Path]:
+    """The folder of each behavior that has a checkpoint, by name. Empty if `run` is no run."""
+    behaviors = {}
+    for folder in _subfolders(run):
+        checkpoints, problems = _open_all(_checkpoint_folders(folder))
+        if checkpoints or problems:
+            behaviors[checkpoints[0].behavior if checkpoints else folder.name] = folder
+    return behaviors
+
+
+class _Meaning(NamedTuple):
+    """The checkpoints that a path may stand for, and which of them its name asks for."""
+
+    folders: list[Path]
+    step: int | None = None
+    best: bool = False
+
+
+def _interpret(path: Path, behavior: str | None) -> _Meaning:
+    if _is_checkpoint(path):
+        return _Meaning([path])
+    if _is_checkpoint(path.parent):  # One of its files, or TensorFlow's prefix for them.
+        return _Meaning([path.parent])
+    if os.path.isdir(path):
+        return _Meaning(_checkpoint_folders(path) or _checkpoint_folders(_choose(path, behavior)))
+    beside = _checkpoint_folders(path.parent)
+    if beside and (numbered := _NUMBERED_NAME.fullmatch(path.name)):
+        return _Meaning(beside, step=int(numbered[1]))
+    if beside and path.name in _NEWEST_NAMES:
+        return _Meaning(beside)
+    if path.suffix == ".onnx":
+        folder = path.parent / path.stem.removesuffix("-best")
+        return _Meaning(_checkpoint_folders(folder), best=path.stem.endswith("-best"))
+    raise _not_found(path)
+
+
+def _choose(run: Path, behavior: str | None) -> Path:
+    behaviors = find_behaviors(run)
+    if not behaviors:
+        raise _not_found(run)
+    if behavior is None and len(behaviors) == 1:
+        return next(iter(behaviors.values()))
+    if behavior in behaviors:
+        return behaviors[behavior]
+    names = ", ".join(f"'{name}'" for name in behaviors)
+    if behavior is None:
+        raise ConfigError(f"The run in {run} has several behaviors: {names}. Name one of them.")
+    raise ConfigError(
+        f"The run in {run} has no behavior '{behavior}', only {names}. To use one of those, "
+        "give the path of its folder."
+    )
+
+
+def _open_all(folders: list[Path]) -> tuple[list[SavedBehavior], list[str]]:
+    checkpoints, problems = [], []
+    for folder in folders:
+        try:
+            checkpoints.append(open_checkpoint(folder))
+        except DamagedError as error:
+            problems.append(str(error))
+    return checkpoints, problems
+
+
+def _checkpoint_folders(behavior: Path) -> list[Path]:
+    return [folder for folder in _subfolders(behavior) if _is_checkpoint(folder)]
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    """Without drafts and what was moved aside, whose names begin with a dot."""
+    return sorted(filter(os.path.isdir, folder.glob("[!.]*"))) if os.path.isdir(folder) else []
+
+
+def _is_checkpoint(folder: Path) -> bool:
+    return os.path.isfile(folder / DESCRIPTION)
+
+
+def _not_found(path: Path) -> ConfigError:
+    problem = "holds no kerasrl checkpoint" if os.path.exists(path) else "does not exist"
+    return ConfigError(
+        f"{path} {problem}. Give a run's folder, a behavior's folder in it, or one checkpoint."
+    )

@@ -1,0 +1,114 @@
+"""`kerasrl export`: makes the models of a kept checkpoint again, with no environment."""
+
+import argparse
+import contextlib
+import logging
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kerasrl.errors import ConfigError, ExportError
+from kerasrl.files import user_path
+
+if TYPE_CHECKING:
+    from kerasrl.checkpoints.checkpoint import SavedBehavior
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "run",
+        metavar="RUN",
+        help="a run's folder (or its id, under ./results), a behavior's folder or one checkpoint",
+    )
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument("--step", type=int, metavar="N", help="this step, not the newest")
+    which.add_argument("--best", action="store_true", help="the one with the best mean reward")
+    parser.add_argument(
+        "--to",
+        metavar="DIR",
+        help="publish a SavedModel as the next version of this base path; the run is not changed",
+    )
+    parser.add_argument("--behavior", metavar="NAME", help="only this one of the run's behaviors")
+    parser.add_argument("--debug", action="store_true", help="show tracebacks and more messages")
+
+
+def run(args: argparse.Namespace) -> int:
+    from kerasrl.checkpoints.folder import locked
+
+    checkpoints = _choose(args)
+    destination = None if args.to is None else user_path(args.to)
+    run_folder = checkpoints[0].path.parent.parent
+    try:
+        with contextlib.ExitStack() as held:
+            if destination is None and (run_folder / "run_logs").is_dir():
+                remedy = "Wait until it ends, or publish somewhere else with --to DIR."
+                held.enter_context(locked(run_folder, remedy))
+            for saved in checkpoints:
+                _export(saved, destination, best=args.best)
+    except OSError as error:
+        raise ExportError(
+            f"Could not write {error.filename or destination or run_folder}: "
+            f"{error.strerror or error}. Make sure that it is a writable place with room to spare."
+        ) from error
+    return 0
+
+
+def _choose(args: argparse.Namespace) -> list["SavedBehavior"]:
+    """One checkpoint of each behavior that is meant, all found before anything is written."""
+    from kerasrl.checkpoints.finding import find_behaviors, find_checkpoint
+    from kerasrl.checkpoints.folder import run_path
+
+    path = user_path(args.run)
+    if not os.path.exists(path) and os.path.isdir(by_id := run_path("results", args.run)):
+        path = by_id
+    path = Path(os.path.abspath(path))
+    names = [args.behavior] if args.behavior else list(find_behaviors(path)) or [None]
+    if args.to is not None and len(names) > 1:
+        raise ConfigError(
+            f"--to serves one model, but {path} has the behaviors "
+            f"{', '.join(map(repr, names))}. Choose one with --behavior."
+        )
+    checkpoints = [find_checkpoint(path, name, step=args.step, best=args.best) for name in names]
+    if args.behavior not in (None, checkpoints[0].behavior):
+        raise ConfigError(
+            f"{path} holds '{checkpoints[0].behavior}', not '{args.behavior}'. "
+            "Give the run's folder, or leave out --behavior."
+        )
+    return checkpoints
+
+
+def _export(saved: "SavedBehavior", destination: Path | None, *, best: bool) -> None:
+    from kerasrl.backend import start_tensorflow
+
+    start_tensorflow("cpu")
+    from kerasrl.checkpoints.exporting import PolicyCopy
+    from kerasrl.checkpoints.folder import serving_path
+
+    policy = PolicyCopy(saved.behavior, saved.spec, saved.settings)
+    onnx_paths = [] if destination else _onnx_paths(saved, best=best)
+    version = policy.export(
+        saved.read_variables(),
+        saved.step,
+        onnx_paths,
+        destination or serving_path(saved.path.parent),
+        keep_versions=None,
+    )
+    for path in [*onnx_paths, version]:
+        logger.info("Exported '%s' at step %d to %s", saved.behavior, saved.step, path)
+
+
+def _onnx_paths(saved: "SavedBehavior", *, best: bool) -> list[Path]:
+    """An older checkpoint never takes the place of the run's own model."""
+    from kerasrl.checkpoints import folder
+    from kerasrl.checkpoints.finding import find_checkpoint
+
+    home = saved.path.parent
+    paths = [folder.numbered_model_path(home, saved.step)]
+    if best:
+        paths.append(folder.best_model_path(home))
+    is_in_a_run = (home.parent / "run_logs").is_dir()
+    if is_in_a_run and find_checkpoint(home, None).serial == saved.serial:
+        paths.append(folder.model_path(home))
+    return paths
