@@ -31,7 +31,7 @@ class StillCameraCheck:
         self._pictures = {
             index: picture
             for index, picture in self._pictures.items()
-            if (observations[index] == picture).all()
+            if _shows_nothing_new(observations[index], picture)
         }
         self._exchanges += 1
         if self._exchanges == STILL_EXCHANGES:
@@ -45,3 +45,8 @@ class StillCameraCheck:
                     STILL_EXCHANGES,
                 )
             self._pictures = {}
+
+
+def _shows_nothing_new(pictures: np.ndarray, first: np.ndarray) -> bool:
+    """Blank pictures are never new: a stack of them changes, as it starts each episode black."""
+    return bool((pictures == first).all() or (pictures == pictures[:, :1, :1]).all())

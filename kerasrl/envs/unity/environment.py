@@ -18,9 +18,7 @@ logger = logging.getLogger(__name__)
 EDITOR_PORT = 5004
 
 _TICK_SECONDS = 0.1
-_TICKS_PER_EDITOR_CHECK = 5
 _QUIT_SECONDS = 5.0  # for a player to close its recordings and logs
-_LAST_REPLY_SECONDS = 0.5
 
 
 class UnityEnvironment:
@@ -39,7 +37,7 @@ class UnityEnvironment:
         self._progress = self._silent_ticks = 0
         self._session = Session(recipe, on_stop=lambda: self._wakeups.put(None))
         self._player: Player | None = None
-        self._server = _listen(self._session.handle, recipe, for_editor=executable is None)
+        self._server = _listen(self._session, recipe, for_editor=executable is None)
         if executable is None:
             logger.info("Listening on port %d. Press Play in the Unity Editor.", self.port)
             return
@@ -61,12 +59,15 @@ class UnityEnvironment:
                 try:
                     self._wakeups.get(timeout=_TICK_SECONDS)
                 except queue.Empty:
-                    self._check_on_game()
+                    if self._player:
+                        self._check_on(self._player)
         finally:
             session.attach(None)
             self._is_interrupted = False
         if isinstance(session.failure, GameQuitError):
-            self._fail("quit", grace_seconds=_QUIT_SECONDS)
+            if self._player is None:
+                raise EditorStoppedError("The Unity Editor has left Play mode.")
+            self._fail(self._player, self._player.ending(_QUIT_SECONDS) or "hung up")
         if session.failure:
             raise session.failure
 
@@ -89,32 +90,23 @@ class UnityEnvironment:
             if self._player:
                 self._player.close(_QUIT_SECONDS if self._session.has_begun else 0.0)
         finally:
-            self._server.close(0.0 if self._player else _LAST_REPLY_SECONDS)
+            self._server.close()
 
-    def _check_on_game(self) -> None:
+    def _check_on(self, player: Player) -> None:
         """Silence is counted in ticks, since the clock also runs while we are suspended."""
         progress = self._session.progress
-        is_silent = progress == self._progress and progress % 2 == 0
+        is_players_turn = progress % 2 == 0
+        is_silent = is_players_turn and progress == self._progress
         self._progress, self._silent_ticks = progress, self._silent_ticks + 1 if is_silent else 0
-        if self._player is None:
-            if self._silent_ticks % _TICKS_PER_EDITOR_CHECK == 1 and self._has_editor_vanished():
-                self._fail("vanished")
-        elif progress % 2 == 0 and (ending := self._player.ending()):
-            self._fail(ending)
-        elif self._silent_ticks * _TICK_SECONDS > self._timeout:
-            self._fail(f"was silent for {self._timeout:g} s (--timeout-wait)")
+        if is_players_turn and (ending := player.ending()):
+            self._fail(player, ending)
+        if self._silent_ticks * _TICK_SECONDS > self._timeout:
+            self._fail(player, f"was silent for {self._timeout:g} s (--timeout-wait)")
 
-    def _has_editor_vanished(self) -> bool:
-        """An Editor that crashes or is killed says no goodbye, and looks like a paused one."""
-        peer = self._session.peer
-        return peer is not None and self._server.has_lost(peer)
-
-    def _fail(self, what_it_did: str, *, grace_seconds: float = 0.0) -> NoReturn:
-        if self._player is None:
-            raise EditorStoppedError("The Unity Editor has left Play mode.")
-        self._player.stop(grace_seconds)
-        event, last_words = f"{self._player.name} {what_it_did}", self._player.last_words()
-        if self._session.peer is not None:
+    def _fail(self, player: Player, what_it_did: str) -> NoReturn:
+        player.kill()
+        event, last_words = f"{player.name} {what_it_did}", player.last_words()
+        if self._session.connection is not None:
             raise EnvCrashError(f"{event}. {last_words}")
         raise EnvError(
             f"{event} before it connected. Check that it starts by itself, that its first scene "

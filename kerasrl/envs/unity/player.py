@@ -19,7 +19,7 @@ _TAIL_BYTES = 8192
 
 
 class Player:
-    """Starts the game at once. It outlives neither `stop` nor this process."""
+    """Starts the game at once. It outlives neither `close` nor this process."""
 
     def __init__(self, executable: Path, recipe: EnvRecipe, port: int) -> None:
         self.name = f"The Unity player {executable} (worker {recipe.worker_id})"
@@ -46,25 +46,24 @@ class Player:
             resources.callback(guard.kill)
             self._resources = resources.pop_all()
 
-    def ending(self) -> str | None:
-        """How the process ended, as the rest of a sentence. None while it runs."""
-        code = self._process.poll()
-        if code is None:
+    def ending(self, wait_seconds: float = 0.0) -> str | None:
+        """How the process ended, as the rest of a sentence. None if it is still running."""
+        try:
+            code = self._process.wait(wait_seconds)
+        except subprocess.TimeoutExpired:
             return None
         if code < 0:
             return f"was ended by signal {-code} ({signal.strsignal(-code)})"
         return f"exited with code {code}"
 
-    def stop(self, grace_seconds: float = 0.0) -> None:
-        """Gives the game time to quit by itself, and then kills what is left of it."""
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(grace_seconds)
+    def kill(self) -> None:
+        """Ends the game and whatever it started."""
         watchdog.kill_tree(self._process.pid)
         self._process.kill()
         self._process.wait()
 
     def last_words(self) -> str:
-        """The ends of its log and of its console output. Call it after `stop`."""
+        """The ends of its log and of its console output. Call it after `kill`."""
         tails = {}
         if self._log:
             with contextlib.suppress(OSError), self._log.open("rb") as log:
@@ -74,12 +73,12 @@ class Player:
         return "\n".join(parts) or "It left no log and no output."
 
     def close(self, grace_seconds: float) -> None:
+        """Gives the game time to quit by itself, and then kills what is left of it."""
         with self._resources:
             try:
-                self.stop(grace_seconds)
-            except KeyboardInterrupt:
-                self.stop()
-                raise
+                self.ending(grace_seconds)
+            finally:
+                self.kill()
 
 
 def player_arguments(recipe: EnvRecipe, port: int) -> list[str]:

@@ -4,11 +4,11 @@ import logging
 import threading
 from collections.abc import Callable, Mapping
 
-import grpc
 from google.protobuf.message import DecodeError
 
 from kerasrl.envs.protocol import Controller, EnvRecipe, Exchange
 from kerasrl.envs.unity import handshake
+from kerasrl.envs.unity.connection import Connection, ProtocolError
 from kerasrl.envs.unity.replies import CLOSING, OK, RESET_COMMAND, reply
 from kerasrl.envs.unity.side_channels import SideChannels
 from kerasrl.envs.unity.teams import Teams
@@ -18,9 +18,11 @@ from kerasrl.wire.messages import UnityMessageProto
 
 logger = logging.getLogger(__name__)
 
+_ATTEND_SECONDS = 0.5
+
 
 class GameQuitError(Exception):
-    """The game said that it is closing."""
+    """The game said that it is closing, or hung up."""
 
 
 class Session:
@@ -30,7 +32,7 @@ class Session:
     handler. Without one, the handler waits, and Unity with it.
 
     Attributes:
-        peer: gRPC's name for the game's connection, once it has greeted.
+        connection: The game's, once it has greeted.
         has_begun: Whether the game has been reset. Only from then on does it quit when told to.
         failure: What ended the conversation.
         progress: Rises when a call of the game's arrives and when it is answered, so it is even
@@ -39,7 +41,7 @@ class Session:
 
     def __init__(self, recipe: EnvRecipe, *, on_stop: Callable[[], None]) -> None:
         """`on_stop` is called after the game has been paused or has failed."""
-        self.peer: str | None = None
+        self.connection: Connection | None = None
         self.has_begun = False
         self.failure: BaseException | None = None
         self.progress = 0
@@ -78,55 +80,64 @@ class Session:
         self._is_closed = True
         self.attach(None)
 
-    def handle(self, data: bytes, context: grpc.ServicerContext) -> bytes:
-        peer = context.peer()
-        if peer != self.peer and not self._admit(peer, data):
+    def answer(self, request: bytes, connection: Connection) -> bytes:
+        if connection is not self.connection and not self._admit(request, connection):
             return CLOSING
         with self._lock:
             self.progress += 1
             try:
-                return self._answer(data)
+                return self._converse(request, connection)
             except BaseException as error:  # even SystemExit belongs to the thread that runs us
-                self.failure = self.failure or error
-                self._is_closed = True
-                self._on_stop()
+                self._fail(error)
                 return CLOSING
             finally:
                 self.progress += 1
 
-    def _admit(self, peer: str, data: bytes) -> bool:
+    def part(self, connection: Connection, cause: OSError | ProtocolError) -> None:
+        if connection is self.connection:
+            self._fail(GameQuitError() if isinstance(cause, OSError) else cause)
+
+    def _fail(self, error: BaseException) -> None:
+        if isinstance(error, ProtocolError):
+            error = EnvError(
+                f"The game sent {error}. If that is too much, send fewer or smaller observations "
+                "per player; otherwise check that its ML-Agents package is unchanged."
+            )
+        self.failure = self.failure or error
+        self._is_closed = True
+        self._on_stop()
+
+    def _admit(self, request: bytes, connection: Connection) -> bool:
         try:
-            is_greeting = handshake.is_greeting(UnityMessageProto.FromString(data))
+            if not handshake.is_greeting(UnityMessageProto.FromString(request)):
+                return False
         except DecodeError:
             return False
         with self._lock:
-            if is_greeting and self.peer is None:
-                self.peer = peer
-            elif is_greeting and not self._has_warned:
+            if self.connection is None:
+                self.connection = connection
+            elif not self._has_warned:
                 self._has_warned = True
                 logger.warning("A second game called on the port of the first, and was refused.")
-            return self.peer == peer
+            return self.connection is connection
 
-    def _answer(self, data: bytes) -> bytes:
+    def _converse(self, data: bytes, connection: Connection) -> bytes:
         if self._is_closed:
             return CLOSING
         try:
             request = UnityMessageProto.FromString(data)
         except DecodeError:
-            raise EnvError(
-                "The game sent a message that is not in Unity's protocol. Check that it uses an "
-                "unchanged ML-Agents package."
-            ) from None
+            raise ProtocolError("a message that is not one of Unity's") from None
         if request.header.status != OK:
             raise GameQuitError
         if self.progress == 1:
             peer = handshake.read_greeting(request)
             self._teams = Teams(peer, self._recipe.settings.image_order)
             return handshake.welcome(self._recipe)
-        return self._step(request)
+        return self._step(request, connection)
 
-    def _step(self, request: UnityMessageProto) -> bytes:
-        if (controller := self._wait_for_controller()) is None:
+    def _step(self, request: UnityMessageProto, connection: Connection) -> bytes:
+        if (controller := self._wait_for_controller(connection)) is None:
             return CLOSING
         # Also an exchange that a reset drops is read: it may announce a behavior.
         output = request.unity_output
@@ -136,7 +147,7 @@ class Session:
         if not self._wants_reset and not controller.observe(exchange):
             self._controller = None
             self._on_stop()
-            if (controller := self._wait_for_controller()) is None:
+            if (controller := self._wait_for_controller(connection)) is None:
                 return CLOSING
         if self._parameters_changed or self._wants_reset:
             self._parameters_changed = False
@@ -146,8 +157,9 @@ class Session:
             return reply(RESET_COMMAND, self._side_channels.outgoing())
         return reply(self._teams.write(controller.decide(exchange)), self._side_channels.outgoing())
 
-    def _wait_for_controller(self) -> Controller | None:
+    def _wait_for_controller(self, connection: Connection) -> Controller | None:
         """None if the session is closed first."""
         while (controller := self._controller) is None and not self._is_closed:
-            self._attached.wait()
+            if not self._attached.wait(_ATTEND_SECONDS):
+                connection.attend()
         return controller
