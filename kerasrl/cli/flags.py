@@ -31,7 +31,7 @@ class Flag(NamedTuple):
 
     @property
     def destination(self) -> str:
-        """Its attribute among the parsed arguments, which exists only if it was typed."""
+        """Its attribute among the parsed arguments, which is None unless it was typed."""
         return self.name.removeprefix("--").replace("-", "_")
 
 
@@ -150,9 +150,7 @@ def _add_groups(parser: argparse.ArgumentParser, groups: Mapping[str, Sequence[F
             elif flag.value == _THE_REST:
                 options = {"nargs": argparse.REMAINDER}
             shown = f"{flag.help} (default: {default})" if default else flag.help
-            group.add_argument(
-                flag.name, default=argparse.SUPPRESS, help=shown or argparse.SUPPRESS, **options
-            )
+            group.add_argument(flag.name, default=None, help=shown or argparse.SUPPRESS, **options)
 
 
 def _overrides(args: argparse.Namespace, groups: Mapping[str, Sequence[Flag]]) -> dict[str, Any]:
@@ -160,7 +158,7 @@ def _overrides(args: argparse.Namespace, groups: Mapping[str, Sequence[Flag]]) -
     overrides: dict[str, Any] = {}
     for flags in groups.values():
         for flag in flags:
-            if hasattr(args, flag.destination):
+            if getattr(args, flag.destination) is not None:
                 *sections, key = flag.key.split(".")
                 section = overrides
                 for name in sections:

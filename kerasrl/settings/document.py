@@ -20,6 +20,8 @@ MAX_CHARACTERS = 2**24
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = ("", "~", "null", "Null", "NULL")
+_TOO_DEEP = f"nesting passes the limit of {MAX_DEPTH} levels. Flatten it."
+_NO_COLON = "a colon, or the space after it, is missing. Write `key: value`, or `# comment`."
 _PLAIN_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|map|seq|python/tuple)")
 
 
@@ -140,7 +142,7 @@ class _Builder:
             max(self._total.depth, more.depth),
         )
         if total.depth > MAX_DEPTH:
-            raise self._error(event, f"nesting passes the limit of {MAX_DEPTH} levels. Flatten it.")
+            raise self._error(event, _TOO_DEEP)
         if total.values > MAX_VALUES or total.characters > MAX_CHARACTERS:
             raise self._error(
                 event,
@@ -163,6 +165,8 @@ def _explain(error: yaml.MarkedYAMLError, lines: list[str], name: str) -> Config
     earlier = next((at for at in reversed(range(index)) if _code(lines[at])), index)
     if re.match(r"[ -]*\t", lines[index]) or ("\t" in lines[index] and "token" in report):
         problem = "there is a tab, which YAML does not allow here. Replace each tab with spaces."
+    elif "depth" in report:
+        problem = _TOO_DEEP
     elif "escape" in report or "hexdecimal" in report:
         problem = "a backslash in double quotes starts an escape. Use single quotes."
     elif "quoted scalar" in report:
@@ -186,9 +190,6 @@ def _explain(error: yaml.MarkedYAMLError, lines: list[str], name: str) -> Config
         problem = f"this is not valid YAML ({error.problem}). Delete it, or put text in quotes."
     shown = lines[index].replace("\t", "→").strip()[:100]
     return ConfigError(f"{name}, line {index + 1}: {problem}\n    {shown}")
-
-
-_NO_COLON = "a colon, or the space after it, is missing. Write `key: value`, or `# comment`."
 
 
 def _code(line: str) -> str:

@@ -69,7 +69,8 @@ class _Dumper(yaml.SafeDumper):
 
 
 def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.Node:
-    style = None if guess_type(tidy(text)) == text else "'"
+    is_plain = guess_type(tidy(text)) == text
+    style = '"' if not text.isprintable() else None if is_plain else "'"
     return dumper.represent_scalar("tag:yaml.org,2002:str", text, style=style)
 
 

@@ -40,6 +40,7 @@ _SECTIONS: list[tuple[str, type]] = [
 _RETIRED = {
     "use_recurrent": "A network_settings.memory section is what turns memory on. Remove this key.",
     "use_curiosity": "Add reward_signals.curiosity instead.",
+    "encoding_size": "Its place was taken by the signal's network_settings.hidden_units.",
     "trainer": "Rename it to 'trainer_type'.",
     "lambda": "Rename it to 'lambd'.",
     "pretraining": "Rename it to 'behavioral_cloning'.",

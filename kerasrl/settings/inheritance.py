@@ -6,12 +6,34 @@ from typing import Any
 import attrs
 
 from kerasrl.settings.behaviors import BehaviorSettings, to_trainer_type
+from kerasrl.settings.document import MAX_VALUES
 from kerasrl.settings.dumping import settings_to_dict
 from kerasrl.settings.hyperparameters import HYPERPARAMETERS
 from kerasrl.settings.sections import merge, only, without
-from kerasrl.settings.validation import inside
+from kerasrl.settings.validation import SettingError, inside
+
+MAX_BEHAVIORS = 256
 
 _SECTIONS = ("hyperparameters", "network_settings", "reward_signals")
+
+
+def check_size(data: Mapping[str, Any]) -> None:
+    """Each behavior gets a copy of the defaults, so a small file could stand for a huge one."""
+    listed = data.get("behaviors")
+    behaviors = listed if isinstance(listed, Mapping) else data
+    if len(behaviors) > MAX_BEHAVIORS:
+        raise SettingError(
+            "behaviors",
+            f"has {len(behaviors)} entries, and the limit is {MAX_BEHAVIORS}. "
+            "Let default_settings cover those that are alike.",
+        )
+    defaults = [data.get("default_settings"), behaviors.get("default")]
+    if len(behaviors) * _size(defaults) > MAX_VALUES:
+        raise SettingError(
+            "default_settings",
+            f"passes the limit of {MAX_VALUES:,} values when copied into each behavior. "
+            "Make it smaller.",
+        )
 
 
 def inherit(behavior: Any, written_defaults: Any, defaults: BehaviorSettings) -> Any:
@@ -35,3 +57,9 @@ def inherit(behavior: Any, written_defaults: Any, defaults: BehaviorSettings) ->
         base = without(base, ["demo_path"])
     empty_sections = [key for key in _SECTIONS if behavior.get(key) is None]
     return merge(base, without(behavior, empty_sections))
+
+
+def _size(data: Any) -> int:
+    if isinstance(data, Mapping):
+        data = list(data.values())
+    return 1 + (sum(map(_size, data)) if isinstance(data, list) else 0)

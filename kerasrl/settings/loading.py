@@ -14,7 +14,7 @@ from kerasrl.settings.advice import doubts
 from kerasrl.settings.behaviors import BehaviorSettings
 from kerasrl.settings.document import parse_document
 from kerasrl.settings.dumping import settings_to_dict
-from kerasrl.settings.inheritance import inherit
+from kerasrl.settings.inheritance import check_size, inherit
 from kerasrl.settings.old_formats import upgrade
 from kerasrl.settings.run import RunSettings
 from kerasrl.settings.sections import Places, merge, without
@@ -43,6 +43,7 @@ def load_settings(
     """
     data, name = _read(source)
     with _Reporter(data, name).faults() as reporter:
+        check_size(data)
         current = upgrade(data, reporter.warn)
     if current is not data:
         logger.warning(

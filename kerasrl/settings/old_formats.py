@@ -11,7 +11,7 @@ from kerasrl.settings.networks import MemorySettings, NetworkSettings
 from kerasrl.settings.run import RunSettings
 from kerasrl.settings.sections import only, renamed, without
 from kerasrl.settings.validation import SettingError, as_list, as_mapping, inside
-from kerasrl.settings.values import closest, to_bool
+from kerasrl.settings.values import Written, closest, place_of, to_bool
 
 Warn = Callable[[SettingError], None]
 
@@ -128,7 +128,7 @@ def _curriculum(behavior: str, old: Mapping[str, Any]) -> dict[str, Any]:
         thresholds = as_list(old.get("thresholds"))
     defaults = {"behavior": behavior, "min_lesson_length": 1, "signal_smoothing": False}
     criteria = without(defaults, old) | only(old, _CRITERIA_KEYS)
-    ends = [criteria | {"threshold": threshold} for threshold in thresholds]
+    ends = [criteria | {Written("threshold", place_of(value)): value} for value in thresholds]
     parameters = {}
     with inside("parameters"):
         for name, written in as_mapping(old.get("parameters")).items():

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from kerasrl.settings.validation import KeyPath
-from kerasrl.settings.values import Written
+from kerasrl.settings.values import Written, place_of
 
 
 def merge(base: Any, changes: Any) -> Any:
@@ -31,8 +31,7 @@ def without(section: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
 def renamed(section: Mapping[str, Any], old: str, new: str) -> dict[str, Any]:
     """The same entries, with one key changed."""
     return {
-        Written(new, getattr(key, "place", "")) if key == old else key: value
-        for key, value in section.items()
+        Written(new, place_of(key)) if key == old else key: value for key, value in section.items()
     }
 
 
@@ -56,5 +55,5 @@ class Places:
                 marked = next(iter(data), None) if isinstance(data, Mapping | list) else data
             else:
                 break
-            place = getattr(marked, "place", "") or place
+            place = place_of(marked) or place
         return place

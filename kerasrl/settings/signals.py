@@ -63,6 +63,7 @@ class CustomSignalSettings:
     gamma: float = attrs.field(default=0.99, validator=between(0, 1))
     strength: float = 1.0
     network_settings: NetworkSettings = attrs.field(factory=NetworkSettings)
+    learning_rate: float = attrs.field(default=3e-4, validator=at_least(0))
     import_path: str = attrs.field(validator=check_import_path)
     options: dict[str, Any] = attrs.field(factory=dict)
     episodic: bool = True

@@ -172,9 +172,9 @@ class Structurer:
         data = as_mapping(data)
         size = self.structure(data.get("encoding_size"), int | None, "encoding_size")
         if size is not None:
+            effect = "is ignored beside" if "network_settings" in data else "stands in for"
             self._warn(
-                "is deprecated, and is ignored beside network_settings. "
-                "Write network_settings.hidden_units instead.",
+                f"is deprecated, and {effect} network_settings.hidden_units. Write that instead.",
                 "encoding_size",
             )
             data = {"network_settings": {"hidden_units": size}, **data}

@@ -84,6 +84,8 @@ def _repair(line: str, place: str) -> str:
             f"{place}: {line[:7]} is a conflict marker left by a merge. Keep one of the two "
             "versions, and delete the lines with <<<<<<<, ======= and >>>>>>>."
         )
+    code, sign, comment = line.partition("#")
+    line = code + sign + _CONTROL_CHARACTER.sub(" ", comment)
     if control := _CONTROL_CHARACTER.search(line):
         raise ConfigError(
             f"{place}: there is a control character (U+{ord(control.group()):04X}). Delete it, "

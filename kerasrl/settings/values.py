@@ -13,7 +13,7 @@ from typing import Any
 _INVISIBLE = " \u00a0\u200b\u2060\u3000\ufeff"
 _TRUE = ("true", "yes", "on")
 _FALSE = ("false", "no", "off")
-_NUMBER = re.compile(r"[-+]?(\d+(_\d+)*\.?(\d+(_\d+)*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+_NUMBER = re.compile(r"[-+]?(\d+(_\d+)*(\.(\d+(_\d+)*)?)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _WHOLE_NUMBER = re.compile(r"[-+]?(0|[1-9]\d{0,99})(_\d{1,9}){0,99}", re.ASCII)
 _GROUPED_DIGITS = re.compile(r"[-+]?[1-9]\d{0,2}([,.'’\s]\d{3})+")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
@@ -32,6 +32,11 @@ class Written(str):
         written.place = place
         written.quoted = quoted
         return written
+
+
+def place_of(word: object) -> str:
+    """The file and line, or the flag, that `word` came from. "" if it came from Python."""
+    return word.place if isinstance(word, Written) else ""
 
 
 def tidy(word: str) -> str:

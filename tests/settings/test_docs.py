@@ -1,0 +1,80 @@
+"""Holds docs/settings.md to the code."""
+
+import re
+from pathlib import Path
+
+import attrs
+import pytest
+import yaml
+
+from kerasrl import settings as s
+from kerasrl.cli.flags import TRAINING_FLAGS
+from kerasrl.settings.parameters import SAMPLERS
+from kerasrl.settings.signals import BUILT_IN_SIGNALS
+
+PAGE = (Path(__file__).parents[2] / "docs" / "settings.md").read_text(encoding="utf-8")
+SECTIONS = dict(re.findall(r"^##+ ([^\n]+)\n(.*?)(?=^##|\Z)", PAGE, flags=re.MULTILINE | re.DOTALL))
+CLASSES = {
+    "Top level": [s.RunSettings],
+    "A behavior": [s.BehaviorSettings],
+    "Hyperparameters of ppo and poca": [s.PPOSettings],
+    "Hyperparameters of sac": [s.SACSettings],
+    "Hyperparameters of bc": [s.BCSettings],
+    "network_settings": [s.NetworkSettings],
+    "memory": [s.MemorySettings],
+    "reward_signals": [*BUILT_IN_SIGNALS.values(), s.CustomSignalSettings],
+    "behavioral_cloning": [s.CloningSettings],
+    "self_play": [s.SelfPlaySettings],
+    "sampler_parameters": list(SAMPLERS.values()),
+    "A lesson": [s.Lesson],
+    "completion_criteria": [s.CompletionCriteria],
+    "env_settings": [s.EnvSettings],
+    "An assignment of agents": [s.AgentAssignment],
+    "engine_settings": [s.EngineSettings],
+    "checkpoint_settings": [s.CheckpointSettings],
+    "torch_settings": [s.TorchSettings],
+    "Plug-ins": [s.Plugin],
+}
+
+
+def rows(heading):
+    """Each setting in a section's table, with the cells after its name."""
+    found = re.findall(r"^\| `([\w-]+)`[ *+]*\|(.*)\|$", SECTIONS[heading], flags=re.MULTILINE)
+    return {name: [cell.strip() for cell in cells.split("|")] for name, cells in found}
+
+
+def test_every_class_has_a_table():
+    exported = {kind for kind in vars(s).values() if isinstance(kind, type) and attrs.has(kind)}
+    assert exported - {s.Parameter} == {kind for kinds in CLASSES.values() for kind in kinds}
+
+
+@pytest.mark.parametrize("heading", CLASSES)
+def test_every_setting_is_listed_with_its_default(heading):
+    table = rows(heading)
+    fields = [(kind, field) for kind in CLASSES[heading] for field in attrs.fields(kind)]
+    assert table.keys() == {field.name for _, field in fields}
+    for kind, field in fields:
+        cell = table[field.name][0]
+        if field.default is attrs.NOTHING:
+            assert cell == "required"
+        elif not isinstance(field.default, attrs.Factory):
+            own = re.search(r"for `rnd` (\S+)", cell) if kind is s.RNDSettings else None
+            documented = yaml.safe_load(own[1] if own else cell.split("`")[1])
+            assert field.converter(documented) == field.default, field.name
+
+
+def test_every_flag_is_listed_beside_its_setting():
+    flags = [flag for group in TRAINING_FLAGS.values() for flag in group]
+    for flag in flags:
+        section, _, key = flag.key.partition(".")
+        if section in SECTIONS:
+            assert rows(section)[key][1] == f"`{flag.name}`"
+        else:
+            assert flag.name in rows("Other flags")
+    names = {flag.name for flag in flags} | {"--torch", "--tensorflow"}
+    assert set(re.findall(r"`(--[\w-]+)`", PAGE)) == names
+
+
+def test_the_examples_load(load):
+    for example in re.findall(r"```yaml\n(.*?)```", PAGE, flags=re.DOTALL):
+        assert load(example) != s.RunSettings()
