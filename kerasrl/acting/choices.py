@@ -1,0 +1,71 @@
+"""What a policy chooses, and the randomness that it chooses with."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from kerasrl.experience.specs import ActionSpec
+
+NOISE_BLOCK = 1 << 14  # values drawn at once
+
+
+class Choices(NamedTuple):
+    """One row per waiting agent, named as the graph's outputs. An absent part has width 0."""
+
+    continuous: np.ndarray  # in the policy's units
+    env_continuous: np.ndarray
+    discrete: np.ndarray
+    log_probs: np.ndarray
+    entropy: np.ndarray
+    next_memory: np.ndarray
+
+
+class Noise:
+    """Rows of random numbers, drawn in bulk because a draw costs more than its numbers do."""
+
+    def __init__(self, draw: Callable[..., np.ndarray], width: int) -> None:
+        self._draw = draw
+        self._block = np.empty((0, width), np.float32)
+        self._used = 0
+
+    def take(self, count: int) -> np.ndarray:
+        if self._used + count > len(self._block):
+            width = self._block.shape[1]
+            size = (max(count, NOISE_BLOCK // width), width)
+            self._block, self._used = self._draw(size=size).astype(np.float32), 0
+        self._used += count
+        return self._block[self._used - count : self._used]
+
+
+class UniformPolicy:
+    """Gives each allowed action the same chance. Its continuous units are -1..1."""
+
+    def __init__(self, actions: ActionSpec, memory_size: int, rng: np.random.Generator) -> None:
+        self._actions = actions
+        self._branches = actions.branch_slices
+        self._scale, self._offset = actions.scaling(1.0)
+        self._low, self._high = np.array([actions.low, actions.high], np.float32)
+        self._memory_size = memory_size
+        self._rng = rng
+
+    def choose(self, count: int, action_masks: np.ndarray | None) -> Choices:
+        size = self._actions.continuous_size
+        continuous = self._rng.uniform(-1.0, 1.0, (count, size)).astype(np.float32)
+        discrete = np.empty((count, len(self._branches)), np.int32)
+        log_probs = np.full((count, size + len(self._branches)), -np.log(2.0), np.float32)
+
+        if action_masks is None:
+            action_masks = np.ones((count, self._actions.num_choices), bool)
+        scores = self._rng.random(action_masks.shape) + action_masks
+        for index, branch in enumerate(self._branches):
+            discrete[:, index] = scores[:, branch].argmax(axis=1)
+            log_probs[:, size + index] = -np.log(action_masks[:, branch].sum(axis=1).clip(min=1))
+        return Choices(
+            continuous=continuous,
+            env_continuous=(continuous * self._scale + self._offset).clip(self._low, self._high),
+            discrete=discrete,
+            log_probs=log_probs,
+            entropy=-log_probs.sum(axis=1),
+            next_memory=np.zeros((count, self._memory_size), np.float32),
+        )

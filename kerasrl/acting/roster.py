@@ -1,0 +1,128 @@
+"""The agents of one team, each in a slot of one table, so that no loop runs over them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+AGENT = np.dtype(
+    [
+        # Each record gets the next key of its slot, so a piece is a range of keys.
+        ("key", np.int64),  # of the latest record
+        ("piece_start", np.int64),
+        ("episode_start", np.int64),
+        ("episode", np.int64),
+        ("context", np.int64),
+        ("group", np.int64),
+        ("reward", np.float64),  # this episode's, before any terminal record
+        ("group_reward", np.float64),
+        ("key_at_sweep", np.int64),
+        ("silent_sweeps", np.int64),
+        ("playing", np.bool_),
+        # These are set only in the copy that is taken when a piece or an episode ends.
+        ("ended", np.bool_),
+        ("truncated", np.bool_),
+        ("ended_group", np.bool_),
+        ("group_size", np.int32),
+        ("last_reward", np.float32),
+        ("last_group_reward", np.float32),
+    ]
+)
+SLOT_SHIFT = 40  # a key holds its slot above this bit
+
+# An agent may vanish without a terminal record, and looks just like one that seldom decides. So
+# only the longest silent are forgotten, and only when there are many.
+SILENT_SWEEPS = 16
+MAX_SILENT_AGENTS = 256
+
+
+def join(copies: Sequence[np.ndarray]) -> np.ndarray:
+    """Concatenates AGENT arrays. NumPy's own way compares their fields, slowly, for each."""
+    return np.frombuffer(bytearray().join(copy.tobytes() for copy in copies), AGENT)
+
+
+class Numbers:
+    """Hands out numbers for episodes and groups, from a range that is this launch's alone."""
+
+    def __init__(self, launch: int) -> None:
+        self._next = (launch << 44) + 1
+
+    def reserve(self, count: int) -> int:
+        """The first of `count` new numbers."""
+        first = self._next
+        self._next += count
+        return first
+
+
+class Roster:
+    """Maps ids to slots. The plural attributes are views of the columns of `table`."""
+
+    def __init__(self, memory_size: int) -> None:
+        self._slots: dict[int, int] = {}
+        self._free: list[int] = []
+        self.table = np.zeros(0, AGENT)
+        self.memory = np.zeros((0, memory_size), np.float32)
+        self._grow()
+
+    def find(self, agent_ids: np.ndarray) -> np.ndarray:
+        """The slot of each id. An unknown id gets one in which nobody is playing."""
+        ids = agent_ids.tolist()
+        try:
+            return np.fromiter(map(self._slots.__getitem__, ids), np.intp, len(ids))
+        except KeyError:
+            for agent_id in sorted(set(ids).difference(self._slots)):
+                if not self._free:
+                    self._grow()
+                self._slots[agent_id] = self._free.pop()
+            return self.find(agent_ids)
+
+    def advance(self, slots: np.ndarray) -> np.ndarray:
+        """The keys for one more record in each slot."""
+        keys = self.keys[slots] + 1
+        self.keys[slots] = keys
+        return keys
+
+    def begin_episodes(self, slots: np.ndarray, first_number: int, context: int) -> None:
+        self.playing[slots] = True
+        self.piece_starts[slots] = self._episode_starts[slots] = self.keys[slots]
+        self._episodes[slots] = np.arange(first_number, first_number + len(slots))
+        self._contexts[slots] = context
+        self.rewards[slots] = self.group_rewards[slots] = 0.0
+        if self.memory.size:
+            self.memory[slots] = 0.0
+
+    def count_playing(self, groups: np.ndarray) -> np.ndarray:
+        """How many members of each group are in an episode."""
+        playing = np.sort(self.groups[self.playing])
+        return playing.searchsorted(groups, "right") - playing.searchsorted(groups, "left")
+
+    def sweep(self) -> None:
+        """Frees the slots of agents that are gone. Slots found earlier must be found again."""
+        table = self.table
+        is_silent = self.playing & (self.keys == table["key_at_sweep"])
+        table["silent_sweeps"] = silence = (table["silent_sweeps"] + 1) * is_silent
+        table["key_at_sweep"] = self.keys
+        silent = np.flatnonzero(silence >= SILENT_SWEEPS)
+        latest_first = silent[np.argsort(silence[silent], kind="stable")]
+        self.playing[latest_first[MAX_SILENT_AGENTS:]] = False
+
+        playing = self.playing.tolist()
+        self._slots = {agent: slot for agent, slot in self._slots.items() if playing[slot]}
+        self._free = np.flatnonzero(~self.playing)[::-1].tolist()
+
+    def _grow(self) -> None:
+        size = len(self.table)
+        added = np.arange(size, max(2 * size, 16))
+        self.table = table = join([self.table, np.zeros(len(added), AGENT)])
+        table["key"][size:] = added << SLOT_SHIFT
+        self.memory = np.pad(self.memory, ((0, len(added)), (0, 0)))
+        self._free.extend(added[::-1].tolist())
+
+        self.keys = table["key"]
+        self.piece_starts = table["piece_start"]
+        self.groups = table["group"]
+        self.rewards = table["reward"]
+        self.group_rewards = table["group_reward"]
+        self.playing = table["playing"]
+        self._episode_starts = table["episode_start"]
+        self._episodes = table["episode"]
+        self._contexts = table["context"]

@@ -1,0 +1,210 @@
+"""Follows the agents of one team from exchange to exchange. This is the hot path."""
+
+import numpy as np
+
+from kerasrl.acting.choices import UniformPolicy
+from kerasrl.acting.finite import FiniteGuard
+from kerasrl.acting.graph_policy import GraphPolicy
+from kerasrl.acting.orders import BehaviorPlan, TeamOrders
+from kerasrl.acting.recorder import GROUP_IDS, Recorder
+from kerasrl.acting.roster import Numbers, Roster, join
+from kerasrl.acting.row_log import Seen
+from kerasrl.envs.protocol import Actions, Records
+from kerasrl.experience.specs import BehaviorSpec, TeamKey
+from kerasrl.experience.trajectories import Episodes
+
+SWEEP_INTERVAL = 256  # exchanges
+
+
+class Team:
+    """Call `follow` first, then `observe` and `decide` in turns.
+
+    Attributes:
+        recorder: None while the team's experience is not wanted.
+    """
+
+    def __init__(
+        self,
+        key: TeamKey,
+        spec: BehaviorSpec,
+        plan: BehaviorPlan,
+        *,
+        worker_id: int,
+        numbers: Numbers,
+        rng: np.random.Generator,
+    ) -> None:
+        self._key, self._spec, self._plan, self._numbers = key, spec, plan, numbers
+        self._policy = GraphPolicy(key.behavior, spec, plan, rng)
+        self._uniform = UniformPolicy(spec.actions, plan.memory_size, rng)
+        self._guard = FiniteGuard(key.behavior, spec, worker_id)
+        self._group_offset = numbers.reserve(GROUP_IDS)
+        self._has_groups = False
+        self._exchanges = 0
+        self._ended: list[np.ndarray] = []
+        self._entropies: list[np.ndarray] = []
+        self.reset()
+
+    def reset(self) -> None:
+        """Forgets every agent, with its unfinished piece. `follow` must come next."""
+        self.recorder: Recorder | None = None
+        self._roster = Roster(self._plan.memory_size)
+        self._undecided: Seen | None = None
+        self._waiting_ids = b""
+        self._waiting = np.empty(0, np.intp)
+
+    def follow(self, orders: TeamOrders, context: int) -> None:
+        self._orders, self._context = orders, context
+        self._policy.load(orders.weights, orders.normalizer)
+        if not orders.record:
+            self.recorder = None
+        elif self.recorder is None:
+            self._start_recording()
+
+    def observe(self, records: Records, exchange: int) -> None:
+        roster, first = self._roster, records.num_ended
+        self._exchanges += 1
+        if self._exchanges % SWEEP_INTERVAL == 0:
+            roster.sweep()
+            self._waiting_ids, self._waiting = b"", self._waiting[:0]
+        spoiled = None
+        if self._guard.suspects_records(records):
+            records, spoiled = self._guard.repair_records(records, self._exchanges)
+        self._has_groups |= records.group_ids is not None
+
+        if first:
+            ended_keys, ended_memory = self._end_episodes(records, spoiled)
+        keys = self._take_waiting(records)
+        if spoiled is not None:
+            self._drop_pieces(self._waiting[spoiled[first:]])
+        memory = roster.memory.take(self._waiting, axis=0) if self._plan.memory_size else None
+        if first:
+            keys = np.concatenate((ended_keys, keys))
+            memory = None if memory is None else np.concatenate((ended_memory, memory))
+
+        self._undecided = Seen(keys, records, memory, exchange)
+        if self.recorder is not None:
+            self.recorder.log.seen.append(self._undecided)
+            self.recorder.cut_at_horizon()
+
+    def decide(self) -> Actions | None:
+        """Answers the records observed last. None if nobody waits."""
+        seen, self._undecided = self._undecided, None
+        count = len(self._waiting)
+        if seen is None or not count:
+            return None
+        keys, records, memory, _ = seen
+        observations, masks = records.observations, records.action_masks
+        if first := records.num_ended:
+            keys = keys[first:]
+            observations = tuple([values[first:] for values in observations])
+            masks = None if masks is None else masks[first:]
+            memory = None if memory is None else memory[first:]
+
+        if self._orders.act_uniformly:
+            choices = self._uniform.choose(count, masks)
+        else:
+            choices = self._policy.choose(count, observations, masks, memory)
+        if self._guard.suspects_choices(choices):
+            choices, spoiled = self._guard.repair_choices(
+                choices,
+                self._uniform.choose(count, masks),
+                records.agent_ids[first:],
+                self._exchanges,
+            )
+            self._drop_pieces(self._waiting[spoiled])
+
+        if memory is not None:
+            self._roster.memory[self._waiting] = choices.next_memory
+        self._entropies.append(choices.entropy)
+        if self.recorder is not None:
+            self.recorder.log.chosen.append((keys, choices, self._orders.weights.version))
+        return Actions(choices.env_continuous, choices.discrete)
+
+    def take_entropies(self) -> np.ndarray:
+        """One for each decision since the last call."""
+        parts, self._entropies = self._entropies, []
+        return np.concatenate(parts) if parts else np.empty(0, np.float32)
+
+    def take_episodes(self) -> Episodes | None:
+        """Those that ended since the last call."""
+        if not self._ended:
+            return None
+        agents, self._ended = join(self._ended), []
+        in_group = agents["group"] != 0
+        return Episodes(
+            teams=np.full(len(agents), self._key.team, np.int64),
+            lengths=agents["key"] - agents["episode_start"],
+            rewards=agents["reward"] + agents["last_reward"],
+            group_rewards=agents["group_reward"] + agents["last_group_reward"],
+            last_rewards=agents["last_reward"].astype(np.float64) + agents["last_group_reward"],
+            truncated=agents["truncated"].copy(),
+            in_group=in_group,
+            ended_group=agents["ended_group"] | ~in_group,
+            contexts=agents["context"].copy(),
+        )
+
+    def _end_episodes(
+        self, records: Records, spoiled: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Takes in the terminal records, and returns the key and the memory of each."""
+        roster, count = self._roster, records.num_ended
+        slots = roster.find(records.agent_ids[:count])
+        keys = roster.advance(slots)
+        agents = roster.table.take(slots)
+        agents["ended"] = True
+        agents["truncated"] = records.truncated
+        agents["last_reward"] = records.rewards[:count]
+        if records.group_rewards is not None:
+            agents["last_group_reward"] = records.group_rewards[:count]
+        if spoiled is not None:
+            agents["piece_start"][spoiled[:count]] = keys[spoiled[:count]]
+        if not all(agents["playing"].tolist()) or len(set(slots.tolist())) < count:
+            # Only an agent that is playing can end, and only once.
+            agents = agents[np.sort(np.unique(slots, return_index=True)[1])]
+            agents = agents[agents["playing"]]
+
+        if self._has_groups:
+            agents["group_size"] = roster.count_playing(agents["group"])
+        roster.playing[slots] = False
+        if self._has_groups:
+            agents["ended_group"] = roster.count_playing(agents["group"]) == 0
+
+        if len(agents):
+            self._ended.append(agents)
+            if self.recorder is not None:
+                self.recorder.end(agents)
+        return keys, roster.memory.take(slots, axis=0)
+
+    def _take_waiting(self, records: Records) -> np.ndarray:
+        """Takes in the records that wait for an action, and returns their keys."""
+        roster, first = self._roster, records.num_ended
+        ids = records.agent_ids[first:]
+        are_others = ids.tobytes() != self._waiting_ids
+        if are_others:
+            self._waiting_ids, self._waiting = ids.tobytes(), roster.find(ids)
+        slots = self._waiting
+
+        keys = roster.advance(slots)
+        roster.rewards[slots] += records.rewards[first:]
+        if records.group_rewards is not None:
+            roster.group_rewards[slots] += records.group_rewards[first:]
+        if self._has_groups:
+            roster.groups[slots] = 0 if records.group_ids is None else records.group_ids[first:]
+        if first or are_others:
+            new = slots[~roster.playing[slots]]
+            if len(new):
+                roster.begin_episodes(new, self._numbers.reserve(len(new)), self._context)
+        return keys
+
+    def _drop_pieces(self, slots: np.ndarray) -> None:
+        """Each agent's next record will begin a piece."""
+        self._roster.piece_starts[slots] = self._roster.keys[slots] + 1
+
+    def _start_recording(self) -> None:
+        roster = self._roster
+        self.recorder = Recorder(self._spec, self._plan, roster, self._numbers, self._group_offset)
+        starts = roster.keys + 1
+        if self._undecided is not None:
+            self.recorder.log.seen.append(self._undecided)
+            starts[self._waiting] -= 1
+        roster.piece_starts[:] = np.maximum(roster.piece_starts, starts)

@@ -1,0 +1,169 @@
+"""Plays one environment under orders."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from time import perf_counter
+
+import numpy as np
+
+from kerasrl.acting.orders import Delivery, Orders
+from kerasrl.acting.roster import Numbers
+from kerasrl.acting.team import Team
+from kerasrl.envs.protocol import Actions, Environment, Exchange, Records
+from kerasrl.experience.specs import TeamKey
+from kerasrl.experience.statistics import Aggregation, Statistic
+from kerasrl.experience.trajectories import Episodes, Trajectories
+from kerasrl.settings import Sampler
+
+NOISE_STREAM = 1  # keeps our random numbers apart from those of a game with the same seed
+
+
+class Worker:
+    """The Controller of one environment, for as long as that lives.
+
+    Args:
+        launch: Differs between all workers of a run, and after each restart.
+
+    Attributes:
+        exchanges: How many it has seen. Other threads watch this for signs of life.
+    """
+
+    def __init__(
+        self, environment: Environment, *, worker_id: int = 0, seed: int = 0, launch: int = 0
+    ) -> None:
+        self.exchanges = 0
+        self._environment = environment
+        self._worker_id = worker_id
+        self._rng = np.random.default_rng([seed % 2**64, NOISE_STREAM])
+        self._numbers = Numbers(launch)
+        self._orders = Orders()
+        self._parameters: dict[str, Sampler] = {}
+        self._teams: dict[TeamKey, Team] = {}
+        self._without_orders: dict[TeamKey, Records] = {}  # all from the paused exchange
+        self._has_run = False
+        self._interrupted = False
+        self._statistics: list[Statistic] = []
+        self._decisions = 0
+        self._acting_seconds = 0.0
+
+    def collect(self, orders: Orders) -> Delivery:
+        """Plays until one of the limits in `orders` is reached."""
+        started = perf_counter()
+        self._decisions, self._acting_seconds = 0, 0.0
+        self._follow(orders)
+        run_started = perf_counter()
+        if not self._without_orders and not self._interrupted:
+            self._has_run = True
+            self._environment.run(self)
+        self._interrupted = False
+        return self._deliver(started, perf_counter() - run_started - self._acting_seconds)
+
+    def interrupt(self) -> None:
+        """Makes the current or the next `collect` return soon. Safe in a signal handler."""
+        self._interrupted = True
+        self._environment.interrupt()
+
+    def close(self) -> None:
+        self._environment.close()
+
+    def observe(self, exchange: Exchange) -> bool:
+        started = perf_counter()
+        self.exchanges += 1
+        self._statistics += exchange.statistics
+        go_on = not self._interrupted and self._decisions < self._orders.max_decisions
+        for key, records in exchange.records.items():
+            team = self._teams.get(key) or self._add_team(key, records)
+            if team is None:
+                self._without_orders[key] = records
+                go_on = False
+                continue
+            before = team.recorder.finished_steps if team.recorder else 0
+            team.observe(records, self.exchanges)
+            if team.recorder and team.recorder.finished_steps != before:
+                go_on = go_on and not self._is_budget_met(key.behavior)
+        self._acting_seconds += perf_counter() - started
+        return go_on
+
+    def decide(self, exchange: Exchange) -> Mapping[TeamKey, Actions]:
+        started = perf_counter()
+        answers, decisions = {}, 0
+        for key in exchange.records:
+            actions = self._teams[key].decide()
+            if actions is not None:
+                answers[key] = actions
+                decisions += len(actions.discrete)
+        self._decisions += decisions or 1  # or a game in which nobody decides would never pause
+        self._acting_seconds += perf_counter() - started
+        return answers
+
+    def _follow(self, orders: Orders) -> None:
+        if orders.parameters != self._parameters:
+            self._parameters = dict(orders.parameters)
+            self._environment.set_parameters(orders.parameters)
+        if orders.resets > self._orders.resets and self._has_run:
+            self._environment.reset()
+            self._without_orders.clear()
+            for team in self._teams.values():
+                team.reset()
+        self._orders = orders
+
+        for key, team in self._teams.items():
+            if key in orders.teams:
+                team.follow(orders.teams[key], orders.context)
+        for key, records in list(self._without_orders.items()):
+            if new_team := self._add_team(key, records):
+                new_team.observe(self._without_orders.pop(key), self.exchanges)
+
+    def _add_team(self, key: TeamKey, records: Records) -> Team | None:
+        orders = self._orders
+        if key not in orders.teams:
+            return None
+        self._teams[key] = team = Team(
+            key,
+            records.spec,
+            orders.plans[key.behavior],
+            worker_id=self._worker_id,
+            numbers=self._numbers,
+            rng=self._rng.spawn(1)[0],
+        )
+        team.follow(orders.teams[key], orders.context)
+        return team
+
+    def _is_budget_met(self, behavior: str) -> bool:
+        if behavior not in self._orders.step_budgets:
+            return False
+        steps = 0
+        for key, team in self._teams.items():
+            if key.behavior == behavior and team.recorder:
+                steps += team.recorder.finished_steps
+        return steps >= self._orders.step_budgets[behavior]
+
+    def _deliver(self, started: float, game_seconds: float) -> Delivery:
+        tables: dict[str, list[Trajectories]] = defaultdict(list)
+        results: dict[str, list[Episodes]] = defaultdict(list)
+        versions: dict[str, int] = {}
+        decisions, entropies = {}, {}
+        for key, team in self._teams.items():
+            if team.recorder and (taken := team.recorder.take()):
+                table, version = taken
+                tables[key.behavior].append(table)
+                versions[key.behavior] = min(version, versions.get(key.behavior, version))
+            if episodes := team.take_episodes():
+                results[key.behavior].append(episodes)
+            if len(each := team.take_entropies()):
+                decisions[key], entropies[key] = len(each), float(each.mean(dtype=np.float64))
+
+        statistics, self._statistics = self._statistics, []
+        if self._worker_id != 0:
+            statistics = [s for s in statistics if s.aggregation != Aggregation.LATEST]
+        return Delivery(
+            worker_id=self._worker_id,
+            new_teams={key: records.spec for key, records in self._without_orders.items()},
+            trajectories={name: Trajectories.concatenate(parts) for name, parts in tables.items()},
+            episodes={name: Episodes.concatenate(parts) for name, parts in results.items()},
+            decisions=decisions,
+            entropies=entropies,
+            policy_versions=versions,
+            statistics=statistics,
+            seconds={"game": game_seconds, "acting": perf_counter() - started - game_seconds},
+        )
