@@ -116,7 +116,7 @@ def _samplers(old: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _curricula(old: Mapping[str, Any]) -> dict[str, Any]:
-    parameters = {}
+    parameters: dict[str, Any] = {}
     for behavior, written in old.items():
         with inside(behavior):
             parameters |= _curriculum(behavior, as_mapping(written))

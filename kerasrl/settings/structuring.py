@@ -60,7 +60,7 @@ class Structurer:
         self._path: KeyPath = ()
         self._converter = cattrs.BaseConverter()
         # Later hooks take precedence.
-        for applies, hook in [
+        hooks: list[tuple[Callable[[Any], bool], Callable[[Any, Any], Any]]] = [
             (lambda kind: True, lambda data, _: data),
             (attrs.has, self._section),
             (lambda kind: typing.get_origin(kind) is dict, self._dict),
@@ -70,7 +70,8 @@ class Structurer:
             (lambda kind: kind is Plugin, self._plugin),
             (lambda kind: kind == RewardSignalSettings, self._signal),
             (lambda kind: kind == Sampler, self._sampler),
-        ]:
+        ]
+        for applies, hook in hooks:
             self._converter.register_structure_hook_func(applies, hook)
         self._converter.register_structure_hook(int, self._integer)
         for left_to_the_class in (str, float, bool):

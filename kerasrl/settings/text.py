@@ -17,6 +17,7 @@ _BYTE_ORDER_MARKS = {
 }
 _CONTROL_CHARACTER = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 _CONFLICT_MARKER = re.compile(r"(<{7}|>{7}|\|{7})( |$)|={7}$")
+_MARKDOWN_FENCE = re.compile(r"```\w*\s*")
 # The indentation, dashes, key and colon that start a line, where a web page has wide spaces.
 _LINE_START = re.compile(r"[\s-]*(\w+:\s*)?")
 _WIDE_SPACE = re.compile("[\u00a0\u2002-\u200a\u202f\u3000]")
@@ -75,7 +76,7 @@ def _wide_encoding(content: bytes) -> str | None:
 
 def _repair(line: str, place: str) -> str:
     line = line.lstrip("\ufeff\u200b")
-    if not line.strip():
+    if not line.strip() or _MARKDOWN_FENCE.fullmatch(line):
         return ""
     if line.lstrip().startswith("#"):
         line = line.expandtabs(1)  # YAML refuses a tab even before a comment.

@@ -11,6 +11,7 @@ from decimal import Decimal, InvalidOperation
 from typing import Any
 
 _INVISIBLE = " \u00a0\u200b\u2060\u3000\ufeff"
+_PLAIN_CHARACTERS = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | {0x2212: ord("-")}
 _TRUE = ("true", "yes", "on")
 _FALSE = ("false", "no", "off")
 _NUMBER = re.compile(r"[-+]?(\d+(_\d+)*(\.(\d+(_\d+)*)?)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
@@ -71,7 +72,7 @@ def is_nothing(value: object) -> bool:
 
 def to_bool(value: object) -> bool:
     """Also takes yes and no, on and off, 1 and 0, quoted or not, in any letter case."""
-    word = str(value).strip().lower()
+    word = _spelling(value).lower()
     if word in (*_TRUE, "1"):
         return True
     if word in (*_FALSE, "0"):
@@ -109,7 +110,7 @@ def to_decimal(value: object) -> Decimal:
     """The exact number that `value` stands for."""
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if is_number or isinstance(value, str):
-        text = str(value).strip().replace("\N{MINUS SIGN}", "-")
+        text = _spelling(value)
         if _NUMBER.fullmatch(text):
             try:
                 return Decimal(text)
@@ -136,7 +137,7 @@ def to_text(value: object) -> str:
 
 def to_choice(value: object, choices: Sequence[str]) -> str:
     """One of `choices`, in any letter case."""
-    word = str(value).strip().lower()
+    word = _spelling(value).lower()
     if word in choices:
         return word
     close = closest(word, choices)
@@ -166,3 +167,8 @@ def guess_type(word: str) -> str | int | float | bool | None:
     if _NUMBER.fullmatch(word) and not word.isdigit():
         return float(word)
     return _SPECIAL_FLOATS.get(word.lower(), word)
+
+
+def _spelling(value: object) -> str:
+    """East Asian keyboards type full-width letters and digits, and web pages a true minus."""
+    return str(value).strip().translate(_PLAIN_CHARACTERS)

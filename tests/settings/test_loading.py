@@ -34,7 +34,7 @@ environment_parameters:
       - {name: 2, value: 5}
 env_settings:
   env_args: [-level, 010]
-  env_kwargs: {sizes: [1, 2.0], 3: three, map: "None"}
+  env_kwargs: {sizes: [1, 2.0], names: {3: three}, map: "None"}
   agents: {"red_*": {team: 1}}
 stats_writers: ["mine:Writer"]
 """
@@ -56,7 +56,7 @@ def test_every_kind_of_section(load):
     )
     assert run.environment_parameters["size"].curriculum[0].value.intervals == ((1, 2), (3, 4))
     assert run.env_settings.env_args == ("-level", "010")
-    assert run.env_settings.env_kwargs == {"sizes": [1, 2.0], 3: "three", "map": "None"}
+    assert run.env_settings.env_kwargs == {"sizes": [1, 2.0], "names": {3: "three"}, "map": "None"}
     assert run.env_settings.agents == {"red_*": s.AgentAssignment(team=1)}
 
 
