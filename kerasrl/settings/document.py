@@ -159,8 +159,9 @@ class _Builder:
 
 def _explain(error: yaml.MarkedYAMLError, lines: list[str], name: str) -> ConfigError:
     mark = error.problem_mark or error.context_mark
+    # At the end of the text, the parser counts one line more than there is.
     index = min(mark.line if mark else 0, len(lines) - 1)
-    start = error.context_mark.line if error.context_mark else index
+    start = min(error.context_mark.line, index) if error.context_mark else index
     report = f"{error.context or ''} {error.problem or ''}"
     earlier = next((at for at in reversed(range(index)) if _code(lines[at])), index)
     if re.match(r"[ -]*\t", lines[index]) or ("\t" in lines[index] and "token" in report):
