@@ -48,7 +48,9 @@ def find_checkpoint(
         raise _not_found(path)
     wanted = "best checkpoint" if best else f"checkpoint of step {step}"
     steps = ", ".join(map(str, sorted({saved.step for saved in checkpoints})))
-    raise ConfigError(f"{path}: there is no {wanted}. The steps that are kept: {steps}.")
+    raise ConfigError(
+        f"{path}: '{checkpoints[0].behavior}' has no {wanted}. The steps that are kept: {steps}."
+    )
 
 
 def find_behaviors(run: Path) -> dict[str, Path]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kerasrl.errors import ConfigError, ExportError
-from kerasrl.files import user_path
+from kerasrl.files import safe_name, user_path
 
 if TYPE_CHECKING:
     from kerasrl.checkpoints.checkpoint import SavedBehavior
@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
     run_folder = checkpoints[0].path.parent.parent
     try:
         with contextlib.ExitStack() as held:
-            if destination is None and (run_folder / "run_logs").is_dir():
+            if destination is None and _is_run(run_folder):
                 remedy = "Wait until it ends, or publish somewhere else with --to DIR."
                 held.enter_context(locked(run_folder, remedy))
             for saved in checkpoints:
@@ -64,13 +64,20 @@ def _choose(args: argparse.Namespace) -> list["SavedBehavior"]:
     if not os.path.exists(path) and os.path.isdir(by_id := run_path("results", args.run)):
         path = by_id
     path = Path(os.path.abspath(path))
-    names = [args.behavior] if args.behavior else list(find_behaviors(path)) or [None]
+    names: list[str | None] = [args.behavior]
+    if args.behavior is None:
+        names = [*find_behaviors(path)] or names
     if args.to is not None and len(names) > 1:
         raise ConfigError(
             f"--to serves one model, but {path} has the behaviors "
             f"{', '.join(map(repr, names))}. Choose one with --behavior."
         )
-    checkpoints = [find_checkpoint(path, name, step=args.step, best=args.best) for name in names]
+    try:
+        checkpoints = [find_checkpoint(path, n, step=args.step, best=args.best) for n in names]
+    except ConfigError as error:
+        if len(names) > 1:
+            raise ConfigError(f"{error} To export one behavior alone, add --behavior.") from None
+        raise
     if args.behavior not in (None, checkpoints[0].behavior):
         raise ConfigError(
             f"{path} holds '{checkpoints[0].behavior}', not '{args.behavior}'. "
@@ -105,10 +112,16 @@ def _onnx_paths(saved: "SavedBehavior", *, best: bool) -> list[Path]:
     from kerasrl.checkpoints.finding import find_checkpoint
 
     home = saved.path.parent
-    paths = [folder.numbered_model_path(home, saved.step)]
-    if best:
-        paths.append(folder.best_model_path(home))
-    is_in_a_run = (home.parent / "run_logs").is_dir()
-    if is_in_a_run and find_checkpoint(home, None).serial == saved.serial:
+    if not _is_run(home.parent):
+        return [home / f"{safe_name(saved.behavior)}-{saved.step}.onnx"]
+    paths = [folder.best_model_path(home)] if best else []
+    if find_checkpoint(home, None).serial == saved.serial:
         paths.append(folder.model_path(home))
+    if saved.is_numbered or not paths:
+        paths.append(folder.numbered_model_path(home, saved.step))
     return paths
+
+
+def _is_run(folder: Path) -> bool:
+    """False around a checkpoint that was copied out of its run."""
+    return (folder / "run_logs").is_dir()

@@ -95,7 +95,9 @@ class ProgressBar:
         with _screen, _surviving_hangup(self._stream):
             if behavior not in self._tasks:
                 name = _printable(_on_one_line(behavior), self._stream)
-                self._tasks[behavior] = self._progress.add_task(name, completed=step, rate="")
+                self._tasks[behavior] = self._progress.add_task(
+                    name, total=max_steps, completed=step, rate=""
+                )
             task = self._tasks[behavior]
             self._progress.update(task, completed=step, total=max_steps)
             rate = self._progress.tasks[task].speed

@@ -1,0 +1,147 @@
+import contextlib
+import itertools
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from kerasrl.errors import CheckpointError, ConfigError
+from tests.checkpoints.runs import (
+    Crash,
+    contents,
+    failing_disk,
+    folder_of,
+    names,
+    opened,
+    resumed,
+    save_steps,
+    state,
+)
+
+AWKWARD_NAMES = [
+    *["../x", "a/b", "a\\b", "/x", "..", "", "CON", "[red]", "x" * 300, "é", "e\u0301"],
+    *["run_logs", "RUN_LOGS", "configuration.yaml", ".lock", "X", "x", "X-best", "X.onnx", "best"],
+]
+
+
+def enter(results, **flags):
+    with folder_of(results, **flags) as folder:
+        return folder
+
+
+def test_the_names_that_users_know(tmp_path):
+    folder, run = enter(tmp_path), tmp_path / "run"
+    assert folder.model("Ball v1.2") == run / "Ball v1.2.onnx"
+    assert folder.best_model("Ball v1.2") == run / "Ball v1.2-best.onnx"
+    assert folder.numbered_model("Ball v1.2", 5) == run / "Ball v1.2" / "Ball v1.2-5.onnx"
+    assert folder.serving("Ball v1.2") == run / "Ball v1.2" / "saved_model"
+
+
+@pytest.mark.parametrize("inference", [False, True])
+def test_an_existing_run_needs_a_flag_and_a_missing_one_cannot_resume(tmp_path, inference):
+    with pytest.raises(ConfigError, match="no run 'run' to resume"):
+        enter(tmp_path, resume=True, inference=inference)
+    assert names(tmp_path) == []
+    enter(tmp_path)
+    with pytest.raises(ConfigError, match=r"already exists.*--resume.*--force"):
+        enter(tmp_path, inference=inference)
+
+
+def test_a_results_path_that_is_a_file_is_explained(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(CheckpointError, match="--results-dir"):
+        enter(tmp_path / "file")
+
+
+def test_a_second_trainer_is_refused_until_the_first_is_killed(tmp_path):
+    script = (
+        "import sys; from kerasrl.checkpoints.folder import RunFolder\n"
+        "from kerasrl.settings import CheckpointSettings\n"
+        "with RunFolder(CheckpointSettings(results_dir=sys.argv[1], run_id='run')):\n"
+        "    print(flush=True); input()"
+    )
+    command = [sys.executable, "-c", script, str(tmp_path)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as first:
+        first.stdout.readline()
+        for flags in [{}, {"resume": True}, {"force": True}]:
+            with pytest.raises(ConfigError, match="Another kerasrl process"):
+                enter(tmp_path, **flags)
+        first.kill()
+    enter(tmp_path, resume=True)
+
+
+def test_no_run_id_leaves_the_results_folder(tmp_path):
+    for run_id in ["../x", "a/b", str(tmp_path / "x"), "..", ".", "CON"]:
+        assert enter(tmp_path / "results", run_id=run_id).path.resolve().parent.name == "results"
+    assert names(tmp_path) == ["results"]
+
+
+def test_no_behavior_clashes_with_anything_even_after_a_resume(tmp_path):
+    with opened(tmp_path) as store:
+        store.save({name: state(step) for step, name in enumerate(AWKWARD_NAMES)}, {})
+
+    folder = enter(tmp_path, resume=True)
+    paths = [folder.logs, folder.path / "configuration.yaml", folder.path / ".lock"]
+    for name in reversed(AWKWARD_NAMES):
+        paths += [folder.behavior(name), folder.model(name), folder.best_model(name)]
+    assert len({path.name.lower() for path in paths}) == len(paths)
+    assert {path.resolve().parent for path in paths} == {folder.path.resolve()}
+    for step, (name, saved) in enumerate(resumed(tmp_path).behaviors.items()):
+        assert (name, saved.step) == (AWKWARD_NAMES[step], step)
+        assert saved.path.parent == folder.behavior(name)
+
+
+def test_resuming_an_mlagents_run_names_the_way_and_leaves_no_trace(tmp_path):
+    (tmp_path / "run" / "A").mkdir(parents=True)
+    (tmp_path / "run" / "A" / "checkpoint.pt").touch()
+
+    with pytest.raises(ConfigError, match=r"ML-Agents.*--initialize-from run.*init_path"):
+        enter(tmp_path, resume=True)
+    assert names(tmp_path / "run") == ["A"]
+
+
+def earlier_run(results):
+    home = save_steps(results, [10, 20])
+    (home / "saved_model" / "7").mkdir(parents=True)
+    for name in ["A/events.out.tfevents.1.x", "A/A-20.onnx", "A.onnx", "notes.txt"]:
+        (home.parent / name).touch()
+    return home
+
+
+def test_force_moves_the_run_aside_but_not_what_is_served_or_the_users(tmp_path):
+    home = earlier_run(tmp_path)
+
+    folder = enter(tmp_path, force=True)
+
+    assert set(names(folder.path)) - {".lock"} == {".replaced", "A", "notes.txt", "run_logs"}
+    assert names(home) == ["saved_model"]
+    assert not list(tmp_path.rglob("*tfevents*"))
+    assert folder.relocated(home / "A-20") == folder.path / ".replaced/1/A/A-20"
+    assert folder.relocated(home / "A-20").is_dir()
+    assert resumed(tmp_path).behaviors == {}
+
+
+def test_a_crash_during_force_never_leaves_half_a_run(tmp_path, monkeypatch):
+    earlier_run(tmp_path / "start")
+    for changes in itertools.count():
+        results = shutil.copytree(tmp_path / "start", tmp_path / str(changes))
+        with (
+            failing_disk(monkeypatch, after=changes, error=Crash()) as failures,
+            contextlib.suppress(Crash),
+        ):
+            enter(results, force=True)
+        if not failures:
+            break
+        is_untouched = bool(resumed(results).behaviors)
+        home = results / "run" / ("A" if is_untouched else ".replaced/1/A")
+        assert names(home)[:3] == ["A-10", "A-20", "A-20.onnx"]
+    assert changes > 10
+
+
+@pytest.mark.parametrize("flag", ["resume", "force"])
+def test_inference_overwrites_nothing(tmp_path, flag):
+    earlier_run(tmp_path)
+    before = contents(tmp_path)
+    save_steps(tmp_path, [30], inference=True, **{flag: True})
+    assert contents(tmp_path) == before
