@@ -1,10 +1,11 @@
 """Imports TensorFlow and Keras: quietly, on the chosen device, whatever keras.json says."""
 
 import contextlib
+import gc
 import logging
 import math
 import os
-import sys
+import re
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -15,6 +16,10 @@ from kerasrl.errors import ConfigError
 logger = logging.getLogger(__name__)
 
 _CGROUP = Path("/sys/fs/cgroup")
+_NATIVE_LOG = re.compile(
+    rb"WARNING: All log messages before absl|[IWE]\d{4} \d\d:|[\d-]{10} [\d:.]+: [IWE] "
+    rb"|To enable the following instructions"
+)
 _starting = threading.Lock()
 _started = threading.Event()
 
@@ -32,7 +37,8 @@ def start_tensorflow(device: str | None = None) -> None:
         os.environ["KERAS_BACKEND"] = "tensorflow"
         if quiet:
             os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-        with _native_errors_held_back() if quiet else contextlib.nullcontext():
+        hush = _native_logs_dropped() if quiet else contextlib.nullcontext()
+        with hush, _garbage_collection_paused():
             import keras
             import tensorflow as tf
 
@@ -112,26 +118,39 @@ def _configure_runtime(gpus: list[object]) -> None:
 
 
 @contextlib.contextmanager
-def _native_errors_held_back() -> Iterator[None]:
-    """Diverts file descriptor 2, and shows what was written there only if the block fails.
+def _garbage_collection_paused() -> Iterator[None]:
+    """An import makes a great many objects that last, and scanning them costs half a second."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if was_enabled:
+            gc.enable()
 
-    TensorFlow's libraries write there as they load, before they read their log level.
+
+@contextlib.contextmanager
+def _native_logs_dropped() -> Iterator[None]:
+    """Holds back file descriptor 2, then passes on all but TensorFlow's log lines.
+
+    Its libraries write there as they load, before they read their log level. If the block fails,
+    those lines may say why, and are passed on too.
     """
-    with tempfile.TemporaryFile() as held:
-        try:
-            original = os.dup(2)
-        except OSError:  # A program without a console has nothing to hide.
-            yield
-            return
+    try:
+        original = os.dup(2)
+    except OSError:  # A program without a console has nothing to hide.
+        yield
+        return
+    with os.fdopen(original, "wb") as stderr, tempfile.TemporaryFile() as held:
         os.dup2(held.fileno(), 2)
+        failed = False
         try:
             yield
         except Exception:
-            held.seek(0)
-            os.write(original, held.read())
+            failed = True
             raise
         finally:
-            if sys.stderr:
-                sys.stderr.flush()
             os.dup2(original, 2)
-            os.close(original)
+            held.seek(0)
+            stderr.writelines(line for line in held if failed or not _NATIVE_LOG.match(line))

@@ -35,11 +35,19 @@ def test_start_is_quiet_overrides_keras_json_and_warns_of_a_missing_gpu(tmp_path
 
 
 def test_a_failed_import_shows_what_was_held_back(tmp_path):
-    broken = "import os; os.write(2, b'a library is missing'); raise ImportError('no luck')"
+    broken = (
+        "import os; os.write(2, b'E0000 00:00 a library is missing'); raise ImportError('no luck')"
+    )
     (tmp_path / "keras.py").write_text(broken, encoding="utf-8")
     result = run_python(START, tmp_path)
     assert "a library is missing" in result.stderr
     assert "ImportError: no luck" in result.stderr
+
+
+def test_what_other_threads_write_during_the_import_is_kept(capfd):
+    with backend._native_logs_dropped():
+        os.write(2, b"I0000 00:00:17.5 16 port.cc:153] oneDNN is on\n[WARNING] Press Play\n")
+    assert capfd.readouterr().err == "[WARNING] Press Play\n"
 
 
 @pytest.mark.parametrize(
