@@ -31,7 +31,7 @@ def translate(state: Mapping[str, np.ndarray], body: Body) -> Arrays:
         # At the top lie constants for Unity, and `processors` repeats the observation encoder's.
         if module and not module.startswith("network_body.processors."):
             modules.setdefault(module, {})[parameter] = array
-    translated = {}
+    translated: Arrays = {}
     for module, parameters in modules.items():
         if sensor := re.match(_SENSOR, module):
             translated |= _sensor(int(sensor[1]), module[sensor.end() :], parameters, body)

@@ -112,7 +112,7 @@ class ActingGraph:
             "gaussian_noise": (spec.actions.continuous_size,),
             "gumbel_noise": (spec.actions.num_choices,),
         }
-        rows = {
+        rows: dict[str, np.ndarray] = {
             name: rng.standard_normal((_TRIAL_ROWS, *shape), np.float32)
             for name, shape in shapes.items()
         }

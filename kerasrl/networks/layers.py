@@ -148,7 +148,9 @@ class Dense(keras.layers.Layer):
         self.units = units
         self.activation = activation
         self.kernel = self.add_weight((inputs, units), initializer, name="kernel")
-        self.bias = self.add_weight((units,), constant(0), name="bias") if use_bias else None
+        self.bias: keras.Variable = None
+        if use_bias:
+            self.bias = self.add_weight((units,), constant(0), name="bias")
         self.built = True
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
