@@ -33,11 +33,16 @@ def convert_function(
     with _LOCK, tf.device("/CPU:0"):
         if graph_def.library.function:
             # Grappler inlines nested functions. It is slow, so flat graphs do without.
-            graph_def = tf_loader.tf_optimize(inputs, outputs, graph_def)
+            _keep_loops_whole(graph_def)
+            with tf.Graph().as_default():
+                graph_def = tf_loader.tf_optimize(inputs, outputs, graph_def)
+        _spell_out_erfc(graph_def)
         with tf.Graph().as_default() as graph:
             tf.graph_util.import_graph_def(graph_def, name="")
             converted = tfonnx.process_tf_graph(
                 graph,
+                # Fusing an LSTM's loop fails unless its weights are constants. The loop then stays.
+                continue_on_error=bool(graph_def.library.function),
                 opset=opset,
                 input_names=inputs,
                 output_names=outputs,
@@ -49,6 +54,26 @@ def convert_function(
     del model.opset_import[:]
     model.opset_import.add(domain="", version=opset)
     return model
+
+
+def _keep_loops_whole(graph_def: tf.compat.v1.GraphDef) -> None:
+    """Grappler would take loops and branches apart, into a form that tf2onnx cannot read."""
+    for nodes in (graph_def.node, *(function.node_def for function in graph_def.library.function)):
+        for node in nodes:
+            if "_lower_using_switch_merge" in node.attr:
+                node.attr["_lower_using_switch_merge"].b = False
+
+
+def _spell_out_erfc(graph_def: tf.compat.v1.GraphDef) -> None:
+    """GELU is written with erfc, which ONNX lacks. It becomes 1 - erf."""
+    for node in [node for node in graph_def.node if node.op == "Erfc"]:
+        dtype = node.attr["T"].type
+        one = graph_def.node.add(name=f"{node.name}/one", op="Const")
+        one.attr["dtype"].type = dtype
+        one.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(1, dtype))
+        erf = graph_def.node.add(name=f"{node.name}/erf", op="Erf", input=node.input)
+        erf.attr["T"].type = dtype
+        node.op, node.input[:] = "Sub", [one.name, erf.name]
 
 
 def _with_captures_as_constants(

@@ -7,11 +7,15 @@ import weakref
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+import onnx
+import tensorflow as tf
+
 from kerasrl import files
 from kerasrl.errors import ExportError
 from kerasrl.export import versions
 from kerasrl.export.decision import trace_decision
-from kerasrl.export.onnx_template import convert_decision
+from kerasrl.export.onnx_template import OPSETS, OnnxTemplate
 from kerasrl.export.saved_model import SavedModelWriter, load_decision
 from kerasrl.export.verification import Trial
 from kerasrl.inference import operators
@@ -53,7 +57,7 @@ def export_policy(
         with _LOCK, _as_export_error():
             trial = Trial(policy)
             if policy not in _EXPORTERS:
-                _EXPORTERS[policy] = _Exporter(policy, Path(scratch, "first"))
+                _EXPORTERS[policy] = _Exporter(policy, Path(scratch, "first"), trial)
             onnx_model = _EXPORTERS[policy].export(saved_model, provenance, trial)
         version = versions.publish_version(saved_model, serving_path, at_least=at_least_version)
     for path in onnx_paths:
@@ -72,8 +76,7 @@ def check_exportable(policy: Policy) -> list[str]:
     """
     with _as_export_error():
         weights = [variable.numpy() for variable in policy.variables]
-        decision = trace_decision(policy)
-        template = convert_decision(decision, policy.spec, policy.memory_size, weights)
+        template = _convert(policy, trace_decision(policy), weights, Trial(policy))
         model = template.fill(weights, metadata="")
     return operators.missing_operators(model, operators.EVERY_ENGINE)
 
@@ -84,13 +87,11 @@ class _Exporter:
     It holds the policy's variables but not the policy, whose end is then its own.
     """
 
-    def __init__(self, policy: Policy, scratch: Path) -> None:
+    def __init__(self, policy: Policy, scratch: Path, trial: Trial) -> None:
         self._spec, self._memory_size = policy.spec, policy.memory_size
         self._writer = SavedModelWriter(policy, scratch)
         weights = self._writer.read_weights(scratch)
-        self._template = convert_decision(
-            load_decision(scratch), self._spec, self._memory_size, weights
-        )
+        self._template = _convert(policy, load_decision(scratch), weights, trial)
         self._served: SavedModel | None = None
 
     def export(self, folder: Path, provenance: Provenance, trial: Trial) -> bytes:
@@ -116,6 +117,32 @@ class _Exporter:
 
 _EXPORTERS: weakref.WeakKeyDictionary[Policy, _Exporter] = weakref.WeakKeyDictionary()
 _LOCK = threading.Lock()
+
+
+def _convert(
+    policy: Policy,
+    decision: tf.types.experimental.ConcreteFunction,
+    weights: Sequence[np.ndarray],
+    trial: Trial,
+) -> OnnxTemplate:
+    """Takes the lowest opset at which the model comes out valid and right."""
+    metadata = write_metadata(Provenance("", 0, {}), policy.spec, policy.memory_size)
+    for opset in OPSETS:
+        try:
+            template = OnnxTemplate(decision, policy.spec, policy.memory_size, opset=opset)
+            model = template.fill(weights, metadata)
+            onnx.checker.check_model(model)
+            trial.check(OnnxModel(model, Path("policy.onnx")), "ONNX model")
+            return template
+        except ExportError as error:
+            failure = error
+        except Exception as error:  # tf2onnx and onnxruntime raise errors of every class.
+            failure = ExportError(
+                f"The policy cannot be converted to ONNX: {error}\n"
+                "If it has an encoder of yours, write that operation with simpler ones."
+            )
+            failure.__cause__ = error
+    raise failure
 
 
 @contextlib.contextmanager

@@ -10,7 +10,6 @@ import tensorflow as tf
 from google.protobuf.message import Message
 from onnx import helper, numpy_helper
 
-from kerasrl.errors import ExportError
 from kerasrl.experience.specs import BehaviorSpec
 from kerasrl.export.conversion import convert_function
 from kerasrl.export.decision import weight_name
@@ -22,6 +21,7 @@ from kerasrl.version import __version__
 # Every Unity engine imports opset 9, and the newer ones up to 15. Only a user's encoder needs more.
 _UNITY_OPSET = 9
 _IR_VERSIONS_BY_OPSET = {_UNITY_OPSET: 6, 13: 7, 15: 8, 18: 8}
+OPSETS = tuple(_IR_VERSIONS_BY_OPSET)
 
 
 class OnnxTemplate:
@@ -77,28 +77,6 @@ class OnnxTemplate:
         model.graph.initializer.extend(map(numpy_helper.from_array, constants, self._folded_names))
         model.metadata_props.add(key=ONNX_METADATA_KEY, value=metadata)
         return model
-
-
-def convert_decision(
-    decision: tf.types.experimental.ConcreteFunction,
-    spec: BehaviorSpec,
-    memory_size: int,
-    weights: Sequence[np.ndarray],
-) -> OnnxTemplate:
-    """Converts at the lowest opset that gives a valid model."""
-    for opset in _IR_VERSIONS_BY_OPSET:
-        try:
-            template = OnnxTemplate(decision, spec, memory_size, opset=opset)
-            model = template.fill(weights, metadata="")
-            onnx.checker.check_model(model)
-            onnx_file.open_session(model)
-            return template
-        except Exception as error:  # tf2onnx and onnxruntime raise errors of every class.
-            failure = error
-    raise ExportError(
-        f"The policy cannot be converted to ONNX: {failure}\n"
-        "If it has an encoder of yours, write that operation with simpler ones."
-    ) from failure
 
 
 def _tidy_random_operators(graph: onnx.GraphProto) -> None:

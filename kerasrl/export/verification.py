@@ -57,8 +57,8 @@ class Trial:
             if wrong := [part for part, agrees in agreement.items() if not agrees]:
                 raise ExportError(
                     f"The {name} disagrees with the Keras policy in its {' and '.join(wrong)}, so "
-                    "nothing was published. An encoder of yours has to be deterministic, and to "
-                    "avoid tf.equal on floats. If you have none, this is a bug in kerasrl."
+                    "nothing was published. An encoder of yours has to be deterministic. If you "
+                    "have none, this is a bug in kerasrl."
                 )
 
     def _are_likeliest(self, choices: np.ndarray, rows: slice) -> bool:
