@@ -40,12 +40,12 @@ class RayActors:
                     f"Cannot join the Ray cluster at {address!r}: {error}\nStart one with "
                     "`ray start --head`, and give --ray-address the address that it prints."
                 ) from error
-        self._actor_class = ray.remote(
+        self._actor_class = ray.remote(_Actor).options(
             num_cpus=1,
             max_concurrency=3,  # a collect, a report and the close
             scheduling_strategy="SPREAD",
             runtime_env={"env_vars": ONE_THREAD},
-        )(_Actor)
+        )
         self._stored: weakref.WeakKeyDictionary[object, Any] = weakref.WeakKeyDictionary()
 
     def start(self, launch: Launch, tell: Callable[[Report], None]) -> "RayLink":

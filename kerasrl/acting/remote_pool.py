@@ -112,6 +112,9 @@ class _Seat:
     ) -> None:
         self._restarts, self._host, self._closer, self._wakeups = restarts, host, closer, wakeups
         self._link: Link | None = None
+        self._is_busy = False
+        self._exchanges = 0
+        self._silence = 0.0  # seconds since the last sign of life
         self._launch()
 
     def set_going(self, orders: Orders) -> None:

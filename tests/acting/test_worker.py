@@ -1,0 +1,225 @@
+import itertools
+import pickle
+import tracemalloc
+
+import attrs
+import numpy as np
+import pytest
+
+from kerasrl.acting import graph_policy, roster, team
+from kerasrl.acting.orders import Orders
+from kerasrl.acting.worker import Worker
+from kerasrl.envs.protocol import Exchange
+from kerasrl.errors import EnvError
+from kerasrl.experience.specs import ActionSpec, BehaviorSpec, SensorSpec, TeamKey
+from kerasrl.experience.statistics import Aggregation, Statistic
+from kerasrl.settings import ConstantSampler
+from tests.acting.graphs import make_orders, make_team_orders
+from tests.acting.scripted import KEY, SPEC, Record, ScriptedEnvironment, make_records
+
+NAME = KEY.behavior
+
+
+def play(script, *, launch=0, seed=0, **options):
+    environment = ScriptedEnvironment(script)
+    worker = Worker(environment, launch=launch, seed=seed)
+    orders = make_orders({KEY: SPEC}, max_decisions=10**6, **options)
+    return worker.collect(orders), environment
+
+
+def values(delivery):
+    return delivery.trajectories[NAME].rows.observations[0][:, 0].tolist()
+
+
+def test_a_horizon_cut_shares_its_row_with_the_next_piece():
+    script = [
+        [Record(7, 1.0, reward=99.0)],
+        [Record(7, 2.0, reward=0.5)],
+        [Record(7, 3.0, reward=1.5, mask=(False, True, True))],
+        [Record(7, 4.0, reward=2.5, end="truncated", mask=(False, False, True))],
+    ]
+    delivery, environment = play(script, time_horizon=2, memory_size=1, deterministic=True)
+
+    table = delivery.trajectories[NAME]
+    assert values(delivery) == [1, 2, 3, 3, 4]
+    assert table.rows.rewards.tolist() == [0.5, 1.5, 0, 2.5, 0]
+    assert table.rows.memory[:, 0].tolist() == [0, 1, 1 + 2, 1 + 2, 1 + 2 + 3]
+    assert table.rows.action_masks[:, 0].tolist() == [True, True, False, False, True]
+    assert table.pieces.truncated.tolist() == [False, True]
+    assert delivery.episodes[NAME].rewards.tolist() == [0.5 + 1.5 + 2.5]
+    assert delivery.entropies == {KEY: (1 + 2 + 3) / 3}
+    assert [answer[KEY].continuous.item() for answer in environment.answers[:3]] == [2, 4, 6]
+
+
+def test_a_new_team_waits_for_its_orders_and_loses_no_step():
+    environment = ScriptedEnvironment([[Record(0, 1.0)], [Record(0, 2.0, end="terminated")]])
+    worker = Worker(environment)
+    for _ in range(2):
+        assert worker.collect(Orders()).new_teams == {KEY: SPEC}
+    assert not environment.answers
+
+    delivery = worker.collect(attrs.evolve(make_orders({KEY: SPEC}), context=5))
+    assert values(delivery) == [1, 2]
+    assert not delivery.new_teams
+    assert delivery.episodes[NAME].contexts.tolist() == [5]
+
+
+def test_teams_of_one_behavior_share_a_budget_and_a_table_but_no_numbers():
+    rival = TeamKey(NAME, 1)
+    records = make_records([Record(0, group=1, end="terminated"), Record(0, group=1)])
+    exchange = Exchange({KEY: records, rival: records})
+    orders = attrs.evolve(make_orders({KEY: SPEC, rival: SPEC}), step_budgets={NAME: 4})
+
+    deliveries = [
+        Worker(ScriptedEnvironment(itertools.repeat(exchange)), launch=launch).collect(orders)
+        for launch in (0, 1)
+    ]
+    pieces = [delivery.trajectories[NAME].pieces for delivery in deliveries]
+    assert [len(each) for each in pieces] == [4, 4]
+    assert len({number for each in pieces for number in each.episodes}) == 8
+    assert len({number for each in pieces for number in each.groups} - {0}) == 4
+    assert deliveries[0].episodes[NAME].teams.tolist() == [0, 0, 1, 1]
+
+
+def test_a_repeated_terminal_record_ends_one_episode():
+    ends = [Record(0, 2.0, end="terminated"), Record(0, 3.0, end="terminated")]
+    delivery, _ = play([[Record(0, 1.0)], ends])
+    assert values(delivery) == [1, 2]
+    assert len(delivery.episodes[NAME]) == 1
+
+
+def test_only_worker_zero_reports_latest_values():
+    statistics = [Statistic("a", 1.0), Statistic("b", 2.0, Aggregation.LATEST)]
+    for worker_id, expected in (0, statistics), (1, statistics[:1]):
+        worker = Worker(ScriptedEnvironment([Exchange({}, statistics)]), worker_id=worker_id)
+        assert worker.collect(Orders()).statistics == expected
+
+
+def test_parameters_reach_the_game_only_when_they_change():
+    environment = ScriptedEnvironment(itertools.repeat([]))
+    worker = Worker(environment)
+    for value in 1.0, 1.0, 2.0:
+        worker.collect(Orders(parameters={"mass": ConstantSampler(value=value)}, max_decisions=3))
+    assert [each["mass"].value for each in environment.parameters] == [1.0, 2.0]
+
+
+def test_the_seed_fixes_the_noise_and_the_noise_has_its_distribution():
+    script = [[Record(agent) for agent in range(100)]] * 201
+    first, again, other = (play(script, seed=s, time_horizon=200)[0] for s in (1, 1, 2))
+    assert pickle.dumps(first.trajectories) == pickle.dumps(again.trajectories)
+    assert pickle.dumps(first.trajectories) != pickle.dumps(other.trajectories)
+
+    rows = first.trajectories[NAME].rows
+    assert rows.continuous_actions.std() == pytest.approx(1, abs=0.03)
+    assert np.bincount(rows.discrete_actions[:, 0]) / len(rows) == pytest.approx(1 / 3, abs=0.02)
+
+
+def test_acting_uniformly_keeps_to_masks_and_bounds():
+    spec = BehaviorSpec(SPEC.sensors, ActionSpec(1, (3,), low=(2.0,), high=(6.0,)))
+    records = make_records([Record(agent, mask=(True, False, True)) for agent in range(2000)])
+    environment = ScriptedEnvironment([Exchange({KEY: records._replace(spec=spec)})] * 2)
+    orders = make_orders({KEY: spec}, time_horizon=1)
+    orders = attrs.evolve(orders, teams={KEY: make_team_orders(spec, act_uniformly=True)})
+
+    table = Worker(environment).collect(orders).trajectories[NAME]
+    steps, answer = table.rows[table.is_step], environment.answers[0][KEY]
+    np.testing.assert_allclose(answer.continuous, 4 + 2 * steps.continuous_actions, rtol=1e-6)
+    assert steps.continuous_actions.std() == pytest.approx(3**-0.5, abs=0.02)
+    assert np.bincount(answer.discrete[:, 0]) / 2000 == pytest.approx([0.5, 0, 0.5], abs=0.04)
+    np.testing.assert_allclose(steps.log_probs, np.log(0.5), rtol=1e-6)
+
+
+def test_weights_and_normalizer_apply_in_either_kind_of_session(monkeypatch):
+    monkeypatch.setattr(graph_policy, "_calls_to_pay_back", lambda weights: 3)
+    environment = ScriptedEnvironment(itertools.repeat([Record(0, 10.0)]))
+    worker, orders = Worker(environment), make_orders({KEY: SPEC}, deterministic=True)
+    for gain, calls in (1, 1), (2, 5), (3, 1), (4, 1), (5, 5):
+        weights = make_team_orders(SPEC, gain=gain).weights
+        for mean in 1, 2:
+            teams = {KEY: attrs.evolve(make_team_orders(SPEC, mean=mean), weights=weights)}
+            environment.answers.clear()
+            worker.collect(attrs.evolve(orders, teams=teams, max_decisions=calls))
+            actions = [answer[KEY].continuous.item() for answer in environment.answers]
+            assert actions == [2 * gain * (10 - mean)] * calls
+
+
+def test_a_game_that_no_longer_fits_the_policy_is_refused():
+    wider = BehaviorSpec((SensorSpec("eyes", (5,)),), SPEC.actions)
+    with pytest.raises(EnvError, match=r"'Walker' now has observations \[1\].*obs_0"):
+        Worker(ScriptedEnvironment([[Record(0)]])).collect(make_orders({KEY: wider}))
+
+
+@pytest.mark.parametrize(
+    ("bad", "named"),
+    [
+        ({"value": np.nan}, "sensor 0 ('eyes') of agent 8"),
+        ({"reward": np.inf}, "the reward of agent 8"),
+        ({"group_reward": -np.inf}, "the group reward of agent 8"),
+        ({"value": 3e38}, "action for agent 8"),  # finite, but twice as much is not
+    ],
+)
+def test_a_bad_number_costs_that_agent_its_piece(bad, named, caplog):
+    script = [[Record(7, step), Record(8, 10 + step)] for step in range(5)]
+    script[2][1] = script[2][1]._replace(mask=(False, False, True), **bad)
+    script[4] = [record._replace(end="terminated") for record in script[4]]
+    delivery, environment = play(script, memory_size=1)
+
+    assert values(delivery) == [0, 1, 2, 3, 4, 13, 14]
+    assert "'Walker'" in caplog.text
+    assert named in caplog.text
+    assert np.isfinite(environment.answers[2][KEY].continuous).all()
+    assert environment.answers[2][KEY].discrete[1] == 2
+    for table in delivery.trajectories[NAME].rows, delivery.episodes[NAME]:
+        assert all(np.isfinite(column).all() for column in table.columns().values())
+    assert np.isfinite(delivery.entropies[KEY])
+
+
+def test_a_bad_terminal_record_spares_the_next_episode():
+    restart = [Record(0, np.nan, end="terminated"), Record(0, 2.0)]
+    delivery, _ = play([[Record(0, 1.0)], restart, [Record(0, 3.0, end="terminated")]])
+    assert values(delivery) == [2, 3]
+
+
+def test_a_huge_finite_number_is_no_fault(caplog):
+    delivery, _ = play([[Record(0, 2.0**100)], [Record(0, 1.0, end="terminated")]])
+    assert values(delivery) == [2.0**100, 1]
+    assert not caplog.records
+
+
+def test_bad_numbers_stop_the_run_only_if_they_keep_coming(caplog):
+    play(([[Record(0, np.nan)]] + [[Record(0)]] * 11) * 110)
+    assert len(caplog.records) == 7  # times 1, 2, 4 ... 64
+    with pytest.raises(EnvError, match=r"'eyes'.*keeps happening"):
+        play(itertools.repeat([Record(0, np.nan)]))
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_ever_new_ids_cause_no_growth_and_a_slow_agent_is_kept(together, monkeypatch):
+    monkeypatch.setattr(team, "SWEEP_INTERVAL", 4)
+    monkeypatch.setattr(roster, "SILENT_SWEEPS", 2)
+    monkeypatch.setattr(roster, "MAX_SILENT_AGENTS", 64)
+
+    def script():
+        for step in itertools.count(1):
+            # Half of the newcomers end their episode, and the others just vanish.
+            ids = range(8 * step, 8 * step + 8)
+            ends = [Record(agent - 8, end="terminated", group=step - 1) for agent in ids[:4]]
+            slow = [Record(0, 1.0)] if step % 16 == 0 else []
+            yield ends + [Record(agent, group=step) for agent in ids] + slow
+
+    environment = ScriptedEnvironment(script())
+    worker = Worker(environment)
+    orders = make_orders({KEY: SPEC}, time_horizon=5, keep_groups_together=together)
+    sizes, slow_steps = [], 0
+    tracemalloc.start()
+    try:
+        for _ in range(60):
+            if table := worker.collect(orders).trajectories.get(NAME):
+                slow_steps += table.pieces.lengths[table.pieces.groups == 0].sum()
+            environment.answers.clear()
+            sizes.append(tracemalloc.get_traced_memory()[0])
+    finally:
+        tracemalloc.stop()
+    # 2,000 agents vanish in between, and would take over 200 bytes each.
+    assert min(sizes[-5:]) - min(sizes[15:20]) < 100_000
+    assert slow_steps == (worker.exchanges // 16 - 1) // 5 * 5
