@@ -107,6 +107,20 @@ class Trajectories:
         terminates[self.final_rows - 1] = self.pieces.terminated
         return terminates
 
+    @property
+    def next_rows(self) -> np.ndarray:
+        """[R] the row that follows each step. A final row points to itself."""
+        return np.arange(len(self.rows)) + self.is_step
+
+    @property
+    def previous_pieces(self) -> np.ndarray:
+        """[P] the piece of the same episode that came before, or -1 if it is not in this table."""
+        order = np.argsort(self.pieces.episodes, kind="stable")
+        continues = np.diff(self.pieces.episodes[order]) == 0
+        previous = np.full(len(order), -1)
+        previous[order[1:][continues]] = order[:-1][continues]
+        return previous
+
     def per_row(self, per_piece: np.ndarray) -> np.ndarray:
         """Repeats a [P] column into an [R] one."""
         return np.repeat(per_piece, self.pieces.lengths + 1, axis=0)

@@ -1,0 +1,1 @@
+"""Gradient steps: the optimizer, schedules, and the compiled loops that run them."""

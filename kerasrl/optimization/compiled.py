@@ -1,0 +1,164 @@
+"""Runs a function over many minibatches in few calls, traced once.
+
+A call into TensorFlow costs more than a small network's whole gradient step, so the loop over
+minibatches is inside the graph. Each call takes a block of fixed size, which bounds the memory,
+lets Ctrl-C through, and spares XLA from compiling again for every new length.
+"""
+
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+Metrics = Mapping[str, tf.Tensor]
+
+_BLOCK_BYTES = 16 * 2**20
+
+
+class Varying(NamedTuple):
+    """Marks arrays, [N, T, ...] in one minibatch, whose T may differ from call to call."""
+
+    arrays: Any
+
+
+class LoopResult(NamedTuple):
+    steps: int
+    metrics: dict[str, float]
+    """Means over the steps. A value that was not finite counts as 0."""
+
+
+class MinibatchLoop:
+    """Calls `step(minibatch, constants)` on one minibatch after another.
+
+    Args:
+        step: Takes one gradient step, and returns scalar metrics by name.
+        max_block: The most minibatches in one call. A shorter last block is padded to that.
+        should_stop: Asked between blocks.
+    """
+
+    def __init__(
+        self,
+        step: Callable[[Any, Any], Metrics],
+        *,
+        use_xla: bool,
+        max_block: int,
+        should_stop: Callable[[], bool],
+    ) -> None:
+        self._step = step
+        self._use_xla = use_xla
+        self._block = max_block
+        self._should_stop = should_stop
+        self._function: Any = None
+        self._metric_names: list[str] = []
+        self._compiling: threading.Thread | None = None
+
+    @property
+    def is_prepared(self) -> bool:
+        return self._function is not None
+
+    def prepare(self, gather: Callable[[slice], Any], constants: Any) -> None:
+        """Traces the loop now, and lets it compile on another core while the game plays on."""
+        if not self.is_prepared:
+            example = gather(slice(0, 1))
+            self._trace(example, constants)
+            self._compiling = threading.Thread(target=self._call, args=(example, 0, constants))
+            self._compiling.start()
+
+    def run(self, count: int, gather: Callable[[slice], Any], constants: Any) -> LoopResult:
+        """Takes `count` steps. `gather` gives the minibatches in a range, stacked on axis 0."""
+        self.prepare(gather, constants)
+        if self._compiling:
+            self._compiling.join()
+        done, totals = 0, np.zeros(len(self._metric_names))
+        while done < count and not (done and self._should_stop()):
+            size = min(self._block, count - done)
+            totals += self._call(gather(slice(done, done + size)), size, constants)
+            done += size
+        means = (totals / max(done, 1)).tolist()
+        return LoopResult(done, dict(zip(self._metric_names, means, strict=True)))
+
+    def _call(self, minibatches: Any, size: int, constants: Any) -> np.ndarray:
+        arrays = [_pad(array, self._block) for array in tf.nest.flatten(minibatches)]
+        return np.asarray(self._function(np.int32(size), *arrays, *tf.nest.flatten(constants)))
+
+    def _trace(self, example: Any, constants: Any) -> None:
+        self._block = int(np.clip(_BLOCK_BYTES // _num_bytes(example), 1, self._block))
+        minibatch_specs = _specs(tf.nest.map_structure(lambda array: array[0], example))
+        step = tf.function(self._step, autograph=False).get_concrete_function(
+            minibatch_specs, _specs(constants)
+        )
+        self._metric_names = names = sorted(step.structured_outputs)
+
+        def loop(size: tf.Tensor, *flat: tf.Tensor) -> tf.Tensor:
+            block, fixed = tf.nest.pack_sequence_as((example, constants), flat)
+
+            def body(index: tf.Tensor, totals: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+                metrics = step(tf.nest.map_structure(lambda x: tf.gather(x, index), block), fixed)
+                values = tf.stack([metrics[name] for name in names])
+                return index + 1, totals + tf.where(tf.math.is_finite(values), values, 0.0)
+
+            start = (tf.constant(0), tf.zeros(len(names)))
+            return tf.while_loop(lambda i, _: i < size, body, start, parallel_iterations=1)[1]
+
+        block_specs = [
+            tf.TensorSpec([self._block, *spec.shape], spec.dtype)
+            for spec in tf.nest.flatten(minibatch_specs)
+        ]
+        compiled = tf.function(loop, autograph=False, jit_compile=self._use_xla)
+        self._function = compiled.get_concrete_function(
+            tf.TensorSpec([], tf.int32), *block_specs, *tf.nest.flatten(_specs(constants))
+        )
+
+
+class BulkFunction:
+    """A function that changes no state, evaluated on any number of items in bounded blocks.
+
+    It is not compiled with XLA: it runs once per update, and at these sizes there is little to
+    gain.
+    """
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self._function = function
+        self._traced: Any = None
+        self._block = 0
+
+    def __call__(self, count: int, gather: Callable[[slice], Any]) -> Any:
+        """`gather` gives the inputs for a range of items. The outputs are joined on axis 0."""
+        if self._traced is None:
+            self._trace(gather(slice(0, 1)))
+        blocks = [
+            self._traced(gather(slice(start, min(start + self._block, count))))
+            for start in range(0, count, self._block)
+        ]
+        return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *blocks)
+
+    def _trace(self, example: Any) -> None:
+        # Activations dwarf small inputs, so bound the rows as well as the bytes.
+        rows = max(len(array) for array in tf.nest.flatten(example))
+        self._block = max(1, min(_BLOCK_BYTES // 8 // _num_bytes(example), 2048 // rows))
+        specs = tf.nest.map_structure(
+            lambda spec: tf.TensorSpec([None, *spec.shape[1:]], spec.dtype), _specs(example)
+        )
+        self._traced = tf.function(self._function, input_signature=[specs], autograph=False)
+
+
+def _specs(arrays: Any, *, varying: bool = False) -> Any:
+    if isinstance(arrays, tuple):
+        parts = [_specs(part, varying=varying or isinstance(arrays, Varying)) for part in arrays]
+        return arrays._make(parts) if hasattr(arrays, "_make") else tuple(parts)
+    shape = [None if varying and axis == 1 else size for axis, size in enumerate(arrays.shape)]
+    return tf.TensorSpec(shape, tf.as_dtype(arrays.dtype))
+
+
+def _num_bytes(arrays: Any) -> int:
+    return max(1, sum(array.nbytes for array in tf.nest.flatten(arrays)))
+
+
+def _pad(array: np.ndarray, length: int) -> np.ndarray:
+    if len(array) == length:
+        return array
+    padded = np.zeros((length, *array.shape[1:]), array.dtype)
+    padded[: len(array)] = array
+    return padded
