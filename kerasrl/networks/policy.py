@@ -17,6 +17,11 @@ LOG_STD_RANGE = (-20.0, 2.0)
 FORBIDDEN_LOGIT = -1e8
 
 
+def action_limit(settings: NetworkSettings, squashed: bool) -> float:
+    """The continuous action, in the policy's units, that reaches a bound."""
+    return 1.0 if squashed or settings.unscaled_actions else 3.0
+
+
 class ActionHead(keras.layers.Layer):
     """From features to a distribution. Only a squashed head's deviation depends on the state."""
 
@@ -91,7 +96,7 @@ class Policy(keras.Model):
         self.spec = spec
         self.settings = settings
         self.squashed = squashed
-        self.action_limit = 1.0 if squashed or settings.unscaled_actions else 3.0
+        self.action_limit = action_limit(settings, squashed)
         self.preprocessor = Preprocessor(spec.sensors, normalize=settings.normalize)
         self.body = Body(spec.sensors, settings, seed=next(seeds))
         self.head = ActionHead(

@@ -1,0 +1,76 @@
+"""Behavioral cloning beside reinforcement learning: `behavioral_cloning`."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from kerasrl.experience.batches import Chunks, Steps
+from kerasrl.learners.protocol import Setup
+from kerasrl.losses.imitation import cloning_loss
+from kerasrl.losses.masking import masked_mean
+from kerasrl.networks.distributions import ActionDistribution
+from kerasrl.networks.variables import named_variables
+from kerasrl.optimization.adam import Adam
+from kerasrl.optimization.compiled import Metrics
+from kerasrl.optimization.schedules import FINAL_LEARNING_RATE, scheduled
+from kerasrl.settings import CloningSettings
+
+
+def predict(setup: Setup, steps: Steps) -> ActionDistribution:
+    """What the policy would do at each of the expert's steps."""
+    policy = setup.policy
+    observations = policy.preprocessor(steps.observations)
+    features, _ = policy.body(observations, memory=steps.memory, length=setup.sequence_length)
+    return policy.head(features, steps.action_masks)
+
+
+class Cloning:
+    """Pulls the actor toward the demonstrations after each update, with an Adam of its own."""
+
+    def __init__(self, setup: Setup, settings: CloningSettings) -> None:
+        self._setup = setup
+        self._settings = settings
+        self._expert = setup.load_expert(settings.demo_path, settings.demo_pairing)
+        self._chunks = Chunks.cut(self._expert, setup.sequence_length)
+        self.optimizer = Adam(named_variables(setup.policy, "policy"), name="cloning_optimizer")
+        self._loop = setup.compile(self._gradient_step, max_block=64)
+
+    def update(self, step: int, times: int = 1) -> None:
+        """Makes `num_epoch` passes over the demonstrations, `times` over."""
+        setup, settings, chunks = self._setup, self._settings, self._chunks
+        if settings.steps and step >= settings.steps:
+            return
+        hyperparameters = setup.settings.hyperparameters
+        start = hyperparameters.learning_rate * settings.strength
+        progress = step / settings.steps if settings.steps else 0.0
+        rate = scheduled("linear", start, FINAL_LEARNING_RATE, progress)
+        batch_size = settings.batch_size or hyperparameters.batch_size
+        order = chunks.shuffle(
+            setup.rng,
+            per_minibatch=min(setup.chunks_in(batch_size), len(chunks)),
+            epochs=settings.num_epoch * times,
+            limit=settings.samples_per_update and setup.chunks_in(settings.samples_per_update),
+        )
+
+        def gather(part: slice) -> tuple[Steps, np.ndarray]:
+            steps = Steps.gather(self._expert.rows, chunks.select(order[part]))
+            return steps, setup.rng.standard_normal(steps.continuous_actions.shape, np.float32)
+
+        setup.report(self._loop.run(len(order), gather, rate).metrics)
+
+    def _gradient_step(self, batch: tuple[Steps, Any], learning_rate: tf.Tensor) -> Metrics:
+        steps, noise = batch
+        with tf.GradientTape() as tape:
+            distribution = predict(self._setup, steps)
+            # The error of a sample, not of the mean: as in ML-Agents, cloning also narrows σ.
+            sampled, _ = distribution.sample_continuous(noise)
+            losses = cloning_loss(
+                sampled,
+                distribution.branch_log_probs(),
+                steps.continuous_actions,
+                steps.discrete_actions,
+            )
+            loss = masked_mean(losses, steps.valid)
+        self.optimizer.minimize(tape, loss, learning_rate)
+        return {"Losses/Pretraining Loss": loss}

@@ -1,0 +1,156 @@
+"""Learning from a replay: what is stored, and when SAC and the reward models take their steps."""
+
+import logging
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import psutil
+import tensorflow as tf
+
+from kerasrl.experience.batches import Transitions
+from kerasrl.experience.replay import Replay
+from kerasrl.experience.trajectories import Trajectories
+from kerasrl.learners.cloning import Cloning
+from kerasrl.learners.pacing import Pace
+from kerasrl.learners.protocol import Setup
+from kerasrl.learners.sac import SoftActorCritic
+from kerasrl.optimization.schedules import FINAL_LEARNING_RATE, scheduled
+from kerasrl.rewards.streams import RewardStreams, draw_seeds
+from kerasrl.settings import SACSettings
+
+logger = logging.getLogger(__name__)
+
+UPDATES_PER_COLLECT = 16
+"""Enough to pay for a call into the graph and for new weights, and too few to make them stale."""
+
+REFILL_BATCHES = 10
+"""A trained policy must not be bent to the first few steps of an empty replay."""
+
+_BLOCK = 32
+_REPLAY = "replay/"
+
+
+class OffPolicy:
+    def __init__(
+        self, setup: Setup, settings: SACSettings, streams: RewardStreams, cloning: Cloning | None
+    ) -> None:
+        self.updates = 0
+        self.sac = SoftActorCritic(setup, settings, streams)
+        helpers = [*streams.signals.values(), *filter(None, [cloning])]
+        self.optimizers = [*self.sac.optimizers, *(helper.optimizer for helper in helpers)]
+        self.replay = Replay(
+            setup.policy.spec,
+            capacity=settings.buffer_size,
+            memory_size=setup.policy.memory_size,
+            length=setup.sequence_length,
+        )
+        self._setup = setup
+        self._settings = settings
+        self._streams = streams
+        self._cloning = cloning
+        self._warm_up_left = settings.buffer_init_steps
+        self._pace = Pace(settings.steps_per_update)
+        self._reward_pace = Pace(settings.reward_signal_steps_per_update)
+        self._unscored: list[Trajectories] = []
+        self._loop = setup.compile(
+            self.sac.gradient_step, max_block=_BLOCK, allow_xla=streams.prefers_xla
+        )
+        self._reward_loop = setup.compile(
+            lambda batch, _: streams.gradient_step(*batch),
+            max_block=_BLOCK,
+            allow_xla=streams.prefers_xla,
+        )
+        self._warn_if_replay_outgrows_memory()
+
+    def steps_wanted(self) -> int:
+        return self._warm_up_left or self._pace.steps_until(UPDATES_PER_COLLECT)
+
+    def store(self, trajectories: Trajectories) -> None:
+        self.replay.add(trajectories)
+        warming_up = min(self._warm_up_left, trajectories.num_steps)
+        self._warm_up_left -= warming_up
+        self._pace.unspent += trajectories.num_steps - warming_up
+        if self._streams.signals:
+            self._reward_pace.unspent += trajectories.num_steps - warming_up
+            self._unscored.append(trajectories)
+
+    def learn(self, step: int) -> int:
+        setup, settings = self._setup, self._settings
+        progress = step / setup.settings.max_steps
+        rate = scheduled(
+            settings.learning_rate_schedule, settings.learning_rate, FINAL_LEARNING_RATE, progress
+        )
+        self._loop.prepare(self._sample, rate)
+        if self.replay.num_steps < min(settings.batch_size, settings.buffer_size):
+            return 0
+
+        # Rewards are computed afresh for each minibatch. This moves normalizers and reports sums.
+        while self._unscored:
+            table = self._unscored.pop(0)
+            self._streams.score(table, table.rows.rewards + table.rows.group_rewards)
+        if self._pace.due:
+            done, metrics = self._loop.run(self._pace.due, self._sample, rate)
+            self._pace.spend(done)
+            self.updates += done
+            setup.report(metrics)
+            if self._cloning:
+                self._cloning.update(step, times=done)
+        if self._reward_pace.due:
+            done, metrics = self._reward_loop.run(self._reward_pace.due, self._sample_steps, ())
+            self._reward_pace.spend(done)
+            setup.report(metrics)
+        return 0
+
+    def _sample(self, part: slice) -> Any:
+        return self.sac.sample(self.replay, part.stop - part.start)
+
+    def _sample_steps(self, part: slice) -> tuple[Transitions, np.ndarray]:
+        rng, replay, count = self._setup.rng, self.replay, part.stop - part.start
+        at = replay.sample(rng, count, self._setup.chunks_in(self._settings.batch_size))
+        return Transitions.gather(replay.rows, replay.terminates, at), draw_seeds(rng, count)
+
+    def variables(self) -> dict[str, tf.Variable]:
+        variables = self.sac.variables() | self._streams.variables()
+        return variables | (self._cloning.optimizer.variables() if self._cloning else {})
+
+    def save(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        counters = {
+            "updates": self.updates,
+            "warm_up_left": self._warm_up_left,
+            "unspent_steps": str(self._pace.unspent),
+            "unspent_reward_steps": str(self._reward_pace.unspent),
+        }
+        arrays = self.replay.arrays() if self._settings.save_replay_buffer else {}
+        return counters, {_REPLAY + name: array for name, array in arrays.items()}
+
+    def restore(self, counters: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+        settings = self._settings
+        self.updates = counters["updates"]
+        replay = {name.removeprefix(_REPLAY): x for name, x in arrays.items() if _REPLAY in name}
+        if replay:
+            self.replay.restore(replay)
+            self._warm_up_left = counters["warm_up_left"]
+            self._pace.unspent = Fraction(counters["unspent_steps"])
+            self._reward_pace.unspent = Fraction(counters["unspent_reward_steps"])
+        elif self.updates:
+            refill = min(REFILL_BATCHES * settings.batch_size, settings.buffer_size)
+            self._warm_up_left = max(settings.buffer_init_steps, refill)
+            logger.info(
+                "The checkpoint has no replay, so learning goes on after %d new steps. "
+                "save_replay_buffer: true keeps it.",
+                self._warm_up_left,
+            )
+
+    def _warn_if_replay_outgrows_memory(self) -> None:
+        share = min(1.0, self._setup.settings.max_steps / self._settings.buffer_size)
+        needed, available = share * self.replay.bytes_when_full, psutil.virtual_memory().available
+        if needed > available:
+            logger.warning(
+                "The replay will grow to %.1f GB, but only %.1f GB of memory is free. Lower "
+                "hyperparameters.buffer_size to %d or less, or the run will end when memory does.",
+                needed / 1e9,
+                available / 1e9,
+                0.8 * self._settings.buffer_size * available / self.replay.bytes_when_full,
+            )

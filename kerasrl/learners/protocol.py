@@ -1,0 +1,93 @@
+"""What a learner is given, and what a trainer asks of it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+import attrs
+import numpy as np
+import tensorflow as tf
+
+from kerasrl.experience.trajectories import Trajectories
+from kerasrl.networks.policy import Policy
+from kerasrl.networks.variables import prefers_xla
+from kerasrl.optimization.adam import Adam
+from kerasrl.optimization.compiled import Metrics, MinibatchLoop
+from kerasrl.reporting.summaries import Statistics
+from kerasrl.rewards.experts import DemonstrationShelf, as_if_played_by
+from kerasrl.settings import BehaviorSettings, DemoPairing
+
+
+@attrs.frozen(eq=False, kw_only=True)
+class Setup:
+    """Everything that the parts of one behavior's learner share.
+
+    Attributes:
+        rng: The source of every seed, shuffle and noise. The trainer checkpoints it.
+        should_stop: Whether the user has asked the run to end.
+    """
+
+    policy: Policy
+    settings: BehaviorSettings
+    rng: np.random.Generator
+    statistics: Statistics = attrs.Factory(Statistics)
+    demonstrations: DemonstrationShelf = attrs.Factory(DemonstrationShelf)
+    should_stop: Callable[[], bool] = lambda: False
+
+    @property
+    def sequence_length(self) -> int:
+        memory = self.settings.network_settings.memory
+        return memory.sequence_length if memory else 1
+
+    def chunks_in(self, steps: int) -> int:
+        return max(1, steps // self.sequence_length)
+
+    def next_seed(self) -> int:
+        return int(self.rng.integers(2**31))
+
+    def load_expert(self, path: str, pairing: DemoPairing) -> Trajectories:
+        demonstrations = self.demonstrations.load(path, pairing, self.policy.spec)
+        return as_if_played_by(self.policy, demonstrations.trajectories)
+
+    def compile(
+        self, step: Callable[[Any, Any], Metrics], *, max_block: int, allow_xla: bool = True
+    ) -> MinibatchLoop:
+        use_xla = allow_xla and prefers_xla(self.policy.spec.sensors, self.policy.settings)
+        return MinibatchLoop(
+            step, use_xla=use_xla, max_block=max_block, should_stop=self.should_stop
+        )
+
+    def report(self, metrics: Mapping[str, Any]) -> None:
+        for tag, value in metrics.items():
+            self.statistics.add(tag, value)
+
+
+class Learner(Protocol):
+    """Improves a policy. Its variables are checkpointed by name, and the rest through `save`."""
+
+    @property
+    def updates(self) -> int:
+        """Rises whenever the policy's weights have changed."""
+
+    @property
+    def optimizers(self) -> Sequence[Adam]: ...
+
+    def steps_wanted(self) -> int:
+        """How many new steps would make the next update due. 0 if it needs no environment."""
+
+    def store(self, trajectories: Trajectories) -> None:
+        """Takes new experience."""
+
+    def learn(self, step: int) -> int:
+        """Makes the updates that are due at the behavior's `step`.
+
+        Returns:
+            Steps taken beyond those that were stored. Only an offline learner has any.
+        """
+
+    def variables(self) -> dict[str, tf.Variable]:
+        """All but the policy's."""
+
+    def save(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """Counters as JSON, and arrays."""
+
+    def restore(self, counters: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None: ...
