@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-# What kerasrl.backend sets, here before any test module can import TensorFlow.
+# What kerasrl sets, here before any test module can import TensorFlow or onnxruntime.
 os.environ["KERAS_BACKEND"] = "tensorflow"
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 settings.register_profile(

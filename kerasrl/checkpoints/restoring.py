@@ -23,13 +23,17 @@ def restore(
     variables: Mapping[str, "tf.Variable"],
     *,
     required_prefixes: Sequence[str],
+    values: Mapping[str, np.ndarray] | None = None,
 ) -> None:
     """Assigns every variable whose name and shape the checkpoint has, and warns of the rest.
+
+    Args:
+        values: In place of the checkpoint's own, if the caller has filtered or converted them.
 
     Raises:
         ConfigError: If anything differs under one of `required_prefixes`. Nothing is assigned.
     """
-    values = saved.read_variables()
+    values = saved.read_variables() if values is None else values
     differences = _differences(values, variables)
     prefixes = tuple(f"{prefix.rstrip('/')}/" if prefix else "" for prefix in required_prefixes)
     fatal = [text for name, text in differences.items() if f"{name}/".startswith(prefixes)]

@@ -55,7 +55,7 @@ def _run(command: str, program: str, arguments: Sequence[str]) -> int:
     module = importlib.import_module(f"kerasrl.cli.{command}")
     parser = argparse.ArgumentParser(prog=program, description=COMMANDS[command])
     module.add_arguments(parser)
-    args = parser.parse_args(arguments)
+    args = parser.parse_args(arguments, argparse.Namespace(typed=list(arguments)))
     show_logs(bool(getattr(args, "debug", False)))
     try:
         exit_code = module.run(args)

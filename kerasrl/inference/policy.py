@@ -14,7 +14,7 @@ from kerasrl.experience.conversion import (
     convert_action_mask,
     find_action_mask,
 )
-from kerasrl.experience.specs import BehaviorSpec, SensorKind, SensorSpec
+from kerasrl.experience.specs import BehaviorSpec, SensorSpec
 from kerasrl.files import user_path
 from kerasrl.inference.memories import Memories
 from kerasrl.inference.models import ExportedModel, load_model
@@ -112,8 +112,8 @@ class TrainedPolicy:
 
 
 def _sensor_values(observation: Any, sensors: Sequence[SensorSpec]) -> list[np.ndarray]:
-    """A Unity behavior's observation, each array in its sensor's dtype."""
-    is_bare = len(sensors) == 1 and np.shape(observation[0]) != sensors[0].shape
+    """A Unity behavior's observation as floats, with pixels in 0 to 1."""
+    is_bare = not isinstance(observation, list | tuple) or all(map(np.isscalar, observation))
     values = [np.asarray(value) for value in ([observation] if is_bare else observation)]
     found, expected = [value.shape for value in values], [sensor.shape for sensor in sensors]
     if found != expected:
@@ -121,12 +121,7 @@ def _sensor_values(observation: Any, sensors: Sequence[SensorSpec]) -> list[np.n
             f"The observation has the shapes {found}, but the model takes {expected}. Give a list "
             "with one array for each sensor, without a batch axis."
         )
-    return [_in_sensor_dtype(value, sensor) for value, sensor in zip(values, sensors, strict=True)]
-
-
-def _in_sensor_dtype(value: np.ndarray, sensor: SensorSpec) -> np.ndarray:
-    if sensor.dtype == "uint8" and value.dtype.kind == "f":
-        value = np.rint(np.clip(value, 0, 1) * 255)
-    elif sensor.dtype == "float32" and sensor.kind is SensorKind.IMAGE and value.dtype == np.uint8:
-        value = value / 255
-    return value.astype(sensor.dtype)
+    return [
+        np.asarray(value / 255 if value.ndim == 3 and value.dtype == np.uint8 else value, "float32")
+        for value in values
+    ]

@@ -12,9 +12,9 @@ import attrs
 
 from kerasrl.envs.protocol import Records
 
-# The 97.5 % points of the normal distribution, and of Student's with 1 to 4 degrees of freedom.
+# The 97.5 % points of the normal distribution, and of Student's with 1 to 6 degrees of freedom.
 _NORMAL_POINT = 1.959964
-_STUDENT_POINTS = (12.706, 4.303, 3.182, 2.776)
+_STUDENT_POINTS = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447)
 
 
 @attrs.define
@@ -46,7 +46,7 @@ class Scorecard:
         self.episodes: list[Episode] = []
         self._wanted = wanted
         self._begun = 0
-        self._seats: dict[int, _Seat] = {}
+        self._seats: dict[int, _Seat] = {}  # by agent, in the order in which they were vacated
 
     def add(self, records: Records) -> None:
         beginners = []
@@ -66,6 +66,7 @@ class Scorecard:
                     self.episodes.append(seat.episode)
             if has_ended:
                 seat.is_playing, seat.episode = False, None
+                self._seats[agent] = self._seats.pop(agent)
         if beginners:
             self._begin(beginners)
 
@@ -83,9 +84,9 @@ class Scorecard:
                 self._begun += 1
 
     def _seat_newcomer(self, agent: int) -> _Seat:
-        vacant = [seat for seat in self._seats.values() if not seat.is_playing]
-        if vacant:
-            seat = self._seats.pop(max(vacant, key=self._owed).agent)
+        seat = next((seat for seat in self._seats.values() if not seat.is_playing), None)
+        if seat:
+            del self._seats[seat.agent]
             seat.agent, seat.is_playing = agent, True
         else:
             seat = _Seat(len(self._seats), agent)

@@ -88,6 +88,11 @@ class RunSettings:
                     "Add init_path, or pass --initialize-from.",
                 )
 
+    @property
+    def is_threaded(self) -> bool:
+        """Workers serve all behaviors at once, so one `threaded` behavior makes the run so."""
+        return any(behavior.threaded for _, behavior in self.each_behavior())
+
     def each_behavior(self) -> Iterator[tuple[KeyPath, BehaviorSettings]]:
         """`default_settings` and each listed behavior, with its place in the file."""
         if self.default_settings:

@@ -1,0 +1,79 @@
+"""`kerasrl train`, or `kerasrl-train`."""
+
+import argparse
+import logging
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from kerasrl.cli.flags import add_training_flags, settings_from_args
+from kerasrl.reporting.console import show_logs
+
+if TYPE_CHECKING:
+    from kerasrl.training.results import TrainingResult
+
+logger = logging.getLogger(__name__)
+
+_ABORTED = 130
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_training_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    settings = settings_from_args(args)
+    show_logs(settings.debug)
+    from kerasrl.training.stopping import StopRequest, stopping_on_signals
+
+    stop = StopRequest()
+    # Ending at once is as safe as a power cut, and workers and players notice it by themselves.
+    with stopping_on_signals(stop, abort=lambda: os._exit(_ABORTED)):
+        from kerasrl.training.launch import launch
+
+        result = launch(settings, stop=stop)
+    if result.behaviors and not settings.checkpoint_settings.inference:
+        _say_how_it_went(result, args.typed)
+    return 0
+
+
+def _say_how_it_went(result: "TrainingResult", typed: Sequence[str]) -> None:
+    for name, behavior in result.behaviors.items():
+        lines = [
+            f"'{name}' {'stopped' if result.was_stopped else 'finished'} at step {behavior.step}."
+        ]
+        if behavior.mean_reward is not None:
+            lines[0] += f" Its last mean reward was {behavior.mean_reward:.3f}."
+        if behavior.onnx:
+            lines.append(f"  Model:      {behavior.onnx}")
+        if behavior.best_onnx and behavior.best_reward is not None:
+            lines.append(f"  Best model: {behavior.best_onnx} ({behavior.best_reward:.3f})")
+        if behavior.saved_model:
+            lines.append(f"  SavedModel: {behavior.saved_model}")
+        logger.info("%s", "\n".join(lines))
+    advice = "To go on" if result.was_stopped else "To train on, raise max_steps, then"
+    logger.info("%s: %s", advice, resume_command(typed))
+
+
+def resume_command(typed: Sequence[str]) -> str:
+    """The arguments as typed, with --resume in place of the flags that would start elsewhere."""
+    kept, rest = ["kerasrl-train"], list(typed)
+    while rest and not _abbreviates(rest[0], "--env-args", shortest="--env-"):
+        word = rest.pop(0)
+        if _abbreviates(word, "--initialize-from", "--ini") or _abbreviates(
+            word, "--resume-step", "--resume-"
+        ):
+            if "=" not in word:
+                rest.pop(0)
+        elif not (_abbreviates(word, "--force", "--f") or word == "--resume"):
+            kept.append(word)
+    words = [*kept, "--resume", *rest]
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+
+
+def _abbreviates(word: str, flag: str, shortest: str) -> bool:
+    name = word.partition("=")[0]
+    return flag.startswith(name) and name.startswith(shortest)

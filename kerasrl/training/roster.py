@@ -1,0 +1,154 @@
+"""The behaviors and teams of a run, taken on as the environment shows them."""
+
+import logging
+from collections.abc import Callable, Mapping
+
+import attrs
+
+from kerasrl.acting.orders import BehaviorPlan, TeamOrders
+from kerasrl.checkpoints.checkpoint import BehaviorState, SavedBehavior
+from kerasrl.checkpoints.folder import RunFolder
+from kerasrl.errors import ConfigError
+from kerasrl.experience.specs import BehaviorSpec, TeamKey
+from kerasrl.export.models import check_exportable
+from kerasrl.inference.operators import SENTIS
+from kerasrl.rewards.experts import DemonstrationShelf
+from kerasrl.settings import RunSettings
+from kerasrl.training import origins
+from kerasrl.training.league import League
+from kerasrl.training.self_play import SelfPlay
+from kerasrl.training.trainer import Trainer
+
+logger = logging.getLogger(__name__)
+
+
+class Roster:
+    """Makes a trainer for each behavior, and says who plays for each team.
+
+    Args:
+        saved: The behaviors of the save that the run resumes from.
+        on_new_trainer: Called once a trainer has its weights and its step.
+    """
+
+    def __init__(
+        self,
+        settings: RunSettings,
+        folder: RunFolder,
+        saved: Mapping[str, SavedBehavior],
+        *,
+        should_stop: Callable[[], bool],
+        on_new_trainer: Callable[[Trainer], None],
+    ) -> None:
+        self.trainers: dict[str, Trainer] = {}
+        self.plans: dict[str, BehaviorPlan] = {}
+        self.self_play = SelfPlay(settings.env_settings.seed)
+        self._settings = settings
+        self._folder = folder
+        self._saved = saved
+        self._should_stop = should_stop
+        self._on_new_trainer = on_new_trainer
+        self._keys: list[TeamKey] = []
+        self._config_names: dict[str, str] = {}
+
+    def config_name(self, behavior: str) -> str:
+        """What the configuration calls a behavior. A Gymnasium one may have any name there."""
+        return self._config_names.get(behavior, behavior)
+
+    def add_teams(self, teams: Mapping[TeamKey, BehaviorSpec]) -> None:
+        names = {*self.trainers, *(key.behavior for key in teams)}
+        for key in sorted(teams.keys() - set(self._keys)):
+            name, spec = key.behavior, teams[key]
+            trainer = self.trainers.get(name) or self.add_behavior(name, spec, among=names)
+            if not spec.fits(trainer.policy.spec):
+                raise ConfigError(
+                    f"Team {key.team} of '{name}' has {spec.describe()}, but another of its teams "
+                    f"has {trainer.policy.spec.describe()}. Give them different behavior names."
+                )
+            if name not in self.plans:
+                self.plans[name] = trainer.plan()
+            if name in self.self_play.leagues:
+                self.self_play.add_team(key)
+            elif trainer.learner and sum(other.behavior == name for other in self._keys) == 1:
+                logger.warning(
+                    "'%s' has several teams but no self_play, so they all share one policy and "
+                    "train it together. If they are opponents, add self_play.",
+                    name,
+                )
+            self._keys.append(key)
+
+    def add_behavior(self, name: str, spec: BehaviorSpec | None, *, among: set[str]) -> Trainer:
+        """Without a `spec`, the behavior is as its demonstrations show it."""
+        run = self._settings
+        is_only = run.env_settings.kind in ("gym", "pettingzoo") and len(among) == 1
+        settings = run.for_behavior(name, only_behavior=is_only, game_behaviors=among)
+        if is_only and name not in run.behaviors and len(run.behaviors) == 1:
+            self._config_names[name] = next(iter(run.behaviors))
+        shelf = DemonstrationShelf(run.env_settings.image_order)
+        trainer = Trainer(
+            name,
+            spec or shelf.describe(str(settings.demo_path), settings.demo_pairing),
+            settings,
+            seed=run.env_settings.seed,
+            learns=not (settings.frozen or run.checkpoint_settings.inference),
+            demonstrations=shelf,
+            should_stop=self._should_stop,
+        )
+        if settings.network_settings.encoders:
+            _report_foreign_operators(trainer)
+
+        league = League(settings.self_play) if settings.self_play and trainer.learner else None
+        saved = self._saved.get(name)
+        if saved and not (settings.frozen and settings.init_path):
+            arrays = origins.resume(trainer, saved)
+            if league and "league" in saved.counters:
+                league.restore(saved.counters["league"], arrays)
+        else:
+            origins.initialize(trainer, run, self._folder)
+        if league:
+            self.self_play.add_behavior(name, trainer, league)
+        self.trainers[name] = trainer
+        self._on_new_trainer(trainer)
+        return trainer
+
+    def team_orders(self) -> dict[TeamKey, TeamOrders]:
+        return {
+            key: self.self_play.ghost_orders(key)
+            if self.self_play.is_ghost(key)
+            else self.trainers[key.behavior].team_orders()
+            for key in self._keys
+        }
+
+    def states(self) -> dict[str, BehaviorState]:
+        """A frozen behavior's earlier checkpoint is left standing, with all that it had learned."""
+        states = {}
+        for name, trainer in self.trainers.items():
+            if trainer.learner or name not in self._saved:
+                states[name] = state = trainer.state()
+                if league := self.self_play.leagues.get(name):
+                    counters, arrays = league.save()
+                    states[name] = attrs.evolve(
+                        state,
+                        counters={**state.counters, "league": counters},
+                        arrays={**state.arrays, **arrays},
+                    )
+        return states
+
+
+def _report_foreign_operators(trainer: Trainer) -> None:
+    """Says now, not after days of training, that Unity cannot run a user's encoder."""
+    operators = check_exportable(trainer.policy)
+    if not operators:
+        return
+    is_for_unity = not any(sensor.native for sensor in trainer.policy.spec.sensors)
+    unsupported = [operator for operator in operators if operator not in SENTIS]
+    if unsupported and is_for_unity:
+        raise ConfigError(
+            f"An encoder of '{trainer.name}' needs the ONNX operators {', '.join(unsupported)}, "
+            "which Unity cannot run. Write it without them."
+        )
+    logger.warning(
+        "An encoder of '%s' needs the ONNX operators %s, which %s cannot run.",
+        trainer.name,
+        ", ".join(unsupported or operators),
+        "Unity" if unsupported else "Unity's ML-Agents packages before 3.0",
+    )

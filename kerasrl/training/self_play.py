@@ -1,0 +1,130 @@
+"""Self-play: one team learns at a time, and the others play with present or past weights."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+import attrs
+import numpy as np
+
+from kerasrl.acting.orders import TeamOrders
+from kerasrl.experience.specs import TeamKey
+from kerasrl.training.league import League, Player
+
+logger = logging.getLogger(__name__)
+
+
+class Contestant(Protocol):
+    """What self-play needs of a trainer."""
+
+    @property
+    def is_training(self) -> bool: ...
+
+    def team_orders(self) -> TeamOrders: ...
+
+
+class SelfPlay:
+    """Coordinates all behaviors that have `self_play`, whether they share a team or a name."""
+
+    def __init__(self, seed: int) -> None:
+        self.leagues: dict[str, League] = {}
+        self.learning_team: int | None = None
+        self._trainers: dict[str, Contestant] = {}
+        self._keys: list[TeamKey] = []
+        self._rng = np.random.default_rng(seed)
+        self._steps_as_learner: dict[str, int] = {}  # by behavior, since the last team change
+        self._idle_steps = 0  # ghost steps since the learning team last took one
+
+    def add_behavior(self, name: str, trainer: Contestant, league: League) -> None:
+        self._trainers[name], self.leagues[name] = trainer, league
+
+    def add_team(self, key: TeamKey) -> None:
+        league = self.leagues[key.behavior]
+        if not league.snapshots:
+            league.take_snapshot(self._trainers[key.behavior].team_orders())
+        self._keys.append(key)
+        if self.learning_team is None:
+            self.learning_team = key.team
+
+    def is_ghost(self, key: TeamKey) -> bool:
+        return key.behavior in self.leagues and key.team != self.learning_team
+
+    def ghost_orders(self, key: TeamKey) -> TeamOrders:
+        return self._player(key).orders or attrs.evolve(
+            self._trainers[key.behavior].team_orders(), record=False
+        )
+
+    def opponents(self) -> dict[str, Player]:
+        """Whom each behavior is rated against: a ghost of its own name, if it has one."""
+        ghosts = [key for key in self._keys if self.is_ghost(key)]
+        return {
+            name: self._player(min(ghosts, key=lambda key: key.behavior != name))
+            for name in (self.leagues if ghosts else ())
+        }
+
+    def decisions_until_swap(self) -> int | None:
+        ghosts = [self.leagues[key.behavior] for key in self._keys if self.is_ghost(key)]
+        return min((x.settings.swap_steps + 1 - x.ghost_steps for x in ghosts), default=None)
+
+    def count(self, steps: Mapping[str, int], decisions: Mapping[TeamKey, int]) -> None:
+        """Takes one delivery's steps learned from, by behavior, and its decisions."""
+        for key in filter(self.is_ghost, decisions):
+            self.leagues[key.behavior].ghost_steps += decisions[key]
+            self._idle_steps += decisions[key]
+        for name in steps.keys() & self.leagues.keys():
+            self.leagues[name].steps_since_snapshot += steps[name]
+            self._steps_as_learner[name] = self._steps_as_learner.get(name, 0) + steps[name]
+            self._idle_steps = 0
+
+    def advance(self) -> bool:
+        """Takes the snapshots and makes the swaps that are due. True if another team now learns."""
+        for name, league in self.leagues.items():
+            if league.steps_since_snapshot > league.settings.save_steps:
+                league.take_snapshot(self._trainers[name].team_orders())
+        has_changed = self._is_change_due() and self._change_team()
+        for name, league in self.leagues.items():
+            if has_changed or league.ghost_steps > league.settings.swap_steps:
+                ghosts = [key for key in self._keys if key.behavior == name and self.is_ghost(key)]
+                league.opponents = {key.team: league.draw_opponent(self._rng) for key in ghosts}
+                league.ghost_steps = 0
+        return has_changed
+
+    def save(self) -> dict[str, Any]:
+        return {
+            "learning_team": self.learning_team,
+            "steps_as_learner": dict(self._steps_as_learner),
+            "idle_steps": self._idle_steps,
+            "rng": self._rng.bit_generator.state,
+        }
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        self.learning_team = saved["learning_team"]
+        self._steps_as_learner = dict(saved["steps_as_learner"])
+        self._idle_steps = saved["idle_steps"]
+        self._rng.bit_generator.state = saved["rng"]
+
+    def _player(self, key: TeamKey) -> Player:
+        league = self.leagues[key.behavior]
+        return league.opponents.get(key.team, league.latest)
+
+    def _is_change_due(self) -> bool:
+        learners = [self._trainers[key.behavior] for key in self._keys if not self.is_ghost(key)]
+        if learners and not any(trainer.is_training for trainer in learners):
+            return True
+        # A learning team that has left the game must not hold up the others for ever.
+        idle_steps = 0 if learners else self._idle_steps
+        return any(
+            max(self._steps_as_learner.get(name, 0), idle_steps) > league.settings.team_change
+            for name, league in self.leagues.items()
+        )
+
+    def _change_team(self) -> bool:
+        """Passes the turn to the next team that has something left to learn."""
+        self._steps_as_learner, self._idle_steps = {}, 0
+        current = self.learning_team or 0
+        others = {key.team for key in self._keys if self._trainers[key.behavior].is_training}
+        others.discard(current)
+        if others:
+            self.learning_team = min(others, key=lambda team: (team < current, team))
+            logger.debug("Team %d learns now.", self.learning_team)
+        return bool(others)

@@ -1,0 +1,242 @@
+"""One behavior within a run: its policy, its learner and its count of steps."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from kerasrl.acting.orders import BehaviorPlan, TeamOrders, Weights
+from kerasrl.checkpoints.checkpoint import BehaviorState
+from kerasrl.errors import TrainingError
+from kerasrl.experience.specs import BehaviorSpec
+from kerasrl.experience.statistics import Aggregation
+from kerasrl.experience.trajectories import Episodes, Trajectories
+from kerasrl.export.acting_graph import ActingGraph
+from kerasrl.learners.assembly import make_learner
+from kerasrl.learners.protocol import Setup
+from kerasrl.networks.policy import Policy
+from kerasrl.networks.variables import named_variables
+from kerasrl.reporting.summaries import Statistics, Summary
+from kerasrl.rewards.experts import DemonstrationShelf
+from kerasrl.settings import BehaviorSettings, PPOSettings, SACSettings, settings_to_dict
+
+logger = logging.getLogger(__name__)
+
+REWARD = "Environment/Cumulative Reward"
+GROUP_REWARD = "Environment/Group Cumulative Reward"
+
+MAX_SKIPPED_IN_A_ROW = 100
+MIN_BUDGET = 32
+
+
+class Milestone(NamedTuple):
+    step: int
+    is_summary: bool
+    is_checkpoint: bool
+
+
+class Trainer:
+    """Without a learner, as when it is frozen or for --inference, a behavior only plays.
+
+    Attributes:
+        step: Steps learned from.
+        mean_reward: Own plus group reward per episode, in the latest summary that had any.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        spec: BehaviorSpec,
+        settings: BehaviorSettings,
+        *,
+        seed: int,
+        learns: bool,
+        demonstrations: DemonstrationShelf,
+        should_stop: Callable[[], bool],
+    ) -> None:
+        self.name = name
+        self.settings = settings
+        self.statistics = Statistics()
+        self.step = 0
+        self.mean_reward: float | None = None
+        self.has_reached_target = False
+        self._rng = np.random.default_rng([seed, *name.encode(errors="replace")])
+        self.policy = Policy(
+            spec,
+            settings.network_settings,
+            squashed=settings.trainer_type == "sac",
+            seed=int(self._rng.integers(2**31)),
+        )
+        setup = Setup(
+            policy=self.policy,
+            settings=settings,
+            rng=self._rng,
+            statistics=self.statistics,
+            demonstrations=demonstrations,
+            should_stop=should_stop,
+        )
+        self.learner = make_learner(setup) if learns else None
+        self.variables: dict[str, tf.Variable] = named_variables(self.policy, "policy")
+        self.variables |= self.learner.variables() if self.learner else {}
+        self._graph: ActingGraph | None = None
+        self._weights: Weights | None = None
+        self._normalizer: Weights | None = None
+        self._played = 0  # Steps since learning ended. They only pace the summaries.
+        self._passed = 0  # The step up to which milestones have fired.
+        self._skipped = 0
+        self._checked_updates = -1
+
+    @property
+    def is_training(self) -> bool:
+        is_done = self.has_reached_target or self.step >= self.settings.max_steps
+        return self.learner is not None and not is_done
+
+    @property
+    def wants_experience(self) -> bool:
+        return self.is_training and self.settings.trainer_type != "bc"
+
+    def plan(self) -> BehaviorPlan:
+        return BehaviorPlan(
+            graph=self._acting_graph().onnx,
+            memory_size=self.policy.memory_size,
+            time_horizon=self.settings.time_horizon,
+            deterministic=self.settings.network_settings.deterministic,
+            keep_groups_together=self.settings.trainer_type == "poca",
+        )
+
+    def team_orders(self) -> TeamOrders:
+        """The latest policy. Its parts are the same objects for as long as they are unchanged."""
+        version = self.learner.updates if self.learner else 0
+        if self._weights is None or self._weights.version != version:
+            self._weights = Weights(self._acting_graph().weights(), version)
+        if self._normalizer is None:
+            self._normalizer = Weights(self._acting_graph().normalizer())
+        given = self.settings.hyperparameters
+        warms_up = isinstance(given, SACSettings) and given.uniform_warmup
+        return TeamOrders(
+            weights=self._weights,
+            normalizer=self._normalizer,
+            record=self.wants_experience,
+            act_uniformly=self.is_training and warms_up and self.step < given.buffer_init_steps,
+        )
+
+    def step_budget(self, num_workers: int, *, threaded: bool) -> int:
+        """The steps that one worker should gather before this trainer sees them."""
+        assert self.learner
+        given, settings = self.settings.hyperparameters, self.settings
+        if threaded and isinstance(given, PPOSettings):
+            wanted = given.buffer_size // 2  # Enough to keep the workers busy through an update.
+        else:
+            wanted = min(self.learner.steps_wanted(), settings.max_steps - self.step)
+        budget = max(wanted // num_workers, min(wanted, MIN_BUDGET), 1)
+        # A young normalizer still moves fast. Were it not sent often, the first buffer would be
+        # acted on raw observations and trained on normalized ones.
+        if self.policy.preprocessor.normalizers:
+            budget = min(budget, max(MIN_BUDGET, self.step // 4))
+        return min(budget, settings.summary_freq, settings.checkpoint_interval)
+
+    def take_experience(self, trajectories: Trajectories, policy_version: int) -> None:
+        assert self.learner
+        for index, normalizer in self.policy.preprocessor.normalizers.items():
+            normalizer.update(trajectories.rows.observations[index][trajectories.is_step])
+            self._normalizer = None
+        self.learner.store(trajectories)
+        self.step += trajectories.num_steps
+        self.statistics.add("Policy/Staleness", self.learner.updates - policy_version)
+
+    def take_episodes(self, episodes: Episodes) -> None:
+        add = self.statistics.add
+        add(REWARD, episodes.rewards, Aggregation.HISTOGRAM)
+        add("Environment/Episode Length", episodes.lengths - 1)  # One short, as in ML-Agents.
+        finishers = episodes.in_group & episodes.ended_group
+        add(GROUP_REWARD, episodes.group_rewards[finishers], Aggregation.HISTOGRAM)
+        if extrinsic := self.settings.reward_signals.get("extrinsic"):
+            total = episodes.rewards + episodes.group_rewards
+            add("Policy/Extrinsic Reward", extrinsic.strength * total)
+
+    def stop_at_target(self) -> None:
+        target = self.settings.target_reward
+        if self.is_training and target is not None and (self.mean_reward or 0.0) >= target:
+            logger.info("'%s' has reached its target_reward of %g.", self.name, target)
+            self.has_reached_target = True
+
+    def count_play(self, decisions: int) -> None:
+        self._played += decisions
+
+    def learn(self) -> None:
+        assert self.learner
+        self.step += self.learner.learn(self.step)
+        if self._checked_updates != self.learner.updates:
+            self._checked_updates = self.learner.updates
+            self._watch_for_divergence()
+
+    def milestones(self) -> Iterator[Milestone]:
+        """Each multiple of `summary_freq` and `checkpoint_interval` passed since the last call."""
+        summaries, checkpoints = self.settings.summary_freq, self.settings.checkpoint_interval
+        while True:
+            step = min((self._passed // every + 1) * every for every in (summaries, checkpoints))
+            if step > self.step + self._played:
+                return
+            self._passed = step
+            yield Milestone(
+                step, step % summaries == 0, step % checkpoints == 0 and step <= self.step
+            )
+
+    def summarize(self, step: int, seconds: float) -> Summary:
+        was_training = self.learner is not None and step <= self.step
+        summary = self.statistics.summarize(self.name, step, seconds, was_training)
+        if was_training and REWARD in summary.scalars:
+            self.mean_reward = summary.scalars[REWARD] + summary.scalars.get(GROUP_REWARD, 0.0)
+        return summary
+
+    def state(self) -> BehaviorState:
+        counters, arrays = self.learner.save() if self.learner else (None, {})
+        return BehaviorState(
+            step=self.step,
+            variables=self.variables,
+            counters={"learner": counters, "rng": self._rng.bit_generator.state},
+            arrays=arrays,
+            spec=self.policy.spec,
+            settings=settings_to_dict(self.settings),
+            reward=self.mean_reward,
+        )
+
+    def restore_progress(
+        self,
+        step: int,
+        reward: float | None,
+        counters: Mapping[str, Any],
+        arrays: Mapping[str, np.ndarray],
+    ) -> None:
+        """Everything of `state` but the variables."""
+        self.step = self._passed = step
+        self.mean_reward = reward
+        self._rng.bit_generator.state = counters["rng"]
+        if self.learner and counters["learner"]:
+            self.learner.restore(counters["learner"], arrays)
+
+    def _acting_graph(self) -> ActingGraph:
+        self._graph = self._graph or ActingGraph(self.policy)
+        return self._graph
+
+    def _watch_for_divergence(self) -> None:
+        assert self.learner
+        skips = [optimizer.take_skips() for optimizer in self.learner.optimizers]
+        if skipped := sum(count for count, _ in skips):
+            self.statistics.add("Losses/Skipped Steps", skipped, Aggregation.SUM)
+            if not self._skipped:
+                logger.warning(
+                    "A loss or gradient of '%s' was not finite at step %d, so that gradient step "
+                    "was not applied. Losses/Skipped Steps counts any more.",
+                    self.name,
+                    self.step,
+                )
+            self._skipped += skipped
+        if any(in_a_row >= MAX_SKIPPED_IN_A_ROW for _, in_a_row in skips):
+            raise TrainingError(
+                f"The loss or gradient of '{self.name}' was not finite {MAX_SKIPPED_IN_A_ROW} "
+                "times in a row. None of those steps was applied. Look for huge rewards or "
+                "observations, or lower learning_rate, and then --resume."
+            )
