@@ -71,7 +71,7 @@ def stage_from_args(args: argparse.Namespace) -> RunSettings:
     else:
         source = _training_settings(user_path(args.model), environment)
     flags = (flag for group in ENVIRONMENT_FLAGS.values() for flag in group)
-    typed = {flag.key for flag in flags if hasattr(args, flag.destination)}
+    typed = {flag.key for flag in flags if getattr(args, flag.destination) is not None}
     task = {
         key: getattr(source.env_settings, key)
         for key in _TASK_KEYS

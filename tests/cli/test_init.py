@@ -1,0 +1,44 @@
+import pytest
+
+from kerasrl.cli.main import main
+from kerasrl.cli.starter import starter_config
+from kerasrl.envs.survey import Sighting
+from kerasrl.experience.specs import ActionSpec, BehaviorSpec, SensorSpec
+from kerasrl.settings import EnvSettings, load_settings
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr("kerasrl.reporting.console.show_logs", lambda debug: None)
+    monkeypatch.chdir(tmp_path)
+
+
+def test_it_writes_a_valid_file_and_replaces_one_only_when_forced(tmp_path):
+    path, command = tmp_path / "Pendulum-v1.yaml", ["init", "--env", "gym:Pendulum-v1"]
+    assert main(command) == 0
+    run = load_settings(path)
+    assert (list(run.behaviors), run.env_settings.env_path) == (["Pendulum-v1"], "gym:Pendulum-v1")
+    path.write_text("mine")
+    assert (main(command), path.read_text()) == (2, "mine")
+    assert main([*command, "--force"]) == 0
+    assert load_settings(path) == run
+
+
+def test_it_finds_every_behavior(tmp_path, capsys):
+    assert main(["init", "--env", "pettingzoo:tests.envs.toys:Relay", "-o", "-"]) == 0
+    assert not list(tmp_path.iterdir())
+    (tmp_path / "printed.yaml").write_text(capsys.readouterr().out)
+    assert list(load_settings(tmp_path / "printed.yaml").behaviors) == ["runner", "judge"]
+
+
+@pytest.mark.parametrize("name", ["Striker", "yes", "3DBall", "12", "a: b #c", "Läufer\n*"])
+def test_groups_teams_and_cameras_shape_the_file_whatever_the_names(tmp_path, name):
+    spec = BehaviorSpec((SensorSpec("eye", (12, 30, 3)),), ActionSpec(2))
+    settings = EnvSettings(env_path=r"C:\My Games\Ball.exe", env_args=("--level", "2"))
+    text = starter_config(settings, {name: Sighting(spec, teams={0, 1}, has_groups=True)})
+    (tmp_path / "game.yaml").write_text(text, encoding="utf-8")
+    run = load_settings(tmp_path / "game.yaml")
+    behavior = run.behaviors[name]
+    assert run.env_settings == settings
+    assert (behavior.trainer_type, behavior.network_settings.vis_encode_type) == ("poca", "match3")
+    assert behavior.self_play

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from kerasrl.errors import ModelError
+from kerasrl.experience.spaces import describe_spaces
+from kerasrl.experience.specs import ActionSpec, BehaviorSpec, SensorSpec
+from kerasrl.inference.policy import TrainedPolicy, load_policy
+from tests.envs.toys import Counter
+from tests.inference.linear_models import CountingModel, write_linear_model
+
+
+def test_it_takes_native_observations_and_obeys_masks_wherever_they_are(tmp_path):
+    space = spaces.Dict(cell=spaces.Discrete(2, start=1), action_mask=spaces.MultiBinary(3))
+    spec = describe_spaces(space, spaces.Discrete(3))
+    path = write_linear_model(tmp_path / "Board.onnx", [[3, 2, 1], [1, 2, 3]], spec=spec)
+    policy = load_policy(str(path))
+    assert policy.act({"cell": 1}) == 0
+    assert policy.act({"cell": 1}, {"action_mask": [0, 1, 1]}) == 1
+    assert policy.act({"cell": 2, "action_mask": [1, 0, 0]}, sample=True) == 0
+    actions = policy.act_many(
+        {"a": {"cell": 2}, "b": {"cell": 2}}, {"b": {"action_mask": [1, 1, 0]}}
+    )
+    assert actions == {"a": 2, "b": 1}
+
+
+def test_each_agent_has_its_own_memory_until_it_is_reset():
+    spec = describe_spaces(Counter.observation_space, Counter.action_space)
+    policy, view = TrainedPolicy(CountingModel(spec)), np.zeros(2)
+    # The space starts at 5.
+    assert policy.act(view, agent="a") == 5
+    assert policy.act_many({"b": view, "a": view}) == {"a": 6, "b": 5}
+    policy.reset("b")
+    assert policy.act_many({"a": view, "b": view}) == {"a": 7, "b": 5}
+    policy.reset()
+    assert policy.act(view, agent="a") == 5
+
+
+def test_a_unity_behavior_takes_one_array_per_sensor():
+    sensors = (SensorSpec("camera", (2, 2, 1), "uint8"), SensorSpec("rays", (3,)))
+    model = CountingModel(BehaviorSpec(sensors, ActionSpec(branches=(2,))))
+    policy = TrainedPolicy(model)
+    continuous, discrete = policy.act([np.full((2, 2, 1), 51, np.uint8), [1, 2, 3]])
+    assert (continuous.tolist(), discrete.tolist()) == ([], [0])
+    np.testing.assert_allclose(model.seen[0][0], np.full((1, 2, 2, 1), 0.2))
+    with pytest.raises(ModelError, match=r"shapes \[\(3,\)\]"):
+        policy.act([1, 2, 3])
+
+
+@pytest.mark.parametrize("observation", [np.array([0, 1]), [0, 1], [[0, 1]]])
+def test_a_single_sensor_needs_no_list(tmp_path, observation):
+    policy = load_policy(write_linear_model(tmp_path / "Plain.onnx", np.eye(2)))
+    assert policy.act(observation).discrete.tolist() == [1]
