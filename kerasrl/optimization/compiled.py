@@ -86,9 +86,9 @@ class MinibatchLoop:
     def _trace(self, example: Any, constants: Any) -> None:
         self._block = int(np.clip(_BLOCK_BYTES // _num_bytes(example), 1, self._block))
         minibatch_specs = _specs(tf.nest.map_structure(lambda array: array[0], example))
-        step = tf.function(self._step, autograph=False).get_concrete_function(
-            minibatch_specs, _specs(constants)
-        )
+        # Marked for XLA itself, or the gradient of a loop inside it, an LSTM's, has no fixed size.
+        one_step = tf.function(self._step, autograph=False, jit_compile=self._use_xla)
+        step = one_step.get_concrete_function(minibatch_specs, _specs(constants))
         self._metric_names = names = sorted(step.structured_outputs)
 
         def loop(size: tf.Tensor, *flat: tf.Tensor) -> tf.Tensor:
