@@ -3,19 +3,17 @@
 import contextlib
 import gc
 import logging
-import math
 import os
 import re
 import tempfile
 import threading
 from collections.abc import Iterator
-from pathlib import Path
 
 from kerasrl.errors import ConfigError
+from kerasrl.machine import cpu_count
 
 logger = logging.getLogger(__name__)
 
-_CGROUP = Path("/sys/fs/cgroup")
 _NATIVE_LOG = re.compile(
     rb"WARNING: All log messages before absl|[IWE]\d{4} \d\d:|[\d-]{10} [\d:.]+: [IWE] "
     rb"|To enable the following instructions"
@@ -57,26 +55,6 @@ def start_tensorflow(device: str | None = None) -> None:
         keras.config.set_image_data_format("channels_last")
         _configure_runtime([gpus[index] for index in _choose_gpus(device, len(gpus))])
         _started.set()
-
-
-def cpu_count() -> int:
-    """The cores that this process may use, given its affinity and its container's quota."""
-    if hasattr(os, "sched_getaffinity"):
-        cores = len(os.sched_getaffinity(0))
-    else:
-        cores = os.cpu_count() or 1
-    return min(cores, _cpu_quota() or cores)
-
-
-def _cpu_quota() -> int | None:
-    """The limit of cgroups version 2 or 1, in whole cores."""
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with contextlib.suppress(OSError, ValueError):  # No such file, or a quota of "max".
-            text = " ".join((_CGROUP / name).read_text(encoding="utf-8") for name in names)
-            quota, period = map(int, text.split())
-            if quota > 0:
-                return math.ceil(quota / period)
-    return None
 
 
 def _choose_gpus(device: str | None, available: int) -> list[int]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from kerasrl import backend
+from kerasrl import backend, machine
 
 START = """
 from kerasrl.backend import start_tensorflow
@@ -65,6 +65,6 @@ def test_cpu_count_keeps_to_the_containers_quota(files, cores, tmp_path, monkeyp
     (tmp_path / "cpu").mkdir()
     for name, text in files.items():
         (tmp_path / name).write_text(text, encoding="utf-8")
-    monkeypatch.setattr(backend, "_CGROUP", tmp_path)
+    monkeypatch.setattr(machine, "_CGROUP", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
-    assert backend.cpu_count() == cores
+    assert machine.cpu_count() == cores

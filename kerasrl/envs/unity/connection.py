@@ -7,10 +7,12 @@ in its place. Request headers say nothing new and are skipped undecoded.
 
 import collections
 import contextlib
+import os
 import select
 import socket
 import struct
 import threading
+import time
 from collections.abc import Callable
 
 MAX_REQUEST_BYTES = 2**29
@@ -30,6 +32,7 @@ _OUR_WINDOW = 2 * MAX_REQUEST_BYTES
 _OUR_SETTINGS = {_MAX_STREAMS_SETTING: 4, _WINDOW_SETTING: _OUR_WINDOW, _MAX_FRAME_SETTING: 2**20}
 _REFILL_BYTES = 2**24
 _READ_BYTES = 2**16
+_POLL_SECONDS = 0.002
 
 # HPACK (RFC 7541): a dynamic table of size 0, then ":status: 200" and literal fields.
 _REPLY_HEADERS = b"\x20\x88\x00\x0ccontent-type\x10application/grpc"
@@ -41,10 +44,15 @@ class ProtocolError(Exception):
 
 
 class Connection:
-    """Takes over an accepted socket. Only `close` may be called from another thread."""
+    """Takes over an accepted socket. Only `close` may be called from another thread.
 
-    def __init__(self, link: socket.socket) -> None:
+    Args:
+        may_poll: A core is to spare, so a client that calls again at once is awaited awake.
+    """
+
+    def __init__(self, link: socket.socket, *, may_poll: bool = False) -> None:
         self._socket = link
+        self._may_poll = may_poll
         self._buffer = bytearray()
         self._arriving: dict[int, bytearray] = {}
         self._arrived: collections.deque[tuple[int, bytes]] = collections.deque()
@@ -64,10 +72,15 @@ class Connection:
         """
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._open()
+        is_quick = False
         while True:
+            deadline = time.perf_counter() + _POLL_SECONDS
             while not self._arrived:
+                if is_quick:
+                    self._poll(deadline)
                 self._receive()
                 self._read_frames()
+            is_quick = self._may_poll and time.perf_counter() < deadline
             stream, request = self._arrived.popleft()
             with self._answering:
                 self._reply(stream, answer(request, self))
@@ -97,6 +110,14 @@ class Connection:
             self._receive()
         del self._buffer[: len(_PREFACE)]
         self._read_frames()
+
+    def _poll(self, deadline: float) -> None:
+        """Waking a core that has gone to sleep takes about as long as a light game's step."""
+        with contextlib.suppress(ValueError):  # A socket that `select` refuses is simply awaited.
+            while (
+                not select.select([self._socket], [], [], 0)[0] and time.perf_counter() < deadline
+            ):
+                _give_way()
 
     def _receive(self) -> None:
         data = self._socket.recv(_READ_BYTES)
@@ -194,6 +215,14 @@ class Connection:
         del self._credits[stream]
         frames.append(_frame(_HEADERS, _END_HEADERS | _END_STREAM, stream, _REPLY_TRAILERS))
         self._socket.sendall(b"".join(frames))
+
+
+def _give_way() -> None:
+    """Lets any thread that has work run on this core first."""
+    if hasattr(os, "sched_yield"):
+        os.sched_yield()
+    else:
+        time.sleep(0)
 
 
 def _frame(kind: int, flags: int, stream: int, payload: bytes) -> bytes:

@@ -11,6 +11,7 @@ from kerasrl.envs.unity.player import Player
 from kerasrl.envs.unity.server import Handler, PortTakenError, Server
 from kerasrl.envs.unity.session import GameQuitError, Session
 from kerasrl.errors import ConfigError, EditorStoppedError, EnvCrashError, EnvError
+from kerasrl.machine import cpu_count
 from kerasrl.settings import Sampler
 
 logger = logging.getLogger(__name__)
@@ -122,10 +123,11 @@ def _listen(handler: Handler, recipe: EnvRecipe, *, for_editor: bool) -> Server:
         port = EDITOR_PORT
     if not 0 < port < 2**16:
         raise ConfigError(f"Worker {recipe.worker_id} has no port {port}. Change --base-port.")
+    may_poll = 2 * settings.num_envs <= cpu_count()  # A core for each game, and one for its worker.
     try:
-        return Server(handler, port=port, bind=settings.bind)
+        return Server(handler, port=port, bind=settings.bind, may_poll=may_poll)
     except PortTakenError as error:
         if not for_editor and not settings.port_is_chosen:
-            return Server(handler, port=0, bind=settings.bind)
+            return Server(handler, port=0, bind=settings.bind, may_poll=may_poll)
         where = " and in the Editor's Project Settings > ML-Agents" if for_editor else ""
         raise EnvError(f"{error} Stop that, or choose another with --base-port{where}.") from None

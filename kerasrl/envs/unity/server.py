@@ -35,8 +35,11 @@ class Server:
     Its threads are daemons, so a pending call never keeps the interpreter from exiting.
     """
 
-    def __init__(self, handler: Handler, *, port: int, bind: str | None = None) -> None:
+    def __init__(
+        self, handler: Handler, *, port: int, bind: str | None = None, may_poll: bool = False
+    ) -> None:
         self._handler = handler
+        self._may_poll = may_poll
         self._listeners = _listen(_hosts(bind), port)
         self.port: int = self._listeners[0].getsockname()[1]
         self._connections: set[Connection] = set()
@@ -68,7 +71,7 @@ class Server:
                     time.sleep(0.05)
                     continue
                 link.setblocking(True)
-                connection = Connection(link)
+                connection = Connection(link, may_poll=self._may_poll)
                 self._connections.add(connection)
                 threading.Thread(
                     target=self._serve, args=(connection, link), name="unity", daemon=True

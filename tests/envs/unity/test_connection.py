@@ -73,7 +73,7 @@ def test_grpcs_own_client_gets_messages_of_every_size_back(cleanup, monkeypatch,
     # With a small window, the client stalls unless it is refilled.
     monkeypatch.setattr(connection, "_OUR_WINDOW", 2**20)
     monkeypatch.setattr(connection, "_REFILL_BYTES", 2**18)
-    server = Server(Mirror(), port=0)
+    server = Server(Mirror(), port=0, may_poll=True)
     cleanup.callback(server.close)
     channel = Game(server.port, [*options, ("grpc.max_receive_message_length", -1)]).channel
     cleanup.callback(channel.close)
