@@ -129,7 +129,7 @@ class BulkFunction:
         if self._traced is None:
             self._trace(gather(slice(0, 1)))
         blocks = [
-            self._traced(gather(slice(start, min(start + self._block, count))))
+            self._traced(*tf.nest.flatten(gather(slice(start, min(start + self._block, count)))))
             for start in range(0, count, self._block)
         ]
         return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *blocks)
@@ -138,10 +138,15 @@ class BulkFunction:
         # Activations dwarf small inputs, so bound the rows as well as the bytes.
         rows = max(len(array) for array in tf.nest.flatten(example))
         self._block = max(1, min(_BLOCK_BYTES // 8 // _num_bytes(example), 2048 // rows))
-        specs = tf.nest.map_structure(
-            lambda spec: tf.TensorSpec([None, *spec.shape[1:]], spec.dtype), _specs(example)
-        )
-        self._traced = tf.function(self._function, input_signature=[specs], autograph=False)
+        specs = [
+            tf.TensorSpec([None, *spec.shape[1:]], spec.dtype)
+            for spec in tf.nest.flatten(_specs(example))
+        ]
+
+        def from_flat(*flat: tf.Tensor) -> Any:
+            return self._function(tf.nest.pack_sequence_as(example, flat))
+
+        self._traced = tf.function(from_flat, autograph=False).get_concrete_function(*specs)
 
 
 def _specs(arrays: Any, *, varying: bool = False) -> Any:
