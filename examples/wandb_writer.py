@@ -13,8 +13,7 @@ from typing import Any
 
 import wandb
 
-from kerasrl.files import write_atomically
-from kerasrl.reporting.summaries import Summary
+from kerasrl import Summary
 
 
 class WandbWriter:
@@ -24,7 +23,7 @@ class WandbWriter:
         id_file = logs / "wandb_id.txt"
         if not id_file.exists():
             logs.mkdir(parents=True, exist_ok=True)
-            write_atomically(id_file, uuid.uuid4().hex)
+            id_file.write_text(uuid.uuid4().hex, encoding="utf-8")
         run_id = id_file.read_text(encoding="utf-8").strip()
         defaults = {"id": run_id, "resume": "allow", "name": run_path.name, "dir": logs}
         options = {**defaults, **options}

@@ -6,49 +6,67 @@ since every worker process imports this package and must not load TensorFlow.
 
 import importlib
 import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from kerasrl.version import __version__
-
-if TYPE_CHECKING:
-    from kerasrl.api import train
-    from kerasrl.demos import DemoWriter
-    from kerasrl.errors import KerasRLError
-    from kerasrl.experience.batches import Transitions
-    from kerasrl.inference.policy import TrainedPolicy, load_policy
-    from kerasrl.reporting.summaries import Summary
-    from kerasrl.training.results import BehaviorResult, TrainingResult
 
 # onnxruntime reports usage to its maker unless this is set before it is first imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = [
+    "ActionSpec",
     "BehaviorResult",
+    "BehaviorSpec",
     "DemoWriter",
     "KerasRLError",
+    "MessageReader",
+    "MessageWriter",
+    "SensorSpec",
     "Summary",
     "TrainedPolicy",
     "TrainingResult",
     "Transitions",
     "__version__",
     "load_policy",
+    "settings",
     "train",
 ]
 
-_HOMES = {
-    "BehaviorResult": "training.results",
-    "DemoWriter": "demos",
-    "KerasRLError": "errors",
-    "Summary": "reporting.summaries",
-    "TrainedPolicy": "inference.policy",
-    "TrainingResult": "training.results",
-    "Transitions": "experience.batches",
-    "load_policy": "inference.policy",
-    "train": "api",
-}
+if TYPE_CHECKING:
+    from kerasrl import settings
+    from kerasrl.api import train
+    from kerasrl.demos import DemoWriter
+    from kerasrl.envs.unity.payloads import MessageReader, MessageWriter
+    from kerasrl.errors import KerasRLError
+    from kerasrl.experience.batches import Transitions
+    from kerasrl.experience.specs import ActionSpec, BehaviorSpec, SensorSpec
+    from kerasrl.inference.policy import TrainedPolicy, load_policy
+    from kerasrl.reporting.summaries import Summary
+    from kerasrl.training.results import BehaviorResult, TrainingResult
+else:  # Hidden from type checkers, which would otherwise accept any misspelt name.
+    _HOMES = {
+        "ActionSpec": "experience.specs",
+        "BehaviorResult": "training.results",
+        "BehaviorSpec": "experience.specs",
+        "DemoWriter": "demos",
+        "KerasRLError": "errors",
+        "MessageReader": "envs.unity.payloads",
+        "MessageWriter": "envs.unity.payloads",
+        "SensorSpec": "experience.specs",
+        "Summary": "reporting.summaries",
+        "TrainedPolicy": "inference.policy",
+        "TrainingResult": "training.results",
+        "Transitions": "experience.batches",
+        "load_policy": "inference.policy",
+        "train": "api",
+    }
 
+    def __getattr__(name: str) -> object:
+        if name == "settings":
+            return importlib.import_module("kerasrl.settings")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'kerasrl' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"kerasrl.{_HOMES[name]}"), name)
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'kerasrl' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"kerasrl.{_HOMES[name]}"), name)
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,25 +1,32 @@
 """Training from Python."""
 
+import functools
 import logging
 import os
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
+import gymnasium
+import numpy as np
+
 from kerasrl.errors import ConfigError
+from kerasrl.plugins import user_code
 from kerasrl.reporting.console import show_logs
 from kerasrl.reporting.summaries import Summary
-from kerasrl.settings import RunSettings, load_settings, settings_to_dict
+from kerasrl.settings import EnvSettings, load_settings
+from kerasrl.settings.loading import Source
 from kerasrl.training.launch import launch
 from kerasrl.training.results import TrainingResult
 from kerasrl.training.stopping import StopRequest, stopping_on_signals
 
-Callback = Callable[[Summary], bool | None]
+Callback = Callable[[Summary], object]
+Factory = Callable[..., object]
+Env = str | os.PathLike[str] | Factory | None
 
 
 def train(
-    config: str | os.PathLike[str] | Mapping[str, Any] | RunSettings | None = None,
-    env: str | os.PathLike[str] | Callable[..., object] | None = None,
+    config: Source = None,
+    env: Env = None,
     *,
     callback: Callback | None = None,
     run_id: str | None = None,
@@ -27,11 +34,12 @@ def train(
     resume: bool | None = None,
     force: bool | None = None,
     seed: int | None = None,
+    max_steps: int | None = None,
 ) -> TrainingResult:
     """Does what `kerasrl-train` does. An argument that is given wins over the configuration.
 
     Args:
-        config: A YAML file, a dict of the same form, or settings objects.
+        config: A YAML file, a dict of the same form, or a RunSettings.
         env: Whatever `--env` takes, a bare Gymnasium id, or a function that makes one Gymnasium
             or PettingZoo environment.
         callback: Gets each summary. If it returns True, the run saves and stops.
@@ -39,26 +47,27 @@ def train(
     Raises:
         KerasRLError: With the message that the command would have shown.
     """
-    given = {"run_id": run_id, "resume": resume, "force": force}
-    given["results_dir"] = None if results_dir is None else os.fspath(results_dir)
-    overrides = {
-        "checkpoint_settings": _without_none(given),
-        "env_settings": _without_none({"env_path": _env_path(env), "seed": seed}),
-    }
-    if isinstance(config, RunSettings):
-        config = settings_to_dict(config)
-    settings = load_settings(Path(config) if isinstance(config, os.PathLike) else config, overrides)
-    if settings.env_settings.kind == "editor" and settings.env_settings.num_envs > 1:
-        raise ConfigError("env_settings.num_envs is above 1, but there is one Editor. Pass env=.")
     if not logging.getLogger("kerasrl").handlers:
-        show_logs(settings.debug)
+        show_logs()
+    folder = None if results_dir is None else os.fspath(results_dir)
+    overrides = {
+        "checkpoint_settings": _given(
+            run_id=run_id, results_dir=folder, resume=resume, force=force
+        ),
+        "env_settings": _given(env_path=_env_path(env), seed=seed),
+    }
+    settings = load_settings(
+        config, overrides, every_behavior=_given(max_steps=max_steps), may_use_editor=True
+    )
+    if settings.debug:
+        logging.getLogger("kerasrl").setLevel(logging.DEBUG)
 
     stop = StopRequest()
     with stopping_on_signals(stop, abort=_interrupt):
         return launch(
             settings,
             stop=stop,
-            factory=env if callable(env) else None,
+            factory=env if callable(env) else _registered_factory(settings.env_settings),
             writers=[_CallbackWriter(callback, stop)] if callback else [],
         )
 
@@ -69,24 +78,41 @@ class _CallbackWriter:
         self._stop = stop
 
     def write(self, summary: Summary) -> None:
-        if self._callback(summary):
+        with user_code("The callback"):
+            answer = self._callback(summary)
+        # A lambda returns whatever its one call does, such as the count of characters written.
+        if answer is True or answer is np.True_:
             self._stop.set()
 
     def close(self) -> None:
         """A function has nothing to close."""
 
 
-def _env_path(env: str | os.PathLike[str] | Callable[..., object] | None) -> str | None:
+def _env_path(env: Env) -> str | None:
     if callable(env):
         return f"gym:{getattr(env, '__name__', 'factory')}"  # Only a label: the factory is used.
-    if isinstance(env, str) and not os.path.exists(env):
-        import gymnasium
+    if isinstance(env, str) and env in gymnasium.registry:
+        return f"gym:{env}"
+    if isinstance(env, str | os.PathLike):
+        return os.fspath(env)
+    if env is not None:
+        raise ConfigError(
+            f"env is a {type(env).__name__}. kerasrl makes its own copies of an environment, so "
+            "give a function that returns a new one, a Gymnasium id, or a Unity player's path."
+        )
+    return None
 
-        return f"gym:{env}" if env in gymnasium.registry else env
-    return None if env is None else os.fspath(env)
+
+def _registered_factory(settings: EnvSettings) -> Factory | None:
+    """Carries an id that the calling program registered to workers, whose registries lack it."""
+    env_id = (settings.env_path or "").removeprefix("gym:")
+    spec = gymnasium.registry.get(env_id) if settings.kind == "gym" else None
+    if spec is None or str(spec.entry_point).startswith("gymnasium."):
+        return None
+    return functools.partial(gymnasium.make, spec, disable_env_checker=True)
 
 
-def _without_none(values: Mapping[str, Any]) -> dict[str, Any]:
+def _given(**values: Any) -> Mapping[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
 
 

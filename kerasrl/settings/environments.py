@@ -35,6 +35,7 @@ class EnvSettings:
     restarts_rate_limit_n: int = attrs.field(default=1, validator=at_least(-1))
     restarts_rate_limit_period_s: float = attrs.field(default=60, validator=at_least(0))
     env_kwargs: dict[str, Any] = attrs.field(factory=dict)
+    fixed_port: bool = False
     bind: str | None = None
     image_order: Literal["auto", "channels_first", "channels_last"] = "auto"
     info_keys: tuple[str, ...] = ()
@@ -53,8 +54,8 @@ class EnvSettings:
 
     @property
     def port_is_chosen(self) -> bool:
-        """Whether the port differs from the default, which every saved configuration spells out."""
-        return self.base_port != _DEFAULT_PORT
+        """Every saved configuration spells out the default port, so that alone is no choice."""
+        return self.fixed_port or self.base_port != _DEFAULT_PORT
 
 
 @attrs.frozen(kw_only=True, field_transformer=typed)

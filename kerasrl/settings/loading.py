@@ -2,8 +2,8 @@
 
 import contextlib
 import logging
+import os
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import attrs
@@ -13,7 +13,6 @@ from kerasrl.files import user_path
 from kerasrl.settings.advice import doubts
 from kerasrl.settings.behaviors import BehaviorSettings
 from kerasrl.settings.document import parse_document
-from kerasrl.settings.dumping import settings_to_dict
 from kerasrl.settings.inheritance import check_size, inherit
 from kerasrl.settings.old_formats import upgrade
 from kerasrl.settings.run import RunSettings
@@ -25,9 +24,11 @@ from kerasrl.settings.values import is_nothing, show
 
 logger = logging.getLogger(__name__)
 
+Source = str | os.PathLike[str] | Mapping[str, Any] | RunSettings | None
+
 
 def load_settings(
-    source: Path | str | Mapping[str, Any] | None,
+    source: Source,
     overrides: Mapping[str, Any] | None = None,
     *,
     every_behavior: Mapping[str, Any] | None = None,
@@ -36,7 +37,7 @@ def load_settings(
     """Reads a configuration. Faults raise ConfigError, and doubts are logged.
 
     Args:
-        source: A YAML or JSON file, the data that one would hold, or None for the defaults.
+        source: A YAML or JSON file, the data that one would hold, settings, or None for defaults.
         overrides: Nested like the file, and winning over it.
         every_behavior: Nested like a behavior, and winning over each one.
         may_use_editor: Whether no `env_path` means the Unity Editor, of which there is one.
@@ -71,10 +72,15 @@ def behavior_from_dict(data: Mapping[str, Any]) -> BehaviorSettings:
         return Structurer(reporter.warn).structure(data, BehaviorSettings)
 
 
-def _read(source: Path | str | Mapping[str, Any] | None) -> tuple[Mapping[str, Any], str]:
-    if source is None or isinstance(source, Mapping):
-        return source or {}, ""
-    name = str(source)
+def _read(source: Source) -> tuple[Mapping[str, Any], str]:
+    if source is None or isinstance(source, Mapping | RunSettings):
+        return _as_data(source) or {}, ""
+    if not isinstance(source, str | os.PathLike):
+        raise ConfigError(
+            f"The configuration is a {type(source).__name__}. Give a file's path, a dict or a "
+            "RunSettings; one behavior's settings go into RunSettings(default_settings=...)."
+        )
+    name = os.fspath(source)
     data = parse_document(read_file(user_path(name)), name)
     if not isinstance(data, Mapping):
         raise ConfigError(
@@ -96,8 +102,8 @@ def _override(data: Mapping[str, Any], overrides: Mapping[str, Any]) -> Mapping[
 
 
 def _as_data(value: Any) -> Any:
-    """A dict may hold settings objects in place of sections."""
-    return settings_to_dict(value) if attrs.has(type(value)) else value
+    """Opens a settings object by one level, so that objects in `env_kwargs` stay what they are."""
+    return attrs.asdict(value, recurse=False) if attrs.has(type(value)) else value
 
 
 def _structure(

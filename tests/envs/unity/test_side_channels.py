@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kerasrl import MessageReader, MessageWriter
 from kerasrl.envs.protocol import EnvRecipe
-from kerasrl.envs.unity import MessageReader, MessageWriter
 from kerasrl.envs.unity.side_channels import SideChannels, split_frames
 from kerasrl.errors import ConfigError, EnvError, UserCodeError
 from kerasrl.experience.statistics import Aggregation
