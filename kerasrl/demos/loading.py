@@ -40,18 +40,18 @@ def load_demonstrations(
         pairing: Which record holds an observation's action: "next", "same", or "auto" to tell
             from each file.
         image_order: The order of the values of uncompressed images, which files do not state.
+            "auto" follows the game that `expected` came from.
         expected: The behavior being trained. The result fits it, down to the sensors' dtypes.
 
     Raises:
         DemoError: A file cannot be read or does not fit, or there is no step to learn from.
     """
-    live_actions = expected.actions if expected else None
-    recordings = list(read_recordings(path, image_order=image_order, live_actions=live_actions))
+    recordings = list(read_recordings(path, image_order=image_order, live=expected))
     if expected:
         for recording in recordings:
             require_fit(recording, expected, "the environment")
     spec = expected or _common_spec(recordings)
-    if image_order == "auto" and any(recording.unsure_of_image_order for recording in recordings):
+    if any(recording.unsure_of_image_order for recording in recordings):
         logger.warning(
             "%s holds uncompressed images, which are read as Unity packages up to 4.0.0 write "
             "them. If a later one recorded them, set env_settings.image_order to channels_first.",

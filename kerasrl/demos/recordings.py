@@ -20,6 +20,7 @@ from kerasrl.wire.messages import (
     AgentActionProto,
     AgentInfoActionPairProto,
     BrainParametersProto,
+    ObservationProto,
     SpaceTypeProto,
 )
 from kerasrl.wire.observations import ObservationDecoder, WireError, decode_action_masks
@@ -38,7 +39,7 @@ class Recording:
     path: Path
     behavior_name: str  # with its "?team=0", if it has one
     declared_shapes: tuple[tuple[int, ...], ...]
-    unsure_of_image_order: bool  # it has images whose layout depends on the Unity package
+    unsure_of_image_order: bool  # its images' layout depends on a Unity package that is unknown
     spec: BehaviorSpec
     rows: Rows
     has_action: np.ndarray  # [R] bool; a row without one holds zeros
@@ -47,17 +48,17 @@ class Recording:
 
 
 def read_recordings(
-    path: str, *, image_order: str = "auto", live_actions: ActionSpec | None = None
+    path: str, *, image_order: str = "auto", live: BehaviorSpec | None = None
 ) -> Iterator[Recording]:
     """Yields a file, or in order of name each file of a folder that is not empty.
 
     Args:
-        live_actions: The environment's, for files whose header leaves actions out.
+        live: The environment's, for what files leave out: some actions, and the order of images.
     """
     location = user_path(path)
     try:
         if location.is_dir():
-            yield from _read_folder(location, image_order, live_actions)
+            yield from _read_folder(location, image_order, live)
         elif not location.exists():
             raise DemoError(
                 f"There is no demonstration at {path}. Give a {SUFFIX} file or a folder of them; "
@@ -66,13 +67,13 @@ def read_recordings(
         elif not location.name.endswith(SUFFIX):
             raise DemoError(f"{path} is not a {SUFFIX} file. Give one, or a folder of them.")
         else:
-            yield _read_file(location, image_order, live_actions)
+            yield _read_file(location, image_order, live)
     except OSError as error:
         raise DemoError(f"Cannot read {path}: {error}. Check the path and its rights.") from error
 
 
 def _read_folder(
-    folder: Path, image_order: str, live_actions: ActionSpec | None
+    folder: Path, image_order: str, live: BehaviorSpec | None
 ) -> Iterator[Recording]:
     # Names that begin with "._" are what macOS leaves beside files on a foreign disk.
     files = sorted(
@@ -85,7 +86,7 @@ def _read_folder(
     num_empty = 0
     for file in files:
         try:
-            yield _read_file(file, image_order, live_actions)
+            yield _read_file(file, image_order, live)
         except EmptyDemoError:
             logger.warning("Skipping %s, which is empty.", file)
             num_empty += 1
@@ -93,23 +94,28 @@ def _read_folder(
         raise DemoError(f"Every {SUFFIX} file in {folder} is empty. Record them again.")
 
 
-def _read_file(path: Path, image_order: str, live_actions: ActionSpec | None) -> Recording:
+def _read_file(path: Path, image_order: str, live: BehaviorSpec | None) -> Recording:
     with path.open("rb") as file:
         try:
-            return _decode_file(path, ContainerReader(file, path), image_order, live_actions)
+            return _decode_file(path, ContainerReader(file, path), image_order, live)
         except WireError as error:
             raise DemoError(f"{path} cannot be read. {error}") from None
 
 
 def _decode_file(
-    path: Path, reader: ContainerReader, image_order: str, live_actions: ActionSpec | None
+    path: Path, reader: ContainerReader, image_order: str, live: BehaviorSpec | None
 ) -> Recording:
     records, brain = reader.records(), reader.brain
     first = next(records)
+    observations = first.agent_info.observations
+    is_unsure = image_order == "auto" and any(map(_order_depends_on_package, observations))
+    live_orders = {sensor.floats_channels_first for sensor in live.sensors} if live else set()
     if brain.kerasrl_description:
         image_order = "auto"  # The setting is about the game's sensors, not about our writer.
+    elif is_unsure and live_orders - {None}:
+        image_order, is_unsure = "channels_first" if True in live_orders else "auto", False
     decoder = ObservationDecoder(first.agent_info, package_version=None, image_order=image_order)
-    action_reader = _ActionReader(brain, first.action_info, live_actions)
+    action_reader = _ActionReader(brain, first.action_info, live.actions if live else None)
     spec = BehaviorSpec(decoder.sensors, action_reader.spec)
     if brain.kerasrl_description:
         spec = parse_description(brain.kerasrl_description, spec)
@@ -121,22 +127,24 @@ def _decode_file(
         tables.append(rows)
         flags.append(batch_flags)
     has_action, done, max_step_reached = np.concatenate(flags, axis=1)
-    observations = first.agent_info.observations
     return Recording(
         path=path,
         behavior_name=brain.brain_name,
         declared_shapes=tuple(tuple(observation.shape) for observation in observations),
-        unsure_of_image_order=any(
-            tuple(observation.dimension_properties) == CHANNELS_FIRST_AXES
-            and observation.HasField("float_data")
-            and observation.shape[0] > 1
-            for observation in observations
-        ),
+        unsure_of_image_order=is_unsure,
         spec=spec,
         rows=Rows.concatenate(tables),
         has_action=has_action,
         done=done,
         max_step_reached=max_step_reached,
+    )
+
+
+def _order_depends_on_package(observation: ObservationProto) -> bool:
+    return (
+        tuple(observation.dimension_properties) == CHANNELS_FIRST_AXES
+        and observation.HasField("float_data")
+        and any(channels > 1 for channels in observation.shape[:1])
     )
 
 

@@ -54,13 +54,19 @@ class NativeAction:
 
 @attrs.frozen
 class SensorSpec:
-    """One observation. In a `uint8` image, 0 to 255 stand for 0 to 1."""
+    """One observation. In a `uint8` image, 0 to 255 stand for 0 to 1.
+
+    Attributes:
+        floats_channels_first: Whether the Unity game that has this image writes uncompressed
+            values plane by plane. Its recordings do the same, but do not say so.
+    """
 
     name: str
     shape: tuple[int, ...]
     dtype: Literal["float32", "uint8"] = "float32"
     is_goal: bool = False
     native: NativeObservation | None = None
+    floats_channels_first: bool | None = attrs.field(default=None, eq=False)
 
     @property
     def kind(self) -> SensorKind:

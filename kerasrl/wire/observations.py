@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+import attrs
 import numpy as np
 
-from kerasrl.experience.specs import ActionSpec, SensorSpec
+from kerasrl.experience.specs import ActionSpec, SensorKind, SensorSpec
 from kerasrl.wire.errors import WireError
 from kerasrl.wire.layouts import read_layout
 from kerasrl.wire.messages import AgentInfoProto, ObservationTypeProto
@@ -40,7 +41,10 @@ class ObservationDecoder:
             except WireError as cause:
                 raise _about_sensor(index, observation.name, cause) from None
             is_goal = observation.observation_type == ObservationTypeProto.GOAL_SIGNAL
-            sensors.append(SensorSpec(observation.name, layout.shape, decoder.dtype, is_goal))
+            sensor = SensorSpec(observation.name, layout.shape, decoder.dtype, is_goal)
+            if package_version and sensor.kind is SensorKind.IMAGE:
+                sensor = attrs.evolve(sensor, floats_channels_first=layout.floats_channels_first)
+            sensors.append(sensor)
             self._decoders.append(decoder)
         self.sensors = tuple(sensors)
 

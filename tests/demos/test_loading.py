@@ -10,6 +10,7 @@ from kerasrl.demos import DemoWriter, load_demonstrations
 from kerasrl.demos.summary import summarize_demonstrations
 from kerasrl.errors import DemoError
 from kerasrl.experience.specs import ActionSpec, BehaviorSpec, SensorSpec
+from kerasrl.wire.observations import ObservationDecoder
 from tests.demos.made_by_hand import counting, record, write_demo
 from tests.wire.made_by_hand import damaged, floats, noise, pngs
 
@@ -172,6 +173,22 @@ def test_the_order_of_uncompressed_images_can_be_set(path, caplog):
 
     load_demonstrations(file)
     assert "image_order" in caplog.text
+
+
+@pytest.mark.parametrize(("package", "sent_axes"), [("4.0.0", (0, 1, 2)), ("4.1.0", (2, 0, 1))])
+def test_uncompressed_images_follow_the_live_game(path, caplog, package, sent_axes):
+    image = noise(4, 5, 3)
+    sent = floats(image.transpose(sent_axes).reshape(3, 4, 5), axes=(1, 2, 2))
+    file = write_demo(path, [record(sent, [0])] * 2)
+    game = ObservationDecoder(record(sent, [0]).agent_info, package_version=package)
+    actions = load_demonstrations(file, image_order="channels_last").spec.actions
+    # A resume without the game has only the checkpoint's spec.
+    saved = BehaviorSpec.from_json(BehaviorSpec(game.sensors, actions).to_json())
+
+    loaded = load_demonstrations(file, expected=saved)
+
+    np.testing.assert_array_equal(loaded.trajectories.rows.observations[0][0], image)
+    assert not caplog.text
 
 
 def test_wrong_paths_are_explained(tmp_path):
