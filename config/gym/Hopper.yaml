@@ -1,0 +1,30 @@
+# Hop forward on one leg without falling. Needs MuJoCo.
+env_settings:
+  env_path: gym:Hopper-v4
+  num_areas: 16
+
+behaviors:
+  Hopper-v4:
+    trainer_type: ppo
+    hyperparameters:
+      batch_size: 256
+      buffer_size: 4096
+      learning_rate: 6.0e-4
+      beta: 0.0
+      beta_schedule: constant
+      epsilon_schedule: constant  # Only the learning rate decays.
+      num_epoch: 10
+      # The next three, and the network's settings, follow the usual PPO for MuJoCo.
+      scale_rewards: true
+      max_grad_norm: 0.5
+      joint_ratio: true
+    network_settings:
+      normalize: true
+      hidden_units: 64
+      activation: tanh
+      initialization: orthogonal
+      unscaled_actions: true
+      initial_log_std: -0.5
+    time_horizon: 64
+    max_steps: 1000000
+    summary_freq: 25000
