@@ -1,14 +1,16 @@
 """The replay buffer of an off-policy learner."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
 
 from kerasrl.experience.batches import Chunks, Selection
 from kerasrl.experience.specs import BehaviorSpec
-from kerasrl.experience.trajectories import Rows, Trajectories
+from kerasrl.experience.trajectories import Pieces, Rows, Trajectories
 
 _GROWTH = 1.1
+_PIECES_PER_RESTORE = 256
 
 
 class Replay:
@@ -16,16 +18,19 @@ class Replay:
 
     As in a table, row i + 1 follows step i, so no observation is stored twice within a piece.
     Rows are overwritten in the order they came, so a step never outlives the row after it.
+    The ring is longer than a chunk, so the newest chunk is always whole.
     """
 
     def __init__(self, spec: BehaviorSpec, *, capacity: int, memory_size: int, length: int) -> None:
         self._capacity = max(capacity, length)
         self._length = length
         self._num_sensors = len(spec.sensors)
-        self._columns: dict[str, np.ndarray] = {
+        observations = {
             f"observations_{index}": np.zeros((0, *sensor.shape), sensor.dtype)
             for index, sensor in enumerate(spec.sensors)
-        } | {
+        }
+        self._columns: dict[str, np.ndarray] = {
+            **observations,
             "action_masks": np.zeros((0, spec.actions.num_choices), bool),
             "memory": np.zeros((0, memory_size), np.float32),
             "continuous_actions": np.zeros((0, spec.actions.continuous_size), np.float32),
@@ -38,12 +43,11 @@ class Replay:
         self._size = 0
         self._oldest = 0
         self.num_steps = 0
-        """Steps held. Once the ring is full this stays put, and is exact to within one piece."""
+        """Steps held, until the ring is full. From then on its number of rows is what stays put."""
 
     @property
-    def bytes_when_full(self) -> int:
-        row_bytes = sum(c.itemsize * int(np.prod(c.shape[1:])) for c in self._columns.values())
-        return row_bytes * self._capacity
+    def bytes_per_row(self) -> int:
+        return sum(x.itemsize * math.prod(x.shape[1:]) for x in self._columns.values())
 
     @property
     def terminates(self) -> np.ndarray:
@@ -52,18 +56,7 @@ class Replay:
     @property
     def rows(self) -> Rows:
         """The storage, for a `Selection` from `sample` to pick from."""
-        columns = self._columns
-        return Rows(
-            observations=tuple(columns[f"observations_{i}"] for i in range(self._num_sensors)),
-            action_masks=columns["action_masks"],
-            memory=columns["memory"],
-            continuous_actions=columns["continuous_actions"],
-            discrete_actions=columns["discrete_actions"],
-            rewards=columns["rewards"],
-            group_rewards=columns["group_rewards"],
-            log_probs=np.zeros(0, np.float32),
-            exchanges=np.zeros(0, np.int64),
-        )
+        return self._as_rows(self._columns)
 
     def add(self, trajectories: Trajectories) -> None:
         rows, chunks = trajectories.rows, Chunks.cut(trajectories, self._length)
@@ -89,15 +82,55 @@ class Replay:
         )
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """Views of everything held, for a checkpoint. They must not be used after an `add`."""
+        """Views of everything held, for a checkpoint. An `add` may change what they show."""
         held = {name: column[: self._size] for name, column in self._columns.items()}
         return held | {"oldest": np.array(self._oldest)}
 
+    def fits(self, arrays: Mapping[str, np.ndarray]) -> bool:
+        """Whether `arrays` came from a replay with the same shapes and types."""
+        return all(
+            name in arrays
+            and (arrays[name].shape[1:], arrays[name].dtype) == (x.shape[1:], x.dtype)
+            for name, x in self._columns.items()
+        )
+
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
-        """Adds what `arrays` gave, oldest first, so that the capacity is free to have changed."""
-        oldest = int(arrays["oldest"])
-        ordered = {name: np.roll(arrays[name], -oldest, axis=0) for name in self._columns}
-        self._add(ordered)
+        """Adds what `arrays` gave, oldest first, so capacity and length are free to have changed."""
+        order = np.roll(np.arange(len(arrays["rewards"])), -int(arrays["oldest"]))
+        # The oldest rows may be the rest of a chunk whose start was overwritten.
+        order = order[np.cumsum(arrays["chunk_sizes"][order]) > 0]
+        places = np.arange(len(order))
+        chunk_ends = np.maximum.accumulate(places + arrays["chunk_sizes"][order])
+        final_rows = np.flatnonzero(chunk_ends == places)
+        lengths = np.diff(final_rows, prepend=-1) - 1
+
+        # A few pieces at a time, or the memory would hold a third copy.
+        rows = self._as_rows(arrays)
+        for start in range(0, len(lengths), _PIECES_PER_RESTORE):
+            part = slice(start, start + _PIECES_PER_RESTORE)
+            ends, unknown = final_rows[part], np.zeros_like(lengths[part])
+            pieces = Pieces(
+                lengths=lengths[part],
+                terminated=arrays["terminates"][order[ends - 1]],
+                truncated=unknown.astype(bool),
+                episodes=unknown,
+                groups=unknown,
+            )
+            self.add(Trajectories(rows[order[ends[0] - lengths[start] : ends[-1] + 1]], pieces))
+
+    def _as_rows(self, columns: Mapping[str, np.ndarray]) -> Rows:
+        count = len(columns["rewards"])
+        return Rows(
+            observations=tuple(columns[f"observations_{i}"] for i in range(self._num_sensors)),
+            action_masks=columns["action_masks"],
+            memory=columns["memory"],
+            continuous_actions=columns["continuous_actions"],
+            discrete_actions=columns["discrete_actions"],
+            rewards=columns["rewards"],
+            group_rewards=columns["group_rewards"],
+            log_probs=np.zeros((count, 0), np.float32),
+            exchanges=np.broadcast_to(np.int64(0), count),
+        )
 
     def _add(self, new: Mapping[str, np.ndarray]) -> None:
         appended = self._append(new) if self.num_steps < self._capacity else 0
@@ -116,12 +149,22 @@ class Replay:
         fills = last < len(steps)
         count = last + int(new["chunk_sizes"][last]) + 1 if fills else len(steps)
         end = self._size + count
-        for name, column in self._columns.items():
-            if len(column) < end or fills:
-                # In place: the system moves pages, where a copy would need the memory twice.
-                room = end if fills else int(end * _GROWTH)
-                column.resize((room, *column.shape[1:]), refcheck=False)
-            column[self._size : end] = new[name][:count]
+        for name in list(self._columns):
+            if fills or len(self._columns[name]) < end:
+                self._resize(name, end if fills else int(end * _GROWTH))
+            self._columns[name][self._size : end] = new[name][:count]
         self._size = end
         self.num_steps += int(steps[last]) if fills else int(new["chunk_sizes"].sum())
         return count
+
+    def _resize(self, name: str, rows: int) -> None:
+        """In place if it can be: the system moves pages, where a copy needs the memory twice."""
+        shape = (rows, *self._columns[name].shape[1:])
+        try:
+            self._columns[name].resize(shape)
+        except ValueError:  # Something still refers to the array, whose memory must then stay.
+            old, self._columns[name] = (
+                self._columns[name],
+                np.zeros(shape, self._columns[name].dtype),
+            )
+            self._columns[name][: self._size] = old[: self._size]

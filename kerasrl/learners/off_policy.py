@@ -128,8 +128,8 @@ class OffPolicy:
     def restore(self, counters: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
         settings = self._settings
         self.updates = counters["updates"]
-        replay = {name.removeprefix(_REPLAY): x for name, x in arrays.items() if _REPLAY in name}
-        if replay:
+        replay = {k.removeprefix(_REPLAY): x for k, x in arrays.items() if k.startswith(_REPLAY)}
+        if self.replay.fits(replay):
             self.replay.restore(replay)
             self._warm_up_left = counters["warm_up_left"]
             self._pace.unspent = Fraction(counters["unspent_steps"])
@@ -138,19 +138,24 @@ class OffPolicy:
             refill = min(REFILL_BATCHES * settings.batch_size, settings.buffer_size)
             self._warm_up_left = max(settings.buffer_init_steps, refill)
             logger.info(
-                "The checkpoint has no replay, so learning goes on after %d new steps. "
-                "save_replay_buffer: true keeps it.",
+                "%s, so learning goes on after %d new steps.",
+                "The saved replay holds other types of observation than the environment now sends"
+                if replay
+                else "The checkpoint has no replay (save_replay_buffer: true keeps it)",
                 self._warm_up_left,
             )
 
     def _warn_if_replay_outgrows_memory(self) -> None:
-        share = min(1.0, self._setup.settings.max_steps / self._settings.buffer_size)
-        needed, available = share * self.replay.bytes_when_full, psutil.virtual_memory().available
+        behavior = self._setup.settings
+        # Each piece has one row more than it has steps.
+        per_step = self.replay.bytes_per_row * (1 + 1 / behavior.time_horizon)
+        needed = per_step * min(self._settings.buffer_size, behavior.max_steps)
+        available = psutil.virtual_memory().available
         if needed > available:
             logger.warning(
                 "The replay will grow to %.1f GB, but only %.1f GB of memory is free. Lower "
                 "hyperparameters.buffer_size to %d or less, or the run will end when memory does.",
                 needed / 1e9,
                 available / 1e9,
-                0.8 * self._settings.buffer_size * available / self.replay.bytes_when_full,
+                0.8 * available / per_step,
             )
