@@ -63,5 +63,7 @@ def entropy_surplus(
     for log_probs, columns in zip(branch_log_probs, actions.branch_slices, strict=True):
         entropy = -tf.reduce_sum(tf.exp(log_probs) * log_probs, axis=1)
         allowed = tf.reduce_sum(action_masks[:, columns], axis=1)
-        surpluses.append(entropy - DISCRETE_ENTROPY_SHARE * tf.math.log(allowed))
+        surplus = entropy - DISCRETE_ENTROPY_SHARE * tf.math.log(allowed)
+        # Without a choice only rounding is left, which Adam would follow at its full rate.
+        surpluses.append(tf.where(allowed > 1, surplus, 0.0))
     return tf.stack(surpluses, axis=1)
