@@ -138,8 +138,10 @@ def describe_values(
 ) -> dict[str, float]:
     """Mean values, and the share of the returns' variance that they explain (1 is perfect)."""
     values, returns = values[is_step], returns[is_step]
-    explained = 1 - (returns - values).var(axis=0) / (returns.var(axis=0) + 1e-12)
     means = zip(streams, values.mean(axis=0).tolist(), strict=True)
-    return {f"Policy/{name.capitalize()} Value Estimate": mean for name, mean in means} | {
-        "Policy/Explained Variance": float(explained.mean())
-    }
+    metrics = {f"Policy/{name.capitalize()} Value Estimate": mean for name, mean in means}
+    varies = np.ptp(returns, axis=0) > 1e-6
+    if varies.any():
+        unexplained = (returns - values)[:, varies].var(axis=0) / returns[:, varies].var(axis=0)
+        metrics["Policy/Explained Variance"] = 1 - float(unexplained.mean())
+    return metrics
