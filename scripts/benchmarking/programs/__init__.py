@@ -1,0 +1,1 @@
+"""What runs inside the measured processes, some of it in a peer's environment."""

@@ -1,0 +1,101 @@
+import math
+
+import pytest
+
+from scripts.benchmarking.plan import Job, round_of
+from scripts.benchmarking.report import fill
+from scripts.benchmarking.results import Results
+from scripts.benchmarking.tables import sections, spread
+from scripts.benchmarking.targets import check_targets, steps_ratio
+from tests.player.launch import ROOT
+
+
+@pytest.fixture
+def results(tmp_path):
+    return Results(tmp_path / "results.jsonl")
+
+
+def add(results, workload, side, seed=1, **figures):
+    results.add(Job(workload, side, seed), {"hardware": "Abacus", "versions": {}, **figures})
+
+
+def check(results, words):
+    return next(x for x in check_targets(results) if words in x.subject)
+
+
+def test_a_later_call_skips_what_is_done_and_retries_what_failed(results, tmp_path):
+    add(results, "Grid", "kerasrl", error="exit status 1")
+    add(results, "Grid", "mlagents", rate=100)
+    with (tmp_path / "results.jsonl").open("a") as file:
+        file.write('{"format": 1, "workl')
+    later = Results(tmp_path / "results.jsonl")
+    assert [later.has(job) for job in round_of(1, ["Grid"])] == [False, True, False]
+    assert "Grid, kerasrl, seed 1" in sections(later)["hardware"]
+
+    add(later, "Grid", "kerasrl", rate=300)
+    last = Results(tmp_path / "results.jsonl")
+    assert (last.values("Grid", "kerasrl", "rate"), last.failed()) == ([300], [])
+    last.drop(round_of(1, ["kerasrl"]))
+    assert [row["side"] for row in Results(tmp_path / "results.jsonl").finished()] == ["mlagents"]
+
+
+def test_a_ratio_is_of_medians_and_the_ceiling_can_meet_the_target(results):
+    for seed, rate in enumerate([100, 300, 9000]):
+        add(results, "Balance", "kerasrl", seed, rate=rate)
+    add(results, "Balance", "mlagents", rate=100)
+    ppo = check(results, "Balance, PPO")
+    assert (ppo.value, ppo.is_met, ppo.runs) == (3, False, 1)
+    add(results, "Balance", "ceiling", rate=400)
+    assert check(results, "Balance, PPO").is_met
+
+
+def test_a_mean_over_workloads_needs_them_all(results):
+    for name, rate in {"Recall": 64, "Grid": 1, "Pick": 4, "Rescue": 4, "Duel": 4}.items():
+        add(results, name, "kerasrl", rate=rate)
+        add(results, name, "mlagents", rate=1)
+    assert math.isnan(check(results, "Trek-gail").value)
+    assert math.isnan(check(results, "lowest").value)
+    add(results, "Trek-gail", "kerasrl", rate=1)
+    add(results, "Trek-gail", "mlagents", rate=1)
+    assert check(results, "Trek-gail").value == pytest.approx(4)  # 64 × 4³ is 4⁶.
+    assert not check(results, "lowest").is_met
+
+
+def test_gymnasium_is_held_against_the_faster_peer(results):
+    for side, rate in {"kerasrl": 300, "sb3": 100, "sbx": 200}.items():
+        add(results, "CartPole", side, rate=rate)
+    assert check(results, "CartPole, PPO: rate against the faster peer (SBX)").value == 1.5
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "expected"),
+    [(200, 400, 0.5), (200, None, 0.2), (None, 400, math.inf), (None, None, None)],
+)
+def test_missing_the_goal_never_counts_in_our_favor(results, ours, theirs, expected):
+    for side, steps in (("kerasrl", ours), ("mlagents", theirs)):
+        add(results, "Grid", side, steps=1000, **({"goal_steps": steps} if steps else {}))
+    assert steps_ratio(results, "Grid") == expected
+
+
+@pytest.mark.parametrize(
+    ("values", "text"),
+    [([], "–"), ([0.9712], "0.971"), ([12000.4, 99.96, 1500], "1,500 (100 to 12,000)")],
+)
+def test_a_figure_is_a_median_with_its_range(values, text):
+    assert spread(values) == text
+
+
+def test_only_the_text_between_markers_is_replaced():
+    page = "a\n<!-- begin x -->\nold\n<!-- end x -->\nb"
+    assert fill(page, {"x": r"\1"}) == "a\n<!-- begin x -->\n\n\\1\n\n<!-- end x -->\nb"
+    with pytest.raises(ValueError, match="begin y"):
+        fill(page, {"y": ""})
+
+
+def test_the_page_takes_every_table_with_no_results_or_all(results):
+    page = (ROOT / "docs" / "performance.md").read_text(encoding="utf-8")
+    assert "| yes |" not in sections(results)["targets"]
+    assert "nan" not in "".join(sections(results).values())
+    for job in round_of(1):
+        add(results, *job, rate=5, seconds=4, megabytes=3, first_seconds=2, steps=9, goal_steps=1)
+    assert "not measured" not in fill(page, sections(results))
