@@ -1,7 +1,7 @@
 """Generates kerasrl/wire/generated/ from protos/.
 
-Generated code refuses a protobuf runtime that is older than its generator, so this needs the
-generator of the oldest runtime that kerasrl supports. Run it in an environment of its own:
+Generated code refuses a protobuf runtime that is older than its generator, so this needs one
+that is no newer than the oldest runtime that kerasrl supports. Run it in an environment of its own:
 
     uv run --no-project --with grpcio-tools==1.75.1 scripts/generate_protos.py
 """
