@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import logging
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,7 +13,7 @@ import attrs
 from kerasrl.cli.flags import ENVIRONMENT_FLAGS, add_environment_flags, environment_from_args
 from kerasrl.errors import ConfigError
 from kerasrl.files import user_path
-from kerasrl.settings import EnvSettings, RunSettings, load_settings, resolve_seeds
+from kerasrl.settings import EnvSettings, RunSettings, load_settings, missing_paths, resolve_seeds
 
 if TYPE_CHECKING:
     from kerasrl.envs.protocol import Environment
@@ -92,6 +93,11 @@ def open_stage(stage: RunSettings, *, render: bool = False) -> Iterator["Environ
     from kerasrl.envs import open_environment
     from kerasrl.envs.protocol import EnvRecipe
 
+    if missing := missing_paths(stage):
+        raise ConfigError("\n".join(missing))
+    if render:
+        # Frames need no screen, and SDL would print an error where it finds none.
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     settings = stage.env_settings
     recipe = EnvRecipe(
         settings=settings, engine=stage.engine_settings, seed=settings.seed, render=render

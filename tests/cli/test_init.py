@@ -24,6 +24,11 @@ def test_it_writes_a_valid_file_and_replaces_one_only_when_forced(tmp_path):
     assert load_settings(path) == run
 
 
+def test_an_id_without_its_prefix_is_explained(capsys):
+    assert main(["init", "--env", "CartPole-v1"]) == 2
+    assert "write gym:ID" in capsys.readouterr().err
+
+
 def test_it_finds_every_behavior(tmp_path, capsys):
     assert main(["init", "--env", "pettingzoo:tests.envs.toys:Relay", "-o", "-"]) == 0
     assert not list(tmp_path.iterdir())
