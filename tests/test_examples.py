@@ -44,14 +44,8 @@ def test_the_encoder_and_the_reward_signal_learn_resume_and_export(tmp_path):
         return [not np.array_equal(untrained[name], trained[name]) for name in sorted(names)]
 
     assert moved(r"^rewards/novelty/model/") == [True] * 4  # Two kernels and two biases.
-    assert sorted(moved(r"^policy/.*/fourier_encoder")) == [
-        False,
-        True,
-        True,
-    ]  # The projection is fixed.
-    for name in (
-        name for name in trained if re.search(r"^rewards/novelty/|/fourier_encoder", name)
-    ):
+    assert moved(r"^policy/.*/fourier") == [False, True, True]  # The projection is fixed.
+    for name in filter(re.compile(r"^rewards/novelty/|/fourier").search, trained):
         np.testing.assert_array_equal(resumed[name], trained[name], err_msg=name)
     assert {"Losses/Novelty Loss", "Policy/Novelty Reward"} <= summaries[-1].scalars.keys()
     assert kerasrl.load_policy(result.onnx).act(np.zeros(4, np.float32)) in (0, 1)
