@@ -36,6 +36,13 @@ def run_path(results_dir: str, run_id: str) -> Path:
     return user_path(results_dir) / safe_name(run_id)
 
 
+def source_path(results_dir: str, run: str) -> Path:
+    """What --initialize-from names: a run id, or else a path, which is only read."""
+    by_id = run_path(results_dir, run)
+    choices = (by_id, user_path(results_dir) / user_path(run), user_path(run))
+    return next(filter(os.path.exists, choices), by_id)
+
+
 class RunFolder:
     """Entering applies the rules of --resume and --force, and keeps other trainers out.
 
@@ -134,7 +141,11 @@ class RunFolder:
                 break
 
     def _is_used(self) -> bool:
-        return self.path.is_dir() and any(name != _LOCK for name in os.listdir(self.path))
+        """A start that came to nothing leaves only players' logs, which the next one rotates."""
+        names = set(os.listdir(self.path)) - {_LOCK} if self.path.is_dir() else set()
+        if names == {self.logs.name} and self.logs.is_dir():
+            return not all(name.startswith("Player-") for name in os.listdir(self.logs))
+        return bool(names)
 
     def _is_from_mlagents(self) -> bool:
         marks = ("*/checkpoint.pt", "*/*-[0-9]*.pt")

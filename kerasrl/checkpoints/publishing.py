@@ -134,6 +134,7 @@ class Publisher:
                     error,
                     exc_info=not isinstance(error, KerasRLError | OSError),
                 )
+                export.best = False  # The best model on disk is still an earlier one.
             self._update_status(export)
 
     def _next(self) -> _Export | None:

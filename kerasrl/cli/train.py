@@ -35,16 +35,19 @@ def run(args: argparse.Namespace) -> int:
         from kerasrl.training.launch import launch
 
         result = launch(settings, stop=stop)
-    if result.behaviors and not settings.checkpoint_settings.inference:
-        _say_how_it_went(result, args.typed)
+        if not settings.checkpoint_settings.inference:
+            _say_how_it_went(result, args.typed)
     return 0
 
 
 def _say_how_it_went(result: "TrainingResult", typed: Sequence[str]) -> None:
+    if not result.behaviors:
+        logger.info("Stopped before training began, so there was nothing to save.")
+        return
+    ending = "stopped" if result.was_stopped else "finished"
     for name, behavior in result.behaviors.items():
-        lines = [
-            f"'{name}' {'stopped' if result.was_stopped else 'finished'} at step {behavior.step}."
-        ]
+        how = "reached its target_reward" if behavior.reached_target else ending
+        lines = [f"'{name}' {how} at step {behavior.step}."]
         if behavior.mean_reward is not None:
             lines[0] += f" Its last mean reward was {behavior.mean_reward:.3f}."
         if behavior.onnx:
@@ -54,7 +57,11 @@ def _say_how_it_went(result: "TrainingResult", typed: Sequence[str]) -> None:
         if behavior.saved_model:
             lines.append(f"  SavedModel: {behavior.saved_model}")
         logger.info("%s", "\n".join(lines))
-    advice = "To go on" if result.was_stopped else "To train on, raise max_steps, then"
+    limits = {
+        "target_reward" if x.reached_target else "max_steps" for x in result.behaviors.values()
+    }
+    to_raise = " or ".join(sorted(limits))
+    advice = "To go on" if result.was_stopped else f"To train on, raise {to_raise}, then"
     logger.info("%s: %s", advice, resume_command(typed))
 
 

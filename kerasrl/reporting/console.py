@@ -145,6 +145,11 @@ class ProgressBar:
 
 
 class _ConsoleHandler(logging.Handler):
+    def createLock(self) -> None:
+        # A signal handler may log in the middle of a line. With a second lock, it would wait for
+        # any thread that holds that one and is itself waiting for the screen.
+        self.lock = _screen  # type: ignore[assignment]
+
     def emit(self, record: logging.LogRecord) -> None:
         stream = sys.stderr if record.levelno >= logging.WARNING else sys.stdout
         try:

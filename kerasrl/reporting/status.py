@@ -30,6 +30,10 @@ class TrainingStatus:
         self._sections = _read_sections(self._path)
         self._is_failing = False
 
+    def get(self, name: str, key: str) -> Any:
+        with self._lock:
+            return self._sections.get(name, {}).get(key)
+
     def set(self, name: str, key: str, value: Any) -> None:
         """A value of None removes the key."""
         with self._lock:

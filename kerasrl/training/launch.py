@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from kerasrl.acting.orders import Pool
 from kerasrl.acting.pools import start_pool
 from kerasrl.backend import start_tensorflow
-from kerasrl.checkpoints.folder import RunFolder
+from kerasrl.checkpoints.folder import RunFolder, source_path
 from kerasrl.checkpoints.store import CheckpointStore, SavedRun
 from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.errors import ConfigError
@@ -15,6 +15,7 @@ from kerasrl.reporting.console import ConsoleWriter
 from kerasrl.reporting.summaries import StatsWriter, load_writer
 from kerasrl.reporting.timers import Timers
 from kerasrl.settings import RunSettings, missing_paths, resolve_seeds
+from kerasrl.training.remaining import Remaining, find_remaining, is_exported
 from kerasrl.training.results import TrainingResult, read_results
 from kerasrl.training.stopping import StopRequest
 
@@ -39,9 +40,14 @@ def launch(
         saved = SavedRun({}, {})
         if folder.is_resumed:
             saved = store.resume(settings.checkpoint_settings.resume_step)
-        is_over = _says_it_is_over(settings, saved)
-        if is_over and _is_exported(folder, saved):
-            return read_results(folder, store, saved.behaviors, was_stopped=False)
+        left = find_remaining(settings, saved)
+        if left.is_over:
+            _say_it_is_over(left, saved)
+            if all(is_exported(folder, store, name) for name in left.finished):
+                names = sorted(left.finished)
+                return read_results(
+                    folder, store, names, at_target=left.at_target, was_stopped=False
+                )
 
         writers = [ConsoleWriter(), *writers]
         for plugin in settings.stats_writers:
@@ -50,30 +56,52 @@ def launch(
             )
         with timers.timed("starting"):
             pool = None
-            if not is_over and not _is_offline(settings):
+            if not left.is_over and not _is_offline(settings):
                 pool = _start_workers(settings, folder, saved, factory)
                 stack.callback(pool.close)
                 stop.wake = pool.interrupt
             start_tensorflow(settings.torch_settings.device)
             from kerasrl.training.run import Run
 
-            run = Run(settings, folder, store, saved, stop=stop, timers=timers, writers=writers)
+            run = Run(
+                settings,
+                folder,
+                store,
+                saved,
+                unfinished=left.unfinished if pool else (),
+                stop=stop,
+                timers=timers,
+                writers=writers,
+            )
             if pool is None:
-                names = set(saved.behaviors if is_over else settings.behaviors)
-                for name in sorted(names):
+                names = sorted(left.finished if left.is_over else settings.behaviors)
+                for name in names:
                     spec = saved.behaviors[name].spec if name in saved.behaviors else None
-                    run.roster.add_behavior(name, spec, among=names)
+                    run.roster.add_behavior(name, spec, among={*names, *saved.behaviors})
         run.train(pool)
-        logger.info("%s", timers.table())
-        return read_results(folder, store, run.roster.trainers, was_stopped=stop.is_set())
+        trainers = run.roster.trainers
+        if trainers and not left.is_over:
+            logger.info("%s", timers.table())
+        names = [name for name, trainer in trainers.items() if not trainer.settings.frozen]
+        names += sorted((left.finished | left.unfinished) - trainers.keys())
+        at_target = left.at_target | {name for name, x in trainers.items() if x.has_reached_target}
+        return read_results(folder, store, names, at_target=at_target, was_stopped=stop.is_set())
 
 
 def _refuse_hopeless(settings: RunSettings) -> None:
     if missing := missing_paths(settings):
         raise ConfigError("\n".join(missing))
+    given = settings.checkpoint_settings
+    if given.initialize_from:
+        source = source_path(given.results_dir, given.initialize_from)
+        if not source.exists():
+            raise ConfigError(
+                f"There is no run '{given.initialize_from}' to initialize from: {source} does not "
+                "exist. Check --initialize-from and --results-dir."
+            )
     behaviors = [behavior for _, behavior in settings.each_behavior()]
     is_all_frozen = bool(behaviors) and all(behavior.frozen for behavior in behaviors)
-    if is_all_frozen and not settings.checkpoint_settings.inference:
+    if is_all_frozen and not given.inference:
         raise ConfigError(
             "Every behavior is frozen, so nothing would learn. To only watch, add --inference."
         )
@@ -106,26 +134,12 @@ def _start_workers(
     return start_pool(recipes, threaded=settings.is_threaded)
 
 
-def _says_it_is_over(settings: RunSettings, saved: SavedRun) -> bool:
-    """Tells the user, too, if every behavior that was saved has reached its `max_steps`."""
-    is_only = settings.env_settings.kind in ("gym", "pettingzoo") and len(saved.behaviors) == 1
-    reached = []
-    for name, behavior in saved.behaviors.items():
-        given = settings.for_behavior(name, only_behavior=is_only, game_behaviors=saved.behaviors)
-        if not given.frozen:
-            if behavior.step < given.max_steps:
-                return False
-            reached.append(f"'{name}' is at step {behavior.step} of {given.max_steps}")
-    if not reached or settings.checkpoint_settings.inference:
-        return False
-    logger.warning("This run is finished: %s. Raise max_steps to train on.", ", ".join(reached))
-    return True
-
-
-def _is_exported(folder: RunFolder, saved: SavedRun) -> bool:
-    """False if the run was killed between its last save and that save's export."""
-    learned = {name: x for name, x in saved.behaviors.items() if not x.settings.get("frozen")}
-    return all(
-        folder.numbered_model(name, behavior.step).exists() and folder.model(name).exists()
-        for name, behavior in learned.items()
-    )
+def _say_it_is_over(left: Remaining, saved: SavedRun) -> None:
+    reasons = [
+        f"'{name}' is at step {saved.behaviors[name].step} of {max_steps}"
+        for name, max_steps in left.at_max_steps.items()
+    ]
+    reasons += [f"'{name}' has reached its target_reward" for name in sorted(left.at_target)]
+    limits = {"max_steps": left.at_max_steps, "target_reward": left.at_target}
+    to_raise = " or ".join(key for key, behaviors in limits.items() if behaviors)
+    logger.warning("This run is finished: %s. Raise %s to train on.", ", ".join(reasons), to_raise)

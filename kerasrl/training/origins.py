@@ -8,7 +8,7 @@ import numpy as np
 
 from kerasrl.checkpoints.checkpoint import SavedBehavior
 from kerasrl.checkpoints.finding import find_behaviors, find_checkpoint
-from kerasrl.checkpoints.folder import RunFolder, run_path
+from kerasrl.checkpoints.folder import RunFolder, source_path
 from kerasrl.checkpoints.mlagents import find_mlagents_checkpoint, import_mlagents
 from kerasrl.checkpoints.restoring import restore
 from kerasrl.errors import ConfigError
@@ -26,9 +26,8 @@ _MEAN, _LOG_STD = "policy/head/mean", "policy/head/log_std"
 
 def resume(trainer: Trainer, saved: SavedBehavior) -> dict[str, np.ndarray]:
     """Continues from this run's own checkpoint, under today's settings. Returns its arrays."""
-    then = settings_to_dict(behavior_from_dict(saved.settings))
-    changes = changed_settings(then, settings_to_dict(trainer.settings))
-    if fatal := [change for change in changes if _changes_network(change[0])]:
+    changes = _changes(saved, trainer)
+    if fatal := [c for c in changes if _changes_network(c[0]) or c[0] == "trainer_type"]:
         raise ConfigError(
             f"'{trainer.name}' cannot be resumed, since its network is no longer the one that was "
             f"trained:\n{_listed(fatal)}\nChange that back, or start a new --run-id, where "
@@ -44,9 +43,15 @@ def resume(trainer: Trainer, saved: SavedBehavior) -> dict[str, np.ndarray]:
     return arrays
 
 
-def initialize(trainer: Trainer, run: RunSettings, folder: RunFolder) -> None:
-    """Takes the weights that `init_path` or --initialize-from names, if either does."""
-    path = _source(trainer, run)
+def initialize(
+    trainer: Trainer, run: RunSettings, folder: RunFolder, began_from: str | None = None
+) -> None:
+    """Takes the weights that `init_path` or --initialize-from names, if either does.
+
+    Args:
+        began_from: The --initialize-from with which a resumed run began.
+    """
+    path = _source(trainer, run, folder, began_from)
     if path is None:
         if trainer.settings.frozen:
             raise ConfigError(
@@ -58,7 +63,6 @@ def initialize(trainer: Trainer, run: RunSettings, folder: RunFolder) -> None:
                 trainer.name,
             )
         return
-    path = folder.relocated(path)
     if checkpoint := find_mlagents_checkpoint(path, trainer.name):
         import_mlagents(checkpoint, trainer.variables, trainer.policy)
         return
@@ -70,16 +74,35 @@ def initialize(trainer: Trainer, run: RunSettings, folder: RunFolder) -> None:
     required = [] if trainer.learner else ["policy"]
     restore(saved, trainer.variables, required_prefixes=required, values=values)
     logger.info("'%s' starts from %s.", trainer.name, saved.path)
+    if changes := [change for change in _changes(saved, trainer) if _changes_network(change[0])]:
+        logger.warning(
+            "Its network was trained with other settings, so it may act differently:\n%s",
+            _listed(changes),
+        )
 
 
-def _source(trainer: Trainer, run: RunSettings) -> Path | None:
-    given = run.checkpoint_settings
-    other = run_path(given.results_dir, given.initialize_from) if given.initialize_from else None
+def _source(
+    trainer: Trainer, run: RunSettings, folder: RunFolder, began_from: str | None
+) -> Path | None:
+    given, name, other = run.checkpoint_settings, trainer.name, None
+    if given.initialize_from:
+        other = folder.relocated(source_path(given.results_dir, given.initialize_from))
+    elif began_from:
+        # The flag cannot be taken back now, so a behavior that is new to both runs starts afresh.
+        other = source_path(given.results_dir, began_from)
+        if not (name in find_behaviors(other) or (other / safe_name(name)).is_dir()):
+            other = None
     if not trainer.settings.init_path:
         return other
     path = user_path(trainer.settings.init_path)
-    is_bare_name = len(path.parts) == 1 and not path.exists()
-    return other / safe_name(trainer.name) / path if other and is_bare_name else path
+    if other and len(path.parts) == 1 and not path.exists():
+        return find_behaviors(other).get(name, other / safe_name(name)) / path
+    return folder.relocated(path)
+
+
+def _changes(saved: SavedBehavior, trainer: Trainer) -> list[tuple[str, object, object]]:
+    then = settings_to_dict(behavior_from_dict(saved.settings))
+    return changed_settings(then, settings_to_dict(trainer.settings))
 
 
 def _needed_values(trainer: Trainer, saved: SavedBehavior) -> dict[str, np.ndarray]:
@@ -121,8 +144,7 @@ def _convert_action_head(
 
 
 def _changes_network(key: str) -> bool:
-    is_network = key.startswith("network_settings.") and not key.endswith(_FREE_NETWORK_SETTINGS)
-    return is_network or key == "trainer_type"
+    return key.startswith("network_settings.") and not key.endswith(_FREE_NETWORK_SETTINGS)
 
 
 def _listed(changes: list[tuple[str, object, object]]) -> str:

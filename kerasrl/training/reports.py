@@ -20,7 +20,11 @@ logger = logging.getLogger(__name__)
 
 
 class Reports:
-    """The console, TensorBoard, users' writers and the status files. --inference writes no file."""
+    """The console, TensorBoard, users' writers and the status files.
+
+    No file is written before there is something to report, and none at all with --inference. So
+    a start that fails leaves a new run's folder free, and a resumed run's files as they were.
+    """
 
     def __init__(
         self,
@@ -35,35 +39,51 @@ class Reports:
         self._timers = timers
         self._writers = [timers, *writers]
         self._boards: dict[str, TensorBoardWriter] = {}
+        self._without_board: list[Trainer] = []
         self._bar = ProgressBar()
         self._started = time.monotonic()
 
     def add_behavior(self, trainer: Trainer) -> None:
         if not self._folder.is_read_only:
-            # Not sooner, or a resume that is refused would replace the settings that work.
-            self._write_configuration()
-            self._boards[trainer.name] = TensorBoardWriter(
-                self._folder.behavior(trainer.name),
-                hyperparameters=yaml.safe_dump(settings_to_dict(trainer.settings), sort_keys=False),
-                resumed_step=trainer.step if self._folder.is_resumed else None,
-            )
+            self._without_board.append(trainer)
 
     def summarize(self, trainer: Trainer, step: int) -> float | None:
         """Writes the trainer's summary. Returns its mean reward, if training ended an episode."""
+        self._begin_files()
         summary = trainer.summarize(step, time.monotonic() - self._started)
         for writer in filter(None, [self._boards.get(trainer.name), *self._writers]):
             writer.write(summary)
         return trainer.mean_reward if summary.is_training and REWARD in summary.scalars else None
 
     def show_progress(self, trainer: Trainer) -> None:
+        self._begin_files()
         if trainer.learner:
             max_steps = trainer.settings.max_steps
             self._bar.update(trainer.name, min(trainer.step, max_steps), max_steps)
 
     def write_files(self) -> None:
-        if not self._folder.is_read_only:
+        self._begin_files()
+        if self._boards:
             self.status.write()
             self._timers.save(self._folder.logs)
+
+    def close(self) -> None:
+        self._bar.close()
+        for board in self._boards.values():
+            board.close()
+        if self._boards:
+            self.write_files()
+
+    def _begin_files(self) -> None:
+        if self._without_board and not self._boards:
+            self._write_configuration()
+        while self._without_board:
+            trainer = self._without_board.pop(0)
+            self._boards[trainer.name] = TensorBoardWriter(
+                self._folder.behavior(trainer.name),
+                hyperparameters=yaml.safe_dump(settings_to_dict(trainer.settings), sort_keys=False),
+                resumed_step=trainer.first_step if self._folder.is_resumed else None,
+            )
 
     def _write_configuration(self) -> None:
         path = self._folder.path / "configuration.yaml"
@@ -71,9 +91,3 @@ class Reports:
             write_atomically(path, dump_settings(self._settings))
         except OSError as error:
             logger.warning("Could not write %s: %s.", path, error.strerror or error)
-
-    def close(self) -> None:
-        self._bar.close()
-        for board in self._boards.values():
-            board.close()
-        self.write_files()

@@ -1,6 +1,6 @@
 """What a run leaves behind."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 import attrs
@@ -15,12 +15,14 @@ class BehaviorResult:
 
     Attributes:
         mean_reward: Per episode, own and group reward together, in the last summary.
+        reached_target: It ended at its `target_reward`.
         saved_model: The base path, which holds a folder per version.
     """
 
     step: int
     mean_reward: float | None
     best_reward: float | None
+    reached_target: bool
     onnx: Path | None
     best_onnx: Path | None
     saved_model: Path | None
@@ -32,6 +34,7 @@ class TrainingResult:
 
     Attributes:
         path: The run's folder.
+        behaviors: Those that have a checkpoint and are not frozen.
         was_stopped: By a signal or a callback, so that resuming would go on.
     """
 
@@ -41,7 +44,12 @@ class TrainingResult:
 
 
 def read_results(
-    folder: RunFolder, store: CheckpointStore, behaviors: Iterable[str], *, was_stopped: bool
+    folder: RunFolder,
+    store: CheckpointStore,
+    behaviors: Iterable[str],
+    *,
+    at_target: Collection[str],
+    was_stopped: bool,
 ) -> TrainingResult:
     results = {}
     for name in behaviors:
@@ -51,6 +59,7 @@ def read_results(
                 step=newest.step,
                 mean_reward=newest.reward,
                 best_reward=best.reward if best else None,
+                reached_target=name in at_target,
                 onnx=_if_there(folder.model(name)),
                 best_onnx=_if_there(folder.best_model(name)),
                 saved_model=_if_there(folder.serving(name)),

@@ -28,6 +28,7 @@ class Roster:
     Args:
         saved: The behaviors of the save that the run resumes from.
         on_new_trainer: Called once a trainer has its weights and its step.
+        began_from: The --initialize-from with which the run began, for behaviors that come late.
     """
 
     def __init__(
@@ -38,6 +39,7 @@ class Roster:
         *,
         should_stop: Callable[[], bool],
         on_new_trainer: Callable[[Trainer], None],
+        began_from: str | None = None,
     ) -> None:
         self.trainers: dict[str, Trainer] = {}
         self.plans: dict[str, BehaviorPlan] = {}
@@ -47,7 +49,9 @@ class Roster:
         self._saved = saved
         self._should_stop = should_stop
         self._on_new_trainer = on_new_trainer
+        self._began_from = began_from
         self._keys: list[TeamKey] = []
+        self._unconfirmed: set[TeamKey] = set()  # Not seen since the Editor left Play mode.
         self._config_names: dict[str, str] = {}
 
     def config_name(self, behavior: str) -> str:
@@ -56,6 +60,8 @@ class Roster:
 
     def add_teams(self, teams: Mapping[TeamKey, BehaviorSpec]) -> None:
         names = {*self.trainers, *(key.behavior for key in teams)}
+        for key in teams.keys() & self._unconfirmed:
+            self._confirm(key, teams[key])
         for key in sorted(teams.keys() - set(self._keys)):
             name, spec = key.behavior, teams[key]
             trainer = self.trainers.get(name) or self.add_behavior(name, spec, among=names)
@@ -75,6 +81,10 @@ class Roster:
                     name,
                 )
             self._keys.append(key)
+
+    def expect_another_game(self) -> None:
+        """The scene may be edited between two Plays, so each team must show itself again."""
+        self._unconfirmed = set(self._keys)
 
     def add_behavior(self, name: str, spec: BehaviorSpec | None, *, among: set[str]) -> Trainer:
         """Without a `spec`, the behavior is as its demonstrations show it."""
@@ -103,7 +113,9 @@ class Roster:
             if league and "league" in saved.counters:
                 league.restore(saved.counters["league"], arrays)
         else:
-            origins.initialize(trainer, run, self._folder)
+            origins.initialize(trainer, run, self._folder, self._began_from)
+            if saved:  # Its curves go on from where it was frozen.
+                trainer.restore_progress(saved.step, saved.reward, saved.counters, {})
         if league:
             self.self_play.add_behavior(name, trainer, league)
         self.trainers[name] = trainer
@@ -116,6 +128,7 @@ class Roster:
             if self.self_play.is_ghost(key)
             else self.trainers[key.behavior].team_orders()
             for key in self._keys
+            if key not in self._unconfirmed
         }
 
     def states(self) -> dict[str, BehaviorState]:
@@ -132,6 +145,15 @@ class Roster:
                         arrays={**state.arrays, **arrays},
                     )
         return states
+
+    def _confirm(self, key: TeamKey, spec: BehaviorSpec) -> None:
+        trained = self.trainers[key.behavior].policy.spec
+        if not spec.fits(trained):
+            raise ConfigError(
+                f"'{key.behavior}' now has {spec.describe()}, but it was trained with "
+                f"{trained.describe()}. Change the scene back and --resume, or start a new run."
+            )
+        self._unconfirmed.remove(key)
 
 
 def _report_foreign_operators(trainer: Trainer) -> None:

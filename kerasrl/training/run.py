@@ -1,14 +1,14 @@
 """The loop of a run: send orders, take deliveries, learn, report and save."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from kerasrl.acting.orders import Delivery, Orders, Pool
 from kerasrl.checkpoints.checkpoint import BehaviorState
 from kerasrl.checkpoints.folder import RunFolder
 from kerasrl.checkpoints.store import CheckpointStore, SavedRun
-from kerasrl.errors import KerasRLError
+from kerasrl.errors import EnvError, KerasRLError
 from kerasrl.reporting.summaries import StatsWriter
 from kerasrl.reporting.timers import Timers
 from kerasrl.settings import RunSettings
@@ -26,6 +26,12 @@ MAX_DECISIONS = 2048
 
 
 class Run:
+    """One process's share of a run.
+
+    Args:
+        unfinished: Saved behaviors with steps left to train, which may not appear at once.
+    """
+
     def __init__(
         self,
         settings: RunSettings,
@@ -33,6 +39,7 @@ class Run:
         store: CheckpointStore,
         saved: SavedRun,
         *,
+        unfinished: Collection[str] = (),
         stop: StopRequest,
         timers: Timers,
         writers: Sequence[StatsWriter],
@@ -41,6 +48,10 @@ class Run:
         self._stop = stop
         self._timers = timers
         self._resumes = saved.run_state.get("resumes", -1) + 1
+        given = settings.checkpoint_settings
+        self._began_from = given.initialize_from or saved.run_state.get("initialize_from")
+        self._unfinished = set(unfinished)
+        self._is_waiting = False
         self._reports = Reports(folder, settings, timers, writers)
         self.roster = Roster(
             settings,
@@ -48,6 +59,7 @@ class Run:
             saved.behaviors,
             should_stop=stop.is_set,
             on_new_trainer=self._reports.add_behavior,
+            began_from=self._began_from,
         )
         self._coach = Coach(settings.environment_parameters, self.roster)
         if saved.run_state:
@@ -58,32 +70,51 @@ class Run:
             self._reports.status,
             self.capture,
             best_rewards=saved.run_state.get("best_rewards", {}),
-            autosave_seconds=settings.checkpoint_settings.autosave_seconds,
+            autosave_seconds=given.autosave_seconds,
             on_saved=self._write_status,
         )
+        if given.initialize_from:
+            # --resume drops that flag, so without a save it would start from random weights.
+            self._saver.hasten_autosave()
 
     def train(self, pool: Pool | None) -> None:
         """Runs until every behavior is done or a stop is requested. Saves however it ends."""
         self._coach.curriculum.announce_all()
         try:
             while not self._is_finished() and not self._stop.is_set():
-                for delivery in pool.collect(self._orders()) if pool else ():
+                for delivery in self._collect(pool) if pool else ():
                     self._take(delivery)
                 for trainer in self.roster.trainers.values():
                     if trainer.is_training and not trainer.wants_experience:
                         self._learn(trainer)
-                self._saver.save_if_due()
+                if self._has_advanced():
+                    self._saver.save_if_due()
         except Exception:
-            try:
-                self._finish(pool)
-            except KerasRLError as error:
-                logger.error("%s", error)
+            if self._has_advanced():
+                self._rescue(pool)
             raise
-        self._finish(pool)
+        else:
+            self._finish(pool)
+        finally:
+            self._reports.close()
 
     def capture(self) -> tuple[dict[str, BehaviorState], dict[str, Any]]:
         """Everything that a resume needs."""
-        return self.roster.states(), self._coach.save() | {"resumes": self._resumes}
+        own = {
+            "resumes": self._resumes,
+            "initialize_from": self._began_from,
+            "configured": list(self._settings.behaviors),
+        }
+        return self.roster.states(), self._coach.save() | own
+
+    def _collect(self, pool: Pool) -> Sequence[Delivery]:
+        try:
+            return pool.collect(self._orders())
+        except EnvError:
+            # A scheduler or a shutdown signals the games too, and their end is then no failure.
+            if self._stop.is_set():
+                return ()
+            raise
 
     def _orders(self) -> Orders:
         threaded, workers = self._settings.is_threaded, self._settings.env_settings.num_envs
@@ -109,7 +140,7 @@ class Run:
         if delivery.new_teams:
             with self._timers.timed("starting"):
                 self.roster.add_teams(delivery.new_teams)
-        self._coach.watch(delivery)
+        delivery = self._coach.watch(delivery)
         for name, trainer in self.roster.trainers.items():
             if not trainer.is_training:
                 played = (n for key, n in delivery.decisions.items() if key.behavior == name)
@@ -123,14 +154,17 @@ class Run:
                 self._learn(trainer)
         if self._coach.advance():
             self._saver.forget_best()
-        if delivery.editor_stopped and (learners := self._learners()):
-            self._saver.save_numbered(learners)
+        if delivery.editor_stopped:
+            self.roster.expect_another_game()
+            if self._has_advanced():
+                self._saver.save_numbered(self._learners())
 
     def _learn(self, trainer: Trainer) -> None:
         with self._timers.timed("learning"):
             trainer.learn()
         self._pass_milestones(trainer)
         self._reports.show_progress(trainer)
+        trainer.raise_if_diverged()
 
     def _pass_milestones(self, trainer: Trainer) -> None:
         for step, is_summary, is_checkpoint in trainer.milestones():
@@ -149,17 +183,35 @@ class Run:
         return [name for name, trainer in self.roster.trainers.items() if trainer.learner]
 
     def _is_finished(self) -> bool:
-        """Behaviors that have not appeared are not waited for, unless no other one learns."""
-        learners = self._learners()
-        return bool(learners) and not any(self.roster.trainers[x].is_training for x in learners)
+        """Behaviors that have never appeared are not waited for, unless no other one learns."""
+        trainers = self.roster.trainers
+        if not self._learners() or any(trainer.is_training for trainer in trainers.values()):
+            return False
+        absent = sorted(self._unfinished - trainers.keys())
+        if absent and not self._is_waiting:
+            self._is_waiting = True
+            logger.info(
+                "Waiting for %s to appear and train on. If that will not happen, press Ctrl-C.",
+                ", ".join(f"'{name}'" for name in absent),
+            )
+        return not absent
+
+    def _has_advanced(self) -> bool:
+        return any(trainer.step > trainer.first_step for trainer in self.roster.trainers.values())
 
     def _write_status(self) -> None:
         self._coach.add_to_status(self._reports.status)
         self._reports.write_files()
 
     def _finish(self, pool: Pool | None) -> None:
+        with self._timers.timed("saving"):
+            self._saver.finish(self._learners(), meanwhile=pool.close if pool else lambda: None)
+
+    def _rescue(self, pool: Pool | None) -> None:
+        """Saves after a failure, which stays the error that the run ends with."""
         try:
-            with self._timers.timed("saving"):
-                self._saver.finish(self._learners(), meanwhile=pool.close if pool else lambda: None)
-        finally:
-            self._reports.close()
+            self._finish(pool)
+        except KerasRLError as error:
+            logger.error("%s", error)
+        else:
+            logger.info("The run cannot go on. It is saved, and --resume goes on from here.")

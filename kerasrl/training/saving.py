@@ -7,14 +7,16 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import attrs
+import numpy as np
 import tensorflow as tf
 
-from kerasrl.checkpoints.checkpoint import BehaviorState
+from kerasrl.checkpoints.checkpoint import BehaviorState, open_checkpoint
 from kerasrl.checkpoints.folder import RunFolder
 from kerasrl.checkpoints.publishing import Publisher
 from kerasrl.checkpoints.store import CheckpointStore
 from kerasrl.errors import CheckpointError, ExportError
 from kerasrl.reporting.status import TrainingStatus
+from kerasrl.training.remaining import is_best_exported
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +42,9 @@ class Saver:
         autosave_seconds: float,
         on_saved: Callable[[], None],
     ) -> None:
+        self._folder = folder
         self._store = store
+        self._status = status
         self._publisher = Publisher(folder, store, status)
         self._capture = capture
         self._on_saved = on_saved
@@ -50,6 +54,7 @@ class Saver:
         self._next_best_export = time.monotonic() + BEST_EXPORT_SECONDS
         self._unexported_best: dict[str, BehaviorState] = {}
         self._owed: set[str] = set()  # Numbered checkpoints that could not be saved in their turn.
+        self._ever_saved: set[str] = set()  # By this process.
         self._is_failing = False
 
     def save_milestone(self, name: str, step: int, *, numbered: bool, reward: float | None) -> None:
@@ -60,8 +65,13 @@ class Saver:
             self._try_saving({name: step}, {name: reward} if is_best else {})
 
     def save_numbered(self, behaviors: Collection[str]) -> None:
+        """Brings every model up to date too, as a wait of any length may follow."""
         self._owed |= set(behaviors)
         self._try_saving({}, {})
+        self._export_best()
+
+    def hasten_autosave(self) -> None:
+        self._next_autosave = time.monotonic()
 
     def save_if_due(self) -> None:
         now = time.monotonic()
@@ -115,10 +125,29 @@ class Saver:
         self._next_autosave = time.monotonic() + self._autosave_seconds
         for name in best:
             self._unexported_best[name] = _policy_as_it_is(states[name])
+        for name in states.keys() - self._ever_saved - best.keys():
+            self._recover_best(name)
+        self._ever_saved |= states.keys()
         for name in sorted(self._owed):
             self._publisher.publish(name, states[name], numbered=True, final=final)
         self._owed = set()
         self._on_saved()
+
+    def _recover_best(self, name: str) -> None:
+        """Makes up for a best model that a kill cut off, or that went with abandoned saves."""
+        entry = self._store.best(name)
+        if entry is None or is_best_exported(self._folder, self._store, self._status, name):
+            return
+        try:
+            saved = open_checkpoint(entry.path(self._folder.path))
+            saved.verify(replay=False)
+            values = saved.read_variables()
+        except CheckpointError as error:
+            logger.warning("%s The best model of '%s' cannot be exported again.", error, name)
+            return
+        self._unexported_best[name] = BehaviorState(
+            saved.step, _policy_part(values), {}, {}, saved.spec, saved.settings, saved.reward
+        )
 
     def _export_best(self) -> None:
         for name, state in self._unexported_best.items():
@@ -128,6 +157,10 @@ class Saver:
 
 
 def _policy_as_it_is(state: BehaviorState) -> BehaviorState:
-    names = [name for name in state.variables if name.startswith("policy/")]
-    values = {name: tf.constant(state.variables[name].numpy()) for name in names}
-    return attrs.evolve(state, variables=values, arrays={})
+    return attrs.evolve(state, variables=_policy_part(state.variables), arrays={})
+
+
+def _policy_part(values: Mapping[str, Any]) -> dict[str, tf.Tensor]:
+    """Copies, which training does not change."""
+    names = [name for name in values if name.startswith("policy/")]
+    return {name: tf.constant(np.asarray(values[name]).copy()) for name in names}

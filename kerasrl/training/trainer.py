@@ -21,6 +21,7 @@ from kerasrl.networks.variables import named_variables
 from kerasrl.reporting.summaries import Statistics, Summary
 from kerasrl.rewards.experts import DemonstrationShelf
 from kerasrl.settings import BehaviorSettings, PPOSettings, SACSettings, settings_to_dict
+from kerasrl.training.remaining import meets_target
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +43,7 @@ class Trainer:
 
     Attributes:
         step: Steps learned from.
+        first_step: The step at which this process took over.
         mean_reward: Own plus group reward per episode, in the latest summary that had any.
     """
 
@@ -59,9 +61,9 @@ class Trainer:
         self.name = name
         self.settings = settings
         self.statistics = Statistics()
-        self.step = 0
+        self.step = self.first_step = 0
         self.mean_reward: float | None = None
-        self.has_reached_target = False
+        self._reward_at_target: float | None = None
         self._rng = np.random.default_rng([seed, *name.encode(errors="replace")])
         self.policy = Policy(
             spec,
@@ -85,8 +87,12 @@ class Trainer:
         self._normalizer: Weights | None = None
         self._played = 0  # Steps since learning ended. They only pace the summaries.
         self._passed = 0  # The step up to which milestones have fired.
-        self._skipped = 0
-        self._checked_updates = -1
+        self._has_skipped = False
+        self._has_diverged = False
+
+    @property
+    def has_reached_target(self) -> bool:
+        return meets_target(self._reward_at_target, self.settings)
 
     @property
     def is_training(self) -> bool:
@@ -157,20 +163,28 @@ class Trainer:
             add("Policy/Extrinsic Reward", extrinsic.strength * total)
 
     def stop_at_target(self) -> None:
-        target = self.settings.target_reward
-        if self.is_training and target is not None and (self.mean_reward or 0.0) >= target:
+        if self.is_training and meets_target(self.mean_reward, self.settings):
+            target = self.settings.target_reward
             logger.info("'%s' has reached its target_reward of %g.", self.name, target)
-            self.has_reached_target = True
+            self._reward_at_target = self.mean_reward
 
     def count_play(self, decisions: int) -> None:
         self._played += decisions
 
     def learn(self) -> None:
         assert self.learner
+        updates = self.learner.updates
         self.step += self.learner.learn(self.step)
-        if self._checked_updates != self.learner.updates:
-            self._checked_updates = self.learner.updates
-            self._watch_for_divergence()
+        if self.learner.updates != updates:
+            self._count_skipped_steps()
+
+    def raise_if_diverged(self) -> None:
+        if self._has_diverged:
+            raise TrainingError(
+                f"The loss or gradient of '{self.name}' was not finite {MAX_SKIPPED_IN_A_ROW} "
+                "times in a row. None of those steps was applied. Look for huge rewards or "
+                "observations, or lower learning_rate, and then --resume."
+            )
 
     def milestones(self) -> Iterator[Milestone]:
         """Each multiple of `summary_freq` and `checkpoint_interval` passed since the last call."""
@@ -196,7 +210,11 @@ class Trainer:
         return BehaviorState(
             step=self.step,
             variables=self.variables,
-            counters={"learner": counters, "rng": self._rng.bit_generator.state},
+            counters={
+                "learner": counters,
+                "rng": self._rng.bit_generator.state,
+                "reward_at_target": self._reward_at_target,
+            },
             arrays=arrays,
             spec=self.policy.spec,
             settings=settings_to_dict(self.settings),
@@ -211,8 +229,9 @@ class Trainer:
         arrays: Mapping[str, np.ndarray],
     ) -> None:
         """Everything of `state` but the variables."""
-        self.step = self._passed = step
+        self.step = self.first_step = self._passed = step
         self.mean_reward = reward
+        self._reward_at_target = counters.get("reward_at_target")
         self._rng.bit_generator.state = counters["rng"]
         if self.learner and counters["learner"]:
             self.learner.restore(counters["learner"], arrays)
@@ -221,22 +240,18 @@ class Trainer:
         self._graph = self._graph or ActingGraph(self.policy)
         return self._graph
 
-    def _watch_for_divergence(self) -> None:
+    def _count_skipped_steps(self) -> None:
         assert self.learner
         skips = [optimizer.take_skips() for optimizer in self.learner.optimizers]
         if skipped := sum(count for count, _ in skips):
             self.statistics.add("Losses/Skipped Steps", skipped, Aggregation.SUM)
-            if not self._skipped:
+            if not self._has_skipped:
                 logger.warning(
                     "A loss or gradient of '%s' was not finite at step %d, so that gradient step "
                     "was not applied. Losses/Skipped Steps counts any more.",
                     self.name,
                     self.step,
                 )
-            self._skipped += skipped
-        if any(in_a_row >= MAX_SKIPPED_IN_A_ROW for _, in_a_row in skips):
-            raise TrainingError(
-                f"The loss or gradient of '{self.name}' was not finite {MAX_SKIPPED_IN_A_ROW} "
-                "times in a row. None of those steps was applied. Look for huge rewards or "
-                "observations, or lower learning_rate, and then --resume."
-            )
+            self._has_skipped = True
+        # A streak that a checkpoint brought along counts only if it goes on.
+        self._has_diverged = any(new and streak >= MAX_SKIPPED_IN_A_ROW for new, streak in skips)

@@ -44,6 +44,9 @@ def test_an_existing_run_needs_a_flag_and_a_missing_one_cannot_resume(tmp_path, 
         enter(tmp_path, resume=True, inference=inference)
     assert names(tmp_path) == []
     enter(tmp_path)
+    (tmp_path / "run" / "run_logs" / "Player-0.log").touch()
+    enter(tmp_path)  # A start that came to nothing does not count.
+    (tmp_path / "run" / "run_logs" / "saves").mkdir()
     with pytest.raises(ConfigError, match=r"already exists.*--resume.*--force"):
         enter(tmp_path, inference=inference)
 

@@ -1,0 +1,87 @@
+"""What a resumed run has left to do, as far as that is known without starting its game."""
+
+from collections.abc import Mapping
+
+import attrs
+
+from kerasrl.checkpoints.folder import RunFolder
+from kerasrl.checkpoints.store import CheckpointStore, SavedRun
+from kerasrl.reporting.status import TrainingStatus
+from kerasrl.settings import BehaviorSettings, RunSettings
+
+
+@attrs.frozen(kw_only=True)
+class Remaining:
+    """The saved behaviors under today's settings. One that those have dropped is nowhere.
+
+    Attributes:
+        at_max_steps: Each one's `max_steps`.
+        is_over: There is nothing to train, and the configuration names no new behavior.
+    """
+
+    unfinished: frozenset[str]
+    at_max_steps: Mapping[str, int]
+    at_target: frozenset[str]
+    is_over: bool
+
+    @property
+    def finished(self) -> set[str]:
+        return {*self.at_max_steps, *self.at_target}
+
+
+def find_remaining(settings: RunSettings, saved: SavedRun) -> Remaining:
+    is_only = settings.env_settings.kind in ("gym", "pettingzoo") and len(saved.behaviors) == 1
+    is_only = is_only and len(settings.behaviors) == 1
+    unfinished, at_max_steps, at_target = set(), {}, set()
+    for name, behavior in saved.behaviors.items():
+        given = _settings_of(name, settings, is_only=is_only)
+        if given is None or given.frozen or settings.checkpoint_settings.inference:
+            continue
+        if behavior.step >= given.max_steps:
+            at_max_steps[name] = given.max_steps
+        elif meets_target(behavior.counters.get("reward_at_target"), given):
+            at_target.add(name)
+        else:
+            unfinished.add(name)
+    known = {*saved.behaviors, *saved.run_state.get("configured", ())}
+    has_new = not is_only and not known.issuperset(settings.behaviors)
+    return Remaining(
+        unfinished=frozenset(unfinished),
+        at_max_steps=at_max_steps,
+        at_target=frozenset(at_target),
+        is_over=bool(at_max_steps or at_target) and not unfinished and not has_new,
+    )
+
+
+def meets_target(reward: float | None, settings: BehaviorSettings) -> bool:
+    target = settings.target_reward
+    return reward is not None and target is not None and reward >= target
+
+
+def is_exported(folder: RunFolder, store: CheckpointStore, behavior: str) -> bool:
+    """False if the run was killed between its last save and that save's exports."""
+    newest = store.newest(behavior)
+    return (
+        newest is not None
+        and folder.numbered_model(behavior, newest.step).exists()
+        and folder.model(behavior).exists()
+        and is_best_exported(folder, store, TrainingStatus(folder.logs), behavior)
+    )
+
+
+def is_best_exported(
+    folder: RunFolder, store: CheckpointStore, status: TrainingStatus, behavior: str
+) -> bool:
+    """Whether `<Behavior>-best.onnx` is known to be the best checkpoint's, if there is one."""
+    best, exported = store.best(behavior), status.get(behavior, "best_checkpoint")
+    if best is None:
+        return True
+    is_listed = isinstance(exported, Mapping) and exported.get("creation_time") == best.time
+    return is_listed and folder.best_model(behavior).exists()
+
+
+def _settings_of(name: str, run: RunSettings, *, is_only: bool) -> BehaviorSettings | None:
+    if is_only:
+        return next(iter(run.behaviors.values()))
+    built_in = None if run.behaviors else BehaviorSettings()
+    return run.behaviors.get(name) or run.default_settings or built_in
