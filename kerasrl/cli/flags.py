@@ -164,4 +164,6 @@ def _overrides(args: argparse.Namespace, groups: Mapping[str, Sequence[Flag]]) -
                 for name in sections:
                     section = section.setdefault(name, {})
                 section[Written(key, place=flag.name)] = getattr(args, flag.destination)
+    if args.base_port is not None:
+        overrides["env_settings"]["fixed_port"] = True
     return overrides

@@ -39,6 +39,7 @@ def test_every_flag_reaches_its_setting(parse):
             env_path="game",
             env_args=("--seed", "1", "-x"),
             base_port=6000,
+            fixed_port=True,
             num_envs=2,
             num_areas=3,
             timeout_wait=4,
