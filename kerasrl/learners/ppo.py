@@ -63,8 +63,8 @@ class PPO:
         self._critic_memory = EpisodeCarry(critic.memory_size)
         trained = named_variables(setup.policy, "policy") | critic.variables()
         self._optimizer = Adam(trained, name="optimizer", max_grad_norm=settings.max_grad_norm)
-        helpers = [*streams.signals.values(), *filter(None, [cloning])]
-        self.optimizers = [self._optimizer, *(helper.optimizer for helper in helpers)]
+        self.optimizers = [self._optimizer, *(x.optimizer for x in streams.signals.values())]
+        self.optimizers += [cloning.optimizer] if cloning else []
         per_epoch = max(1, settings.buffer_size // settings.batch_size)
         self._loop = setup.compile(
             self._gradient_step,

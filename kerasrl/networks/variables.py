@@ -22,6 +22,8 @@ def named_variables(layer: keras.layers.Layer, prefix: str) -> dict[str, tf.Vari
     for path, variable in _walk(layer, prefix):
         if id(variable) not in seen:
             seen.add(id(variable))
+            # Freezing a Keras layer does not reach the tf.Variable, by which optimizers go.
+            variable.value._trainable = variable.trainable
             named[path] = variable.value
     return named
 
