@@ -9,7 +9,6 @@ from kerasrl.experience.batches import Chunks, Steps
 from kerasrl.learners.protocol import Setup
 from kerasrl.losses.imitation import cloning_loss
 from kerasrl.losses.masking import masked_mean
-from kerasrl.networks.distributions import ActionDistribution
 from kerasrl.networks.variables import named_variables
 from kerasrl.optimization.adam import Adam
 from kerasrl.optimization.compiled import Metrics
@@ -17,12 +16,11 @@ from kerasrl.optimization.schedules import FINAL_LEARNING_RATE, scheduled
 from kerasrl.settings import CloningSettings
 
 
-def predict(setup: Setup, steps: Steps) -> ActionDistribution:
-    """What the policy would do at each of the expert's steps."""
+def expert_features(setup: Setup, steps: Steps) -> tf.Tensor:
+    """What the policy's body makes of each of the expert's steps."""
     policy = setup.policy
     observations = policy.preprocessor(steps.observations)
-    features, _ = policy.body(observations, memory=steps.memory, length=setup.sequence_length)
-    return policy.head(features, steps.action_masks)
+    return policy.body(observations, memory=steps.memory, length=setup.sequence_length)[0]
 
 
 class Cloning:
@@ -62,8 +60,9 @@ class Cloning:
     def _gradient_step(self, batch: tuple[Steps, Any], learning_rate: tf.Tensor) -> Metrics:
         steps, noise = batch
         with tf.GradientTape() as tape:
-            distribution = predict(self._setup, steps)
-            # The error of a sample, not of the mean: as in ML-Agents, cloning also narrows σ.
+            # As in ML-Agents, every choice is allowed, and the error is that of a sample, not of
+            # the mean, so that cloning also narrows σ.
+            distribution = self._setup.policy.head(expert_features(self._setup, steps))
             sampled, _ = distribution.sample_continuous(noise)
             losses = cloning_loss(
                 sampled,

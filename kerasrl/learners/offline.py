@@ -1,5 +1,6 @@
 """Behavioral cloning from demonstrations alone: `trainer_type: bc`."""
 
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -7,11 +8,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from kerasrl.experience.batches import Chunks, Steps
+from kerasrl.experience.batches import Chunks, Steps, take_observations
+from kerasrl.experience.returns import EpisodeCarry
 from kerasrl.experience.statistics import Aggregation
 from kerasrl.experience.trajectories import Trajectories
-from kerasrl.learners.cloning import predict
+from kerasrl.learners.cloning import expert_features
 from kerasrl.learners.protocol import Setup
+from kerasrl.learners.sweep import Sweep
 from kerasrl.losses.imitation import cloning_loss, spread_loss
 from kerasrl.losses.masking import masked_mean
 from kerasrl.networks.distributions import ActionDistribution
@@ -32,7 +35,7 @@ class OfflineCloning:
         self._setup = setup
         self._settings = settings
         self._expert = expert = setup.load_expert(demo_path, setup.settings.demo_pairing)
-        chunks = Chunks.cut(expert, setup.sequence_length)
+        self._chunks = chunks = Chunks.cut(expert, setup.sequence_length)
         is_held_out = hold_out(chunks, settings.validation_share)
         self._training, self._validation = chunks[~is_held_out], chunks[is_held_out]
         trained_rows = self._rows_of(self._training)
@@ -42,6 +45,18 @@ class OfflineCloning:
         self.optimizers = [self._optimizer]
         self._loop = setup.compile(self._gradient_step, max_block=settings.batches_per_epoch)
         self._errors_in_bulk = BulkFunction(self._errors)
+        policy = setup.policy
+        self._sweep = Sweep(
+            lambda raw, memory, length: policy.body(
+                policy.preprocessor(raw), memory=memory, length=length
+            ),
+            width=policy.body.width,
+            memory_size=policy.memory_size,
+            length=setup.sequence_length,
+        )
+        # A refresh reads every step, so it is due about once per pass over them.
+        steps_per_epoch = settings.batches_per_epoch * settings.batch_size
+        self._epochs_per_refresh = math.ceil(expert.num_steps / steps_per_epoch)
 
     def steps_wanted(self) -> int:
         return 0
@@ -66,6 +81,8 @@ class OfflineCloning:
             count, lambda part: Steps.gather(self._expert.rows, chunks.select(order[part])), rate
         )
         setup.report(metrics)
+        if self.updates % self._epochs_per_refresh == 0:
+            self._refresh_memory()
         for tag, value in self.validate().items():
             setup.statistics.add(tag, value, Aggregation.LATEST)
         self.updates += 1
@@ -73,7 +90,7 @@ class OfflineCloning:
 
     def _gradient_step(self, steps: Steps, learning_rate: tf.Tensor) -> Metrics:
         with tf.GradientTape() as tape:
-            distribution = predict(self._setup, steps)
+            distribution = self._predict(steps)
             cloning = loss = masked_mean(_cloning_losses(distribution, steps), steps.valid)
             if distribution.mean is not None:
                 # σ learns how far off the mean is, so that samples vary as the expert did, and a
@@ -82,6 +99,21 @@ class OfflineCloning:
                 loss += masked_mean(spread_loss(distribution.log_std, errors), steps.valid)
         self._optimizer.minimize(tape, loss, learning_rate)
         return {"Losses/Cloning Loss": cloning, "Policy/Learning Rate": learning_rate}
+
+    def _predict(self, steps: Steps) -> ActionDistribution:
+        """Masks count: a choice that the expert could not make is not one that it turned down."""
+        return self._setup.policy.head(expert_features(self._setup, steps), steps.action_masks)
+
+    def _refresh_memory(self) -> None:
+        """Gives each sequence the memory that the policy would have there, were it playing.
+
+        From blank memory, it would never train on the states that a long episode leads to.
+        """
+        rows, size = self._expert.rows, self._setup.policy.memory_size
+        if size:
+            gather = functools.partial(take_observations, rows)
+            estimates = self._sweep(self._expert, self._chunks, gather, EpisodeCarry(size))
+            rows.memory[:] = estimates.memory
 
     def validate(self) -> dict[str, float]:
         """Errors on the held-out steps, beside those of the best constant action for them.
@@ -105,13 +137,12 @@ class OfflineCloning:
             figures["Validation/Continuous Error Of Best Constant"] = float(variances.mean())
         if actions.branches:
             hits = [np.bincount(choices).max() for choices in rows.discrete_actions[held_out].T]
-            figures["Validation/Discrete Error Of Best Constant"] = 1 - np.mean(hits) / len(
-                held_out
-            )
+            share_of_hits = float(np.mean(hits)) / len(held_out)
+            figures["Validation/Discrete Error Of Best Constant"] = 1 - share_of_hits
         return figures
 
     def _errors(self, steps: Steps) -> dict[str, tf.Tensor]:
-        policy, distribution = self._setup.policy, predict(self._setup, steps)
+        policy, distribution = self._setup.policy, self._predict(steps)
         errors = {"Losses/Validation Loss": _cloning_losses(distribution, steps)}
         if distribution.mean is not None:
             expected = policy.to_environment(steps.continuous_actions)
@@ -136,6 +167,7 @@ class OfflineCloning:
 
     def restore(self, counters: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
         self.updates = counters["updates"]
+        self._refresh_memory()
 
 
 def hold_out(chunks: Chunks, share: float) -> np.ndarray:
@@ -145,10 +177,10 @@ def hold_out(chunks: Chunks, share: float) -> np.ndarray:
     recording. Where there are too few, the end of the recording is.
     """
     episodes = int(chunks.pieces[-1]) + 1
+    count = episodes if episodes >= _ENOUGH_EPISODES else len(chunks)
+    held = min(max(round(share * count), share > 0), count - 1)
     if episodes < _ENOUGH_EPISODES:
-        held = min(math.ceil(share * len(chunks)), len(chunks) - 1)
-        return np.arange(len(chunks)) >= len(chunks) - held
-    held = min(math.ceil(share * episodes), episodes - 1)
+        return np.arange(count) >= count - held
     return np.isin(chunks.pieces, ((np.arange(held) + 0.5) * episodes / max(held, 1)).astype(int))
 
 

@@ -27,7 +27,9 @@ class DemonstrationShelf:
     def describe(self, path: str, pairing: DemoPairing) -> BehaviorSpec:
         """The behavior as recorded. Unity's files state no bounds, so -1 and 1 may widen."""
         recorded = self.load(path, pairing, None)
-        actions = recorded.trajectories.rows.continuous_actions
+        if recorded.spec.actions.native:
+            return recorded.spec
+        actions = recorded.trajectories.rows.continuous_actions[recorded.trajectories.is_step]
         low = tuple(np.minimum(recorded.spec.actions.low, actions.min(axis=0)).tolist())
         high = tuple(np.maximum(recorded.spec.actions.high, actions.max(axis=0)).tolist())
         widened = attrs.evolve(recorded.spec.actions, low=low, high=high)
@@ -35,13 +37,12 @@ class DemonstrationShelf:
 
 
 def as_if_played_by(policy: Policy, demonstrations: Trajectories) -> Trajectories:
-    """Puts actions in the policy's units, allows every choice, and starts from blank memory."""
+    """Puts actions in the policy's units, and starts from blank memory."""
     rows, actions = demonstrations.rows, policy.spec.actions
     within_bounds = np.clip(rows.continuous_actions, actions.low, actions.high)
     rows = attrs.evolve(
         rows,
         continuous_actions=policy.from_environment(within_bounds),
-        action_masks=np.ones((len(rows), actions.num_choices), bool),
         memory=np.zeros((len(rows), policy.memory_size), np.float32),
     )
     return Trajectories(rows, demonstrations.pieces)
