@@ -168,6 +168,7 @@ class Team:
         roster.playing[slots] = False
         if self._has_groups:
             agents["ended_group"] = roster.count_playing(agents["group"]) == 0
+            agents["last_group_reward"] = _fullest_group_rewards(agents)
 
         if len(agents):
             self._ended.append(agents)
@@ -208,3 +209,11 @@ class Team:
             self.recorder.log.seen.append(self._undecided)
             starts[self._waiting] -= 1
         roster.piece_starts[:] = np.maximum(roster.piece_starts, starts)
+
+
+def _fullest_group_rewards(agents: np.ndarray) -> np.ndarray:
+    """A member that dies as its group wins is reported before that reward is given."""
+    rewards, groups = agents["last_group_reward"], agents["group"]
+    order = np.lexsort((np.abs(rewards), groups))
+    fullest = rewards[order[groups[order].searchsorted(groups, "right") - 1]]
+    return np.where((groups != 0) & (np.abs(fullest) > np.abs(rewards)), fullest, rewards)

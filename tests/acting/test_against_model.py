@@ -44,9 +44,12 @@ class Model:
         for agent, record in zip(ended, ends, strict=True):
             self.add_row(agent, record._replace(mask=ALL), exchange)
             is_last = not agent.group or not self.members(agent.group)
-            last_reward = record.reward + record.group_reward
+            told = [r for x, r in zip(ended, ends, strict=True) if x.group == agent.group != 0]
+            missed = max(r.group_reward for r in [record, *told]) - record.group_reward
+            last_reward = record.reward + record.group_reward + missed
+            totals = agent.rewards[0], agent.rewards[1] + missed
             facts = record.end == "truncated", agent.group != 0, is_last, agent.context
-            self.episodes.append((agent.steps, *agent.rewards, last_reward, *facts))
+            self.episodes.append((agent.steps, *totals, last_reward, *facts))
             self.close(agent, record.end, sizes[agent.group])
         self.release_empty_groups()
         due = {

@@ -31,6 +31,17 @@ def values(delivery):
     return delivery.trajectories[NAME].rows.observations[0][:, 0].tolist()
 
 
+def test_a_member_that_dies_as_its_group_loses_shares_the_result():
+    groups = [1, 1, 2, 0, 0]
+    ends = zip(groups, [0, -2, 1, 0, 5], strict=True)
+    script = [
+        [Record(agent, group=group) for agent, group in enumerate(groups)],
+        [Record(i, end="terminated", group=g, group_reward=r) for i, (g, r) in enumerate(ends)],
+    ]
+    delivery, _ = play(script)
+    assert delivery.episodes[NAME].group_rewards.tolist() == [-2, -2, 1, 0, 5]
+
+
 def test_a_horizon_cut_shares_its_row_with_the_next_piece():
     script = [
         [Record(7, 1.0, reward=99.0)],
