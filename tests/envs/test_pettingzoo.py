@@ -95,3 +95,17 @@ def test_a_parallel_module_gets_its_kwargs():
 def test_wrong_settings_get_advice(settings, advice):
     with pytest.raises(ConfigError, match=advice):
         opened(**{"env_path": "pettingzoo:tests.envs.toys:Relay", **settings})
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_turn_based_game_may_end_by_emptying_its_list_of_agents():
+    from pettingzoo.classic import tictactoe_v3
+
+    class Abrupt(tictactoe_v3.raw_env):
+        def step(self, action):
+            super().step(action)
+            self.agents = [] if any(self.terminations.values()) else self.agents
+
+    last = exchanges_of(8, Abrupt)[7].records[TeamKey("player")]
+    assert (last.num_ended, last.rewards.tolist()) == (2, [1, -1, 0])
+    assert not last.truncated.any()

@@ -82,15 +82,26 @@ class TurnBasedGame:
 
     def __init__(self, environment: Any) -> None:
         self._environment = environment
+        self._latest: dict[Hashable, Any] = {}  # the observation of each agent that is playing
 
     def reset(self, arguments: Mapping[str, Any]) -> Iterator[Report]:
         self._environment.reset(**arguments)
+        self._latest = {}
         yield from self._until_next_turn()
 
     def step(self, actions: Mapping[Hashable, Any]) -> Iterator[Report]:
         (action,) = actions.values()
         self._environment.step(action)
+        yield from self._vanished()
         yield from self._until_next_turn()
+
+    def _vanished(self) -> Iterator[Report]:
+        """Some games drop an agent from their list, without the last turn that tells its end."""
+        game = self._environment
+        for agent in [agent for agent in self._latest if agent not in game.agents]:
+            reward = single_reward(game._cumulative_rewards.get(agent, 0.0))
+            is_truncated = bool(game.truncations.get(agent) and not game.terminations.get(agent))
+            yield Report(agent, self._latest.pop(agent), reward, {}, True, is_truncated)
 
     def _until_next_turn(self) -> Iterator[Report]:
         retired = set()
@@ -98,6 +109,7 @@ class TurnBasedGame:
             agent = self._environment.agent_selection
             observation, reward, terminated, truncated, info = self._environment.last()
             if not (terminated or truncated):
+                self._latest[agent] = observation
                 yield Report(agent, observation, single_reward(reward), info or {})
                 return
             if agent in retired:
@@ -106,6 +118,7 @@ class TurnBasedGame:
                     "step() must call _was_dead_step(action) for such an agent."
                 )
             retired.add(agent)
+            self._latest.pop(agent, None)
             yield Report(
                 agent, observation, single_reward(reward), info or {}, True, not terminated
             )
