@@ -88,6 +88,7 @@ class Delivery:
     """What one worker gathered in one collect. Mappings leave out whatever is empty.
 
     Attributes:
+        context: That of the orders under which it was played.
         new_teams: Teams that the worker met and has no orders for. It waits for those.
         trajectories: Finished pieces of the teams that record.
         episodes: Results of all teams, recording or not.
@@ -99,6 +100,7 @@ class Delivery:
     """
 
     worker_id: int = 0
+    context: int = 0
     new_teams: Mapping[TeamKey, BehaviorSpec] = attrs.Factory(dict)
     trajectories: Mapping[str, Trajectories] = attrs.Factory(dict)
     episodes: Mapping[str, Episodes] = attrs.Factory(dict)

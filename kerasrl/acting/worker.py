@@ -158,6 +158,7 @@ class Worker:
             statistics = [s for s in statistics if s.aggregation != Aggregation.LATEST]
         return Delivery(
             worker_id=self._worker_id,
+            context=self._orders.context,
             new_teams={key: records.spec for key, records in self._without_orders.items()},
             trajectories={name: Trajectories.concatenate(parts) for name, parts in tables.items()},
             episodes={name: Episodes.concatenate(parts) for name, parts in results.items()},

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+import attrs
 import numpy as np
 
 from kerasrl.acting.orders import Delivery
@@ -35,40 +36,44 @@ class Coach:
         self._roster = roster
         self._self_play = roster.self_play
         self._contexts = Contexts()
-        self._has_checked_names = False
+        self._warned_of: set[tuple[str, str]] = set()
 
     def context(self) -> int:
         """The number of the conditions under which episodes begin now."""
-        self_play, lessons = self._self_play, dict(self.curriculum.lessons)
-        return self._contexts.number(
-            Conditions(lessons, self_play.learning_team, self_play.opponents())
-        )
+        return self._contexts.number(self._conditions())
 
     def limit_collect(self, decisions: int) -> int:
         """Shortens a collect, so that no lesson or opponent stays on much too long."""
         if not self.curriculum.is_complete:
             decisions = min(decisions, DECISIONS_PER_LESSON_TEST)
-        until_swap = self._self_play.decisions_until_swap()
-        return decisions if until_swap is None else min(decisions, max(MIN_BUDGET, until_swap))
+        limit = self._self_play.decisions_until_change()
+        return decisions if limit is None else min(decisions, max(MIN_BUDGET, limit))
 
-    def watch(self, delivery: Delivery) -> None:
-        """Gives each trainer and the curriculum their results. Ghosts' results are nobody's."""
+    def watch(self, delivery: Delivery) -> Delivery:
+        """Hands out the results of play. Returns the delivery, less what nobody may learn from.
+
+        A worker finishes its round under the orders that it began with, so a delivery may come
+        from an earlier lesson, or from a team whose turn has ended since.
+        """
         trainers, self_play = self._roster.trainers, self._self_play
-        self.curriculum.record_statistics(delivery.statistics)
+        played = self._contexts.find(delivery.context)
         for trainer in trainers.values():
             for statistic in delivery.statistics:
                 trainer.statistics.add(*statistic)
-        for key, entropy in delivery.entropies.items():
-            if not self_play.is_ghost(key):
-                trainers[key.behavior].statistics.add("Policy/Entropy", entropy)
+        if played and played.lessons == self.curriculum.lessons:
+            self.curriculum.record_statistics(delivery.statistics)
         for name, episodes in delivery.episodes.items():
-            if name in self_play.leagues:
-                episodes = episodes[episodes.teams == self_play.learning_team]
-            trainers[name].take_episodes(episodes)
-            if name in self_play.leagues or not self.curriculum.is_complete:
-                self._judge(name, episodes)
-        steps = {name: table.num_steps for name, table in delivery.trajectories.items()}
-        self_play.count(steps, delivery.decisions)
+            self._take_episodes(name, episodes)
+
+        is_this_turn = played is not None and played.learning_team == self_play.learning_team
+        resting = () if is_this_turn else self_play.leagues
+        for key, entropy in delivery.entropies.items():
+            if key.behavior not in resting and not self_play.is_ghost(key):
+                trainers[key.behavior].statistics.add("Policy/Entropy", entropy)
+        tables = {name: x for name, x in delivery.trajectories.items() if name not in resting}
+        if is_this_turn:
+            self_play.count({name: x.num_steps for name, x in tables.items()}, delivery.decisions)
+        return attrs.evolve(delivery, trajectories=tables)
 
     def advance(self) -> bool:
         """Changes whatever is due to change. Tells whether a lesson was passed."""
@@ -82,16 +87,14 @@ class Coach:
         for name, number in self.curriculum.lessons.items():
             trainer.statistics.add(f"Environment/Lesson Number/{name}", number, Aggregation.LATEST)
         if league := self._self_play.leagues.get(trainer.name):
-            trainer.statistics.add("Self-play/ELO", league.latest.elo, Aggregation.LATEST)
-        if not self._has_checked_names:
-            self._has_checked_names = True
-            self._warn_of_absent_behaviors()
+            trainer.statistics.add("Self-play/ELO", league.rating.elo, Aggregation.LATEST)
+        self._warn_of_endless_lessons()
 
     def add_to_status(self, status: TrainingStatus) -> None:
         for name, number in self.curriculum.lessons.items():
             status.set(name, "lesson_num", number)
         for name, league in self._self_play.leagues.items():
-            status.set(name, "elo", league.latest.elo)
+            status.set(name, "elo", league.rating.elo)
 
     def save(self) -> dict[str, Any]:
         return {"curriculum": self.curriculum.save(), "self_play": self._self_play.save()}
@@ -100,32 +103,72 @@ class Coach:
         self.curriculum.restore(saved["curriculum"])
         self._self_play.restore(saved["self_play"])
 
-    def _judge(self, name: str, episodes: Episodes) -> None:
+    def _conditions(self) -> Conditions:
+        self_play, lessons = self._self_play, dict(self.curriculum.lessons)
+        return Conditions(lessons, self_play.learning_team, self_play.opponents())
+
+    def _take_episodes(self, name: str, episodes: Episodes) -> None:
         """Counts each result toward the lesson, and against the opponent, that it began with."""
+        trainer, league = self._roster.trainers[name], self._self_play.leagues.get(name)
+        if not league:
+            trainer.take_episodes(episodes)
+            if self.curriculum.is_complete:
+                return
         for began, results in self._contexts.split(episodes):
+            if league:
+                results = results[results.teams == began.learning_team]  # Ghosts' are nobody's.
+                trainer.take_episodes(results)
+                if opponent := began.opponents.get(name):
+                    for outcome in _outcomes(results):
+                        rate(league.rating, opponent, outcome)
             if began.lessons == self.curriculum.lessons:
-                self.curriculum.record_episodes(self._roster.config_name(name), results)
-            if name in began.opponents and began.learning_team == self._self_play.learning_team:
-                decided = results.last_rewards[results.ended_group & ~results.truncated]
-                for outcome in ((np.sign(decided) + 1) / 2).tolist():
-                    rate(self._self_play.leagues[name].latest, began.opponents[name], outcome)
+                for alias in self._aliases(name):
+                    self.curriculum.record_episodes(alias, results)
+
+    def _aliases(self, behavior: str) -> set[str]:
+        """A criterion may use the environment's name for a behavior, or the configuration's."""
+        return {behavior, self._roster.config_name(behavior)}
 
     def _standings(self) -> dict[str, Standing]:
         leagues = self._self_play.leagues
         return {
-            self._roster.config_name(name): Standing(
+            alias: Standing(
                 progress=trainer.step / trainer.settings.max_steps,
-                elo=leagues[name].latest.elo if name in leagues else None,
+                elo=leagues[name].rating.elo if name in leagues else None,
             )
             for name, trainer in self._roster.trainers.items()
+            for alias in self._aliases(name)
         }
 
-    def _warn_of_absent_behaviors(self) -> None:
-        known = {self._roster.config_name(name) for name in self._roster.trainers}
-        for name in sorted({each.behavior for each in self.curriculum.all_criteria()} - known):
+    def _warn_of_endless_lessons(self) -> None:
+        """Waits for a summary, by when the game has had time to show what it has."""
+        known = self._standings()
+        rated = {alias for name in self._self_play.opponents() for alias in self._aliases(name)}
+        for criteria in self.curriculum.all_criteria():
+            if criteria.behavior not in known:
+                shown = ", ".join(f"'{name}'" for name in sorted(known))
+                problem = f"but the environment has shown only {shown}"
+                self._warn_once("names the behavior", criteria.behavior, problem)
+            elif criteria.measure == "elo" and criteria.behavior not in rated:
+                problem = "which is rated only while it and another team learn with self_play"
+                self._warn_once("measures the ELO of", criteria.behavior, problem)
+        for criteria in self.curriculum.current_criteria().values():
+            if criteria.statistic and criteria.statistic not in self.curriculum.seen_statistics:
+                problem = "which the environment has not sent so far"
+                self._warn_once("measures the statistic", criteria.statistic, problem)
+
+    def _warn_once(self, verb: str, name: str, problem: str) -> None:
+        if (verb, name) not in self._warned_of:
+            self._warned_of.add((verb, name))
             logger.warning(
-                "A completion_criteria names the behavior '%s', but the environment has shown "
-                "only %s. That lesson cannot end until it appears.",
+                "A completion_criteria %s '%s', %s. Until that changes, its lesson cannot end.",
+                verb,
                 name,
-                ", ".join(f"'{other}'" for other in sorted(known)),
+                problem,
             )
+
+
+def _outcomes(episodes: Episodes) -> list[float]:
+    """1, 0.5 or 0 by the sign of the last reward, for each agent that saw its game decided."""
+    last_rewards = episodes.last_rewards[episodes.ended_group & ~episodes.truncated]
+    return ((np.sign(last_rewards) + 1) / 2).tolist()

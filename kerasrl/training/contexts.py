@@ -1,4 +1,4 @@
-"""Remembers the conditions under which episodes began, until their results come in."""
+"""Remembers the conditions under which play began, until its results come in."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -6,15 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from kerasrl.experience.trajectories import Episodes
-from kerasrl.training.league import Player
+from kerasrl.training.league import Rating
 
-_REMEMBERED = 256
+_REMEMBERED = 2**14  # An episode would have to outlast this many swaps to be forgotten.
 
 
 class Conditions(NamedTuple):
     lessons: Mapping[str, int]
     learning_team: int | None
-    opponents: Mapping[str, Player]
+    opponents: Mapping[str, Rating]
 
 
 class Contexts:
@@ -28,12 +28,14 @@ class Contexts:
         if self._conditions.get(self._latest) != now:
             self._latest += 1
             self._conditions[self._latest] = now
-            # They keep snapshots alive, so the oldest must go.
             self._conditions.pop(self._latest - _REMEMBERED, None)
         return self._latest
+
+    def find(self, number: int) -> Conditions | None:
+        return self._conditions.get(number)
 
     def split(self, episodes: Episodes) -> Iterator[tuple[Conditions, Episodes]]:
         """Groups results by how they began. Those whose beginning is forgotten are left out."""
         for number in np.unique(episodes.contexts).tolist():
-            if number in self._conditions:
-                yield self._conditions[number], episodes[episodes.contexts == number]
+            if began := self.find(number):
+                yield began, episodes[episodes.contexts == number]

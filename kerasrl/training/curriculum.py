@@ -1,6 +1,7 @@
 """Environment parameters, and the lessons through which they advance."""
 
 import logging
+import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from statistics import fmean
@@ -13,6 +14,7 @@ from kerasrl.settings import CompletionCriteria, Lesson, Parameter, Sampler
 logger = logging.getLogger(__name__)
 
 SMOOTHING = 0.25
+"""The share of the previous test's measure that `signal_smoothing` keeps."""
 
 
 class Standing(NamedTuple):
@@ -28,14 +30,15 @@ class Curriculum:
     Attributes:
         lessons: Each parameter's current lesson, from 0.
         values: Their samplers. A new object exactly when a lesson has changed.
+        seen_statistics: The tags that a criterion names and the game has sent.
     """
 
     def __init__(self, parameters: Mapping[str, Parameter]) -> None:
         self._parameters = parameters
         self.lessons = dict.fromkeys(parameters, 0)
         self.values = self._current_values()
-        self._smoothed = dict.fromkeys(parameters, 0.0)
-        self._new_episodes = 0
+        self.seen_statistics: set[str] = set()
+        self._smoothed: dict[str, float] = {}
         # By behavior, then by measure or statistic. As in ML-Agents, a behavior's longest
         # min_lesson_length is the window for all criteria that name it.
         windows: dict[str, int] = {}
@@ -50,7 +53,12 @@ class Curriculum:
 
     @property
     def is_complete(self) -> bool:
-        return all(self._lesson(name).completion_criteria is None for name in self.lessons)
+        return not self.current_criteria()
+
+    def current_criteria(self) -> dict[str, CompletionCriteria]:
+        """Of each parameter that has a lesson left to pass."""
+        criteria = {name: self._lesson(name).completion_criteria for name in self.lessons}
+        return {name: each for name, each in criteria.items() if each}
 
     def all_criteria(self) -> Iterator[CompletionCriteria]:
         for parameter in self._parameters.values():
@@ -61,31 +69,30 @@ class Curriculum:
         history = self._history.get(behavior, {})
         if history:
             history["reward"].extend(episodes.rewards.tolist())
-            self._new_episodes += len(episodes)
         if "group_reward" in history:
             history["group_reward"].extend(episodes.group_rewards[episodes.ended_group].tolist())
 
     def record_statistics(self, statistics: Iterable[Statistic]) -> None:
-        for history in self._history.values():
-            for statistic in statistics:
-                if (series := f"statistic {statistic.tag}") in history:
-                    history[series].append(float(statistic.value))
+        for tag, value, _ in statistics:
+            for history in self._history.values():
+                if (series := f"statistic {tag}") in history and math.isfinite(value):
+                    history[series].append(float(value))
+                    self.seen_statistics.add(tag)
 
     def advance(self, standings: Mapping[str, Standing]) -> list[CompletionCriteria]:
         """Moves each parameter on by at most one lesson. Returns the criteria that were met."""
         met = {
             name: criteria
-            for name in self.lessons
-            if (criteria := self._lesson(name).completion_criteria)
-            and criteria.behavior in standings
+            for name, criteria in self.current_criteria().items()
+            if criteria.behavior in standings
             and self._is_met(name, criteria, standings[criteria.behavior])
         }
-        self._new_episodes = 0
         for name in met:
             self.lessons[name] += 1
             self._announce(name)
         if met:
             self.values = self._current_values()
+            self._smoothed = {}
             for history in self._history.values():
                 for values in history.values():
                     values.clear()
@@ -110,17 +117,21 @@ class Curriculum:
         }
 
     def restore(self, saved: Mapping[str, Any]) -> None:
-        for name in self.lessons.keys() & saved["lessons"].keys():
-            self.lessons[name] = self._find_lesson(name, **saved["lessons"][name])
-            self._smoothed[name] = saved["smoothed"][name]
+        then = {name: lesson for name, lesson in saved["lessons"].items() if name in self.lessons}
+        for name, lesson in then.items():
+            self.lessons[name] = self._find_lesson(name, **lesson)
         self.values = self._current_values()
+        if any(self._lesson(name).name != lesson["name"] for name, lesson in then.items()):
+            return  # What was earned in a lesson that is gone must not pass another.
+        self._smoothed = dict(saved["smoothed"])
         for behavior, history in self._history.items():
             for series, values in history.items():
                 values.extend(saved["history"].get(behavior, {}).get(series, ()))
 
     def _is_met(self, name: str, criteria: CompletionCriteria, standing: Standing) -> bool:
         history = self._history[criteria.behavior]
-        if len(history["reward"]) < criteria.min_lesson_length:
+        episodes = history["group_reward" if criteria.measure == "group_reward" else "reward"]
+        if len(episodes) < criteria.min_lesson_length:
             return False
         if criteria.measure == "progress":
             return standing.progress > criteria.threshold
@@ -131,9 +142,9 @@ class Curriculum:
             return False
         measured = fmean(values)
         if criteria.signal_smoothing:
-            # ML-Agents smooths once per exchange, so at least once for each new episode.
-            kept = SMOOTHING ** max(1, self._new_episodes)
-            measured = self._smoothed[name] = kept * self._smoothed[name] + (1 - kept) * measured
+            # Starting from 0, or from the last lesson's measure, could pass a lesson unearned.
+            previous = self._smoothed.get(name, measured)
+            measured = self._smoothed[name] = measured + SMOOTHING * (previous - measured)
         return measured > criteria.threshold
 
     def _find_lesson(self, parameter: str, /, name: str, number: int) -> int:

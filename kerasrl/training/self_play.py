@@ -9,7 +9,7 @@ import numpy as np
 
 from kerasrl.acting.orders import TeamOrders
 from kerasrl.experience.specs import TeamKey
-from kerasrl.training.league import League, Player
+from kerasrl.training.league import League, Rating
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class SelfPlay:
         self._keys: list[TeamKey] = []
         self._rng = np.random.default_rng(seed)
         self._steps_as_learner: dict[str, int] = {}  # by behavior, since the last team change
-        self._idle_steps = 0  # ghost steps since the learning team last took one
+        self._idle_steps = 0  # ghost steps since the learning team last decided
 
     def add_behavior(self, name: str, trainer: Contestant, league: League) -> None:
         self._trainers[name], self.leagues[name] = trainer, league
@@ -50,31 +50,39 @@ class SelfPlay:
         return key.behavior in self.leagues and key.team != self.learning_team
 
     def ghost_orders(self, key: TeamKey) -> TeamOrders:
-        return self._player(key).orders or attrs.evolve(
-            self._trainers[key.behavior].team_orders(), record=False
-        )
+        if snapshot := self.leagues[key.behavior].opponents.get(key.team):
+            return snapshot.orders()
+        return attrs.evolve(self._trainers[key.behavior].team_orders(), record=False)
 
-    def opponents(self) -> dict[str, Player]:
+    def opponents(self) -> dict[str, Rating]:
         """Whom each behavior is rated against: a ghost of its own name, if it has one."""
-        ghosts = [key for key in self._keys if self.is_ghost(key)]
-        return {
-            name: self._player(min(ghosts, key=lambda key: key.behavior != name))
+        ghosts = self._ghosts()
+        rivals = {
+            name: min(ghosts, key=lambda key: key.behavior != name)
             for name in (self.leagues if ghosts else ())
         }
+        return {name: self.leagues[x.behavior].rating_of(x.team) for name, x in rivals.items()}
 
-    def decisions_until_swap(self) -> int | None:
-        ghosts = [self.leagues[key.behavior] for key in self._keys if self.is_ghost(key)]
-        return min((x.settings.swap_steps + 1 - x.ghost_steps for x in ghosts), default=None)
+    def decisions_until_change(self) -> int | None:
+        """How long a worker may play before a swap, a snapshot or a team change could be due."""
+        swapping = [self.leagues[key.behavior] for key in self._ghosts()]
+        limits = [league.settings.swap_steps + 1 - league.ghost_steps for league in swapping]
+        # Steps come in late, by whole pieces, so counting these down would only make rounds tiny.
+        limits += [
+            min(x.settings.save_steps, x.settings.team_change) for x in self.leagues.values()
+        ]
+        return min(limits, default=None)
 
     def count(self, steps: Mapping[str, int], decisions: Mapping[TeamKey, int]) -> None:
         """Takes one delivery's steps learned from, by behavior, and its decisions."""
         for key in filter(self.is_ghost, decisions):
             self.leagues[key.behavior].ghost_steps += decisions[key]
             self._idle_steps += decisions[key]
+        if any(key.behavior in self.leagues and not self.is_ghost(key) for key in decisions):
+            self._idle_steps = 0
         for name in steps.keys() & self.leagues.keys():
             self.leagues[name].steps_since_snapshot += steps[name]
             self._steps_as_learner[name] = self._steps_as_learner.get(name, 0) + steps[name]
-            self._idle_steps = 0
 
     def advance(self) -> bool:
         """Takes the snapshots and makes the swaps that are due. True if another team now learns."""
@@ -84,9 +92,7 @@ class SelfPlay:
         has_changed = self._is_change_due() and self._change_team()
         for name, league in self.leagues.items():
             if has_changed or league.ghost_steps > league.settings.swap_steps:
-                ghosts = [key for key in self._keys if key.behavior == name and self.is_ghost(key)]
-                league.opponents = {key.team: league.draw_opponent(self._rng) for key in ghosts}
-                league.ghost_steps = 0
+                league.swap([x.team for x in self._ghosts() if x.behavior == name], self._rng)
         return has_changed
 
     def save(self) -> dict[str, Any]:
@@ -103,18 +109,16 @@ class SelfPlay:
         self._idle_steps = saved["idle_steps"]
         self._rng.bit_generator.state = saved["rng"]
 
-    def _player(self, key: TeamKey) -> Player:
-        league = self.leagues[key.behavior]
-        return league.opponents.get(key.team, league.latest)
+    def _ghosts(self) -> list[TeamKey]:
+        return [key for key in self._keys if self.is_ghost(key)]
 
     def _is_change_due(self) -> bool:
         learners = [self._trainers[key.behavior] for key in self._keys if not self.is_ghost(key)]
         if learners and not any(trainer.is_training for trainer in learners):
             return True
         # A learning team that has left the game must not hold up the others for ever.
-        idle_steps = 0 if learners else self._idle_steps
         return any(
-            max(self._steps_as_learner.get(name, 0), idle_steps) > league.settings.team_change
+            max(self._steps_as_learner.get(name, 0), self._idle_steps) > league.settings.team_change
             for name, league in self.leagues.items()
         )
 
