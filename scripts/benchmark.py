@@ -5,6 +5,7 @@ done, and tries again those that failed.
 """
 
 import argparse
+import signal
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -38,6 +39,7 @@ def main() -> int:
         results.drop([job for job in jobs if job.side in args.redo])
 
     pending = [] if args.report_only else [job for job in jobs if not results.has(job)]
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that no run is left going.
     try:
         run_all(pending, Runner(folder, args.peers.resolve(), args.scale), results)
     except KeyboardInterrupt:
