@@ -52,7 +52,8 @@ class LearnedSignal:
         self._prefix = f"rewards/{name}"
         self._preprocessor = Preprocessor(policy.spec.sensors, normalize=network.normalize)
         self.model = self._build_model(policy, load_expert, seed)
-        self.optimizer = Adam(_unfrozen_variables(self.model), name=f"{self._prefix}/optimizer")
+        weights = named_variables(self.model, "model")
+        self.optimizer = Adam(weights, name=f"{self._prefix}/optimizer")
         is_ours = not isinstance(settings, CustomSignalSettings)
         self.prefers_xla = is_ours and prefers_xla(policy.spec.sensors, network)
 
@@ -101,12 +102,6 @@ class LearnedSignal:
                 return GAIL(spec, settings, steps, action_bounds=(low, high), seed=seed)
             case CustomSignalSettings():
                 return _build_users_model(settings, spec, seed)
-
-
-def _unfrozen_variables(model: keras.layers.Layer) -> dict[str, tf.Variable]:
-    """TensorFlow's variables do not know that Keras has frozen their layer."""
-    unfrozen = {id(variable.value) for variable in model.trainable_variables}
-    return {key: x for key, x in named_variables(model, "model").items() if id(x) in unfrozen}
 
 
 def _build_users_model(
