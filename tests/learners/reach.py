@@ -1,5 +1,7 @@
 """A reach-the-goal task with a scripted expert, and settings that imitate it."""
 
+# mypy: allow-untyped-defs, no-check-untyped-defs
+
 import gymnasium
 import numpy as np
 from gymnasium import spaces

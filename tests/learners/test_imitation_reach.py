@@ -3,9 +3,16 @@ import pytest
 from tests.learners.reach import imitate
 
 
-@pytest.mark.parametrize("camera", [False, True], ids=["vector", "camera"])
-@pytest.mark.parametrize("continuous", [False, True], ids=["discrete", "continuous"])
-@pytest.mark.parametrize("trainer_type", ["ppo", "sac"])
+# Every pair of the three choices. scripts/imitation_figures.py runs all eight combinations.
+@pytest.mark.parametrize(
+    ("trainer_type", "continuous", "camera"),
+    [
+        pytest.param("ppo", False, False, id="ppo, discrete, vector"),
+        pytest.param("ppo", True, True, id="ppo, continuous, camera"),
+        pytest.param("sac", False, True, id="sac, discrete, camera"),
+        pytest.param("sac", True, False, id="sac, continuous, vector"),
+    ],
+)
 def test_gail_and_cloning_reach_the_goal_unrewarded(tmp_path, trainer_type, continuous, camera):
     in_training, exported = imitate(
         tmp_path, trainer_type, continuous=continuous, camera=camera, seed=1
