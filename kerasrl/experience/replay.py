@@ -71,7 +71,7 @@ class Replay:
     def sample(self, rng: np.random.Generator, minibatches: int, chunks_each: int) -> Selection:
         """Draws chunks uniformly, with replacement."""
         sizes, wanted = self._columns["chunk_sizes"], minibatches * chunks_each
-        starts = np.zeros(0, np.int64)
+        starts: np.ndarray = np.zeros(0, np.int64)
         while len(starts) < wanted:
             drawn = rng.integers(self._size, size=2 * wanted * self._length)
             starts = np.append(starts, drawn[sizes[drawn] > 0])
@@ -95,7 +95,7 @@ class Replay:
         )
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
-        """Adds what `arrays` gave, oldest first, so capacity and length are free to have changed."""
+        """Adds what `arrays` gave, oldest first, so capacity and length may have changed."""
         order = np.roll(np.arange(len(arrays["rewards"])), -int(arrays["oldest"]))
         # The oldest rows may be the rest of a chunk whose start was overwritten.
         order = order[np.cumsum(arrays["chunk_sizes"][order]) > 0]

@@ -38,8 +38,8 @@ class OffPolicy:
     ) -> None:
         self.updates = 0
         self.sac = SoftActorCritic(setup, settings, streams)
-        helpers = [*streams.signals.values(), *filter(None, [cloning])]
-        self.optimizers = [*self.sac.optimizers, *(helper.optimizer for helper in helpers)]
+        self.optimizers = [*self.sac.optimizers, *(x.optimizer for x in streams.signals.values())]
+        self.optimizers += [cloning.optimizer] if cloning else []
         self.replay = Replay(
             setup.policy.spec,
             capacity=settings.buffer_size,

@@ -30,7 +30,7 @@ class Sweep:
         self._memory_size = memory_size
         # A chunk is evaluated with the row after it, which may be the one to bootstrap from.
         self._span = span = length + 1 if memory_size else 1
-        self._evaluate = BulkFunction(lambda block: evaluate(*block, span))
+        self._evaluate = BulkFunction(lambda block: evaluate(block[0], block[1], span))
 
     def __call__(
         self, trajectories: Trajectories, chunks: Chunks, gather: Gather, carry: EpisodeCarry
