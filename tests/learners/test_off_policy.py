@@ -1,0 +1,133 @@
+import json
+import logging
+import re
+import types
+from fractions import Fraction
+
+import numpy as np
+import psutil
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kerasrl.experience.specs import ActionSpec, BehaviorSpec, SensorSpec
+from kerasrl.learners.pacing import Pace
+from tests.experience.tables import SPEC, Piece, make_table
+from tests.learners.bench import Bench, behavior
+
+
+def updates_after(steps, steps_per_update):
+    """Counts as ML-Agents does: one more update for as long as the ratio is above its target."""
+    counter = 1
+    while Fraction(steps, counter) > Fraction(str(steps_per_update)):
+        counter += 1
+    return counter - 1
+
+
+def counting_bench(spec=SPEC, *, batches=None, **given):
+    """Its minibatches are drawn, but no step is taken."""
+    intercept = ([] if batches is None else batches).append
+    return Bench(behavior("sac", **{"batch_size": 8} | given), spec, intercept=intercept)
+
+
+def deliver(bench, steps):
+    bench.learn(make_table([Piece(steps)], bench.policy.spec))
+    return bench.learner.updates
+
+
+def resume(bench, into):
+    counters, arrays = bench.learner.save()
+    into.learner.restore(json.loads(json.dumps(counters)), arrays)
+    return into
+
+
+@given(st.sampled_from([0.1, 0.7, 1.0, 3.0, 12.5]), st.lists(st.integers(1, 30), max_size=8))
+def test_the_pace_is_exact_however_the_steps_arrive(steps_per_update, deliveries):
+    pace, steps, updates = Pace(steps_per_update), 0, 0
+    for size in deliveries:
+        steps += size
+        pace.unspent += size
+        updates += pace.due
+        pace.spend(pace.due)
+        assert updates == updates_after(steps, steps_per_update)
+        enough = steps + pace.steps_until(16)
+        assert updates_after(enough, steps_per_update) >= updates + 16
+        assert updates_after(enough - 1, steps_per_update) < updates + 16
+
+
+@pytest.mark.parametrize(("warm_up", "steps_per_update"), [(0, 0.7), (25, 3.0)])
+def test_updates_wait_for_a_batch_and_the_warm_up_and_then_keep_pace(warm_up, steps_per_update):
+    bench = counting_bench(
+        buffer_size=30, buffer_init_steps=warm_up, steps_per_update=steps_per_update
+    )
+    steps = 0
+    for size in 3, 4, 1, 13, 9, 1, 1, 50, 2:
+        steps += size
+        expected = updates_after(steps - warm_up, steps_per_update) if steps >= 8 else 0
+        assert deliver(bench, size) == expected
+
+
+def test_reward_models_keep_a_pace_of_their_own():
+    batches, signals = [], {"reward_signals": {"extrinsic": {}, "curiosity": {}}}
+    bench = counting_bench(
+        batches=batches, other=signals, steps_per_update=2, reward_signal_steps_per_update=5
+    )
+    deliver(bench, 12)
+    assert deliver(bench, 19) == 15
+    assert len(batches) == 15 + 6
+
+
+@pytest.mark.parametrize("stop_at", [10, 61])
+def test_with_a_saved_replay_a_resume_goes_on_as_if_it_had_never_stopped(stop_at):
+    given = {"buffer_init_steps": 20, "steps_per_update": 3, "save_replay_buffer": True}
+    first = counting_bench(**given)
+    deliver(first, stop_at)
+    second = resume(first, into=counting_bench(**given))
+    np.testing.assert_equal(second.learner.replay.arrays(), first.learner.replay.arrays())
+    for steps in range(stop_at + 1, stop_at + 20):
+        assert deliver(second, 1) == updates_after(steps - 20, 3)
+
+
+@pytest.mark.parametrize(
+    ("given", "refill"), [({}, 10 * 8), ({"buffer_size": 30}, 30), ({"buffer_init_steps": 90}, 90)]
+)
+def test_without_a_saved_replay_it_refills_and_then_owes_nothing(given, refill):
+    first = counting_bench(**given)
+    updates = deliver(first, 100)
+    assert not first.learner.save()[1]
+    second = resume(first, into=counting_bench(**given))
+    assert second.learner.steps_wanted() == refill
+    assert deliver(second, refill) == updates > 0
+    assert deliver(second, 5) == updates + 4
+
+
+def test_a_saved_replay_of_other_pixels_is_left_behind(caplog):
+    first, second = (
+        counting_bench(
+            BehaviorSpec((SensorSpec("camera", (20, 20, 1), dtype),), ActionSpec(1)),
+            save_replay_buffer=True,
+        )
+        for dtype in ("uint8", "float32")
+    )
+    deliver(first, 20)
+    with caplog.at_level(logging.INFO, "kerasrl"):
+        resume(first, into=second)
+    assert (second.learner.replay.num_steps, second.learner.steps_wanted()) == (0, 80)
+    assert "other types of observation" in caplog.text
+
+
+def test_a_replay_that_will_not_fit_is_announced_with_a_size_that_would(caplog, monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: types.SimpleNamespace(available=8e9))
+    spec = BehaviorSpec((SensorSpec("camera", (100, 100, 1), "uint8"),), ActionSpec(1))
+
+    def warning(buffer_size, max_steps):
+        caplog.clear()
+        other = {"max_steps": max_steps, "time_horizon": 4}
+        counting_bench(spec, buffer_size=buffer_size, other=other)
+        return caplog.text
+
+    # 2 million steps in pieces of 4 take 2.5 million pictures of 10 kB.
+    text = warning(2 * 10**6, 10**7)
+    assert "25.0 GB, but only 8.0 GB" in text
+    assert not warning(int(re.search(r"buffer_size to (\d+)", text)[1]), 10**7)
+    assert not warning(2 * 10**6, 10**5)
