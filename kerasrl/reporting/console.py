@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _REWARD = "Environment/Cumulative Reward"
 _GROUP_REWARD = "Environment/Group Cumulative Reward"
 _ELO = "Self-play/ELO"
+_CLONING = ("Losses/Cloning Loss", "Losses/Validation Loss")
 
 # Terminal controls other than tab and newline, and the marks that reverse the text after them.
 _CONTROL_CHARACTER = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -57,14 +58,18 @@ class ConsoleWriter:
             f"Step: {summary.step}",
             f"Time Elapsed: {summary.seconds:.3f} s",
         ]
-        if _REWARD not in scalars:
-            fields.append("No episode ended since the last summary")
-        else:
+        losses = [
+            f"{tag.partition('/')[2]}: {scalars[tag]:.4f}" for tag in _CLONING if tag in scalars
+        ]
+        if _REWARD in scalars:
             fields.append(f"Mean Reward: {scalars[_REWARD]:.3f}")
             if _GROUP_REWARD in scalars:
                 fields.append(f"Mean Group Reward: {scalars[_GROUP_REWARD]:.3f}")
             else:
                 fields.append(f"Std of Reward: {summary.deviations.get(_REWARD, 0.0):.3f}")
+        elif not losses:
+            fields.append("No episode ended since the last summary")
+        fields += losses
         fields.append("Training" if summary.is_training else "Not Training")
         if _ELO in scalars:
             fields.append(f"ELO: {scalars[_ELO]:.3f}")
@@ -148,7 +153,7 @@ class _ConsoleHandler(logging.Handler):
     def createLock(self) -> None:
         # A signal handler may log in the middle of a line. With a second lock, it would wait for
         # any thread that holds that one and is itself waiting for the screen.
-        self.lock = _screen  # type: ignore[assignment]
+        self.lock = _screen
 
     def emit(self, record: logging.LogRecord) -> None:
         stream = sys.stderr if record.levelno >= logging.WARNING else sys.stdout

@@ -48,7 +48,12 @@ class Saver:
         self._publisher = Publisher(folder, store, status)
         self._capture = capture
         self._on_saved = on_saved
-        self._best_rewards = dict(best_rewards)
+        # After a return to an earlier save, the checkpoint that held its record may be gone.
+        self._best_rewards = {
+            name: min(reward, best.reward)
+            for name, reward in best_rewards.items()
+            if (best := store.best(name)) and best.reward is not None
+        }
         self._autosave_seconds = autosave_seconds
         self._next_autosave = time.monotonic() + autosave_seconds
         self._next_best_export = time.monotonic() + BEST_EXPORT_SECONDS

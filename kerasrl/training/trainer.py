@@ -120,12 +120,16 @@ class Trainer:
         if self._normalizer is None:
             self._normalizer = Weights(self._acting_graph().normalizer())
         given = self.settings.hyperparameters
-        warms_up = isinstance(given, SACSettings) and given.uniform_warmup
+        warms_up = (
+            isinstance(given, SACSettings)
+            and given.uniform_warmup
+            and self.step < given.buffer_init_steps
+        )
         return TeamOrders(
             weights=self._weights,
             normalizer=self._normalizer,
             record=self.wants_experience,
-            act_uniformly=self.is_training and warms_up and self.step < given.buffer_init_steps,
+            act_uniformly=self.is_training and warms_up,
         )
 
     def step_budget(self, num_workers: int, *, threaded: bool) -> int:
@@ -135,7 +139,9 @@ class Trainer:
         if threaded and isinstance(given, PPOSettings):
             wanted = given.buffer_size // 2  # Enough to keep the workers busy through an update.
         else:
-            wanted = min(self.learner.steps_wanted(), settings.max_steps - self.step)
+            # Stopping at each milestone keeps later steps out of its summary and its checkpoint.
+            until = min(self._next_milestone(), settings.max_steps) - self.step
+            wanted = min(self.learner.steps_wanted(), until)
         budget = max(wanted // num_workers, min(wanted, MIN_BUDGET), 1)
         # A young normalizer still moves fast. Were it not sent often, the first buffer would be
         # acted on raw observations and trained on normalized ones.
@@ -189,10 +195,7 @@ class Trainer:
     def milestones(self) -> Iterator[Milestone]:
         """Each multiple of `summary_freq` and `checkpoint_interval` passed since the last call."""
         summaries, checkpoints = self.settings.summary_freq, self.settings.checkpoint_interval
-        while True:
-            step = min((self._passed // every + 1) * every for every in (summaries, checkpoints))
-            if step > self.step + self._played:
-                return
+        while (step := self._next_milestone()) <= self.step + self._played:
             self._passed = step
             yield Milestone(
                 step, step % summaries == 0, step % checkpoints == 0 and step <= self.step
@@ -235,6 +238,10 @@ class Trainer:
         self._rng.bit_generator.state = counters["rng"]
         if self.learner and counters["learner"]:
             self.learner.restore(counters["learner"], arrays)
+
+    def _next_milestone(self) -> int:
+        intervals = self.settings.summary_freq, self.settings.checkpoint_interval
+        return min((self._passed // every + 1) * every for every in intervals)
 
     def _acting_graph(self) -> ActingGraph:
         self._graph = self._graph or ActingGraph(self.policy)

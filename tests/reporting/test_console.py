@@ -17,6 +17,7 @@ REWARD = "Environment/Cumulative Reward"
     [
         ({REWARD: 2}, True, "Mean Reward: 2.000. Std of Reward: 0.500. Training."),
         ({}, False, "No episode ended since the last summary. Not Training."),
+        ({"Losses/Cloning Loss": 0.25}, True, "Cloning Loss: 0.2500. Training."),
         (
             {REWARD: 0, "Environment/Group Cumulative Reward": -1, "Self-play/ELO": 1200},
             True,
