@@ -85,7 +85,8 @@ class Run:
                 for delivery in self._collect(pool) if pool else ():
                     self._take(delivery)
                 for trainer in self.roster.trainers.values():
-                    if trainer.is_training and not trainer.wants_experience:
+                    is_offline = trainer.is_training and not trainer.wants_experience
+                    if is_offline and not self._stop.is_set():
                         self._learn(trainer)
                 if self._has_advanced():
                     self._saver.save_if_due()

@@ -1,0 +1,104 @@
+"""What an undisturbed run leaves and says."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from kerasrl.cli.train import resume_command
+from kerasrl.inference.models import load_model
+from tests.reliability.commands import (
+    RUN,
+    behavior,
+    checkpoint_steps,
+    curves,
+    stopping_at,
+    toy,
+    train,
+)
+
+
+def step_of(model):
+    return int(load_model(model).metadata["step"])
+
+
+def test_a_run_keeps_its_best_model_and_says_where_everything_is(trained):
+    # Four steps an episode, which pay 1, then 3 from step 80, then 2 from step 120.
+    rewards = [(40, 4), (80, 4), (120, 12), (160, 8), (200, 8)]
+    assert curves(RUN / "A")["Environment/Cumulative Reward"] == rewards
+    assert checkpoint_steps(RUN / "A") == [80, 160, 200]
+    assert (step_of(RUN / "A.onnx"), step_of(RUN / "A-best.onnx")) == (200, 120)
+    status = json.loads((RUN / "run_logs" / "training_status.json").read_bytes())["A"]
+    assert [entry["steps"] for entry in status["checkpoints"]] == [80, 160, 200]
+    assert trained.output.splitlines()[-5:] == [
+        "[INFO] 'A' finished at step 200. Its last mean reward was 8.000.",
+        f"  Model:      {RUN / 'A.onnx'}",
+        f"  Best model: {RUN / 'A-best.onnx'} (12.000)",
+        f"  SavedModel: {RUN / 'A' / 'saved_model'}",
+        "[INFO] To train on, raise max_steps, then: kerasrl-train config.yaml --seed 1 --resume",
+    ]
+
+
+def test_with_threaded_workers_each_multiple_fires_once_for_each_behavior():
+    """A delivery holds more steps than lie between two summaries, and B comes late."""
+    behaviors = {
+        "A": behavior(max_steps=600, summary_freq=7, checkpoint_interval=250, threaded=True),
+        "B": behavior(max_steps=90, summary_freq=30, checkpoint_interval=40, keep_checkpoints=2),
+    }
+    config = toy(behaviors, arrivals={"A_0": 0, "A_1": 0, "A_2": 0, "B_0": 20})
+
+    outcome = train(config, "--num-envs", 2)
+
+    for name, settings in behaviors.items():
+        every, steps = settings["summary_freq"], outcome.steps(name)
+        assert steps == list(range(every, steps[-1] + 1, every))
+        assert steps[-1] > settings["max_steps"] - every
+        *numbered, final = checkpoint_steps(RUN / name)
+        assert numbered == {"A": [250, 500], "B": [80]}[name]
+        assert final >= settings["max_steps"]
+        models = sorted(path.stem for path in (RUN / name).glob("*.onnx"))
+        assert models == [f"{name}-{step}" for step in (*numbered, final)]
+    assert "Not Training" in outcome.output  # B plays on while A learns.
+
+
+def test_a_target_reward_ends_the_run_until_it_is_raised():
+    def config(target, **game):
+        return toy({"A": behavior(target_reward=target)}, **game)
+
+    outcome = train(config(10, pay=[[0, 1], [40, 3]]))
+    assert "'A' reached its target_reward at step 80." in outcome.output
+    assert "raise target_reward, then" in outcome.output
+
+    again = train(config(10), "--resume")
+    assert "Raise target_reward to train on" in again.output
+    assert not again.steps("A")
+
+    raised = train(config(13, faults=stopping_at(0)), "--resume")
+    assert "'A' stopped at step 80." in raised.output
+
+
+def test_names_stay_inside_the_results_and_are_shown_as_typed(tmp_path):
+    names = ["../x", "[red]"]
+    config = toy(dict.fromkeys(names, behavior()), arrivals={"a": 0, "b": 0}, faults=stopping_at(0))
+    config["env_settings"]["agents"] = {"a": {"behavior": "../x"}, "b": {"behavior": "[red]"}}
+    flags = ["--results-dir", "résultats 結果", "--run-id", "../CON/[b]"]
+
+    train(config, *flags)
+    outcome = train(config, *flags, "--resume")
+
+    assert all(f"Resuming '{name}' from step 0" in outcome.output for name in names)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["config.yaml", "résultats 結果"]
+    (run,) = Path("résultats 結果").iterdir()
+    assert sorted(path.name for path in run.glob("*.onnx")) == ["%2E.%2Fx.onnx", "[red].onnx"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "advised"),
+    [
+        ("a.yaml --force --run-id x", "a.yaml --run-id x --resume"),
+        ("a.yaml --init old --resume-step=5 --resume", "a.yaml --resume"),
+        ("--env game --env-args --force", "--env game --resume --env-args --force"),
+    ],
+)
+def test_the_advised_command_resumes_whatever_was_typed(typed, advised):
+    assert resume_command(typed.split()) == f"kerasrl-train {advised}"
