@@ -1,0 +1,89 @@
+"""Whole runs on a Ray cluster."""
+
+import json
+import logging
+import os
+import subprocess
+import sys
+
+import yaml
+
+import kerasrl
+from kerasrl.cli.main import train_main
+from kerasrl.training.coach import Coach
+from tests.acting.ray_cluster import ray_cluster  # noqa: F401
+from tests.player.launch import CONFIGS, ROOT, player_executable
+
+CARTPOLE = ROOT / "config" / "gym" / "CartPole.yaml"
+
+
+def test_a_cluster_learns_balance_and_then_cartpole_while_it_loses_a_node(
+    ray_cluster,  # noqa: F811
+    tmp_path,
+    caplog,
+    monkeypatch,
+):
+    """One test, since starting the cluster costs as much as either run."""
+    balance = yaml.safe_load((CONFIGS / "Balance.yaml").read_text("utf-8"))
+    settings = balance["behaviors"]["Balance"]
+    settings["hyperparameters"] |= {"buffer_size": 2048, "batch_size": 256, "learning_rate": 0.003}
+    settings["hyperparameters"] |= {"lambd": 0.9, "num_epoch": 5}
+    settings["network_settings"]["hidden_units"] = 32
+    settings |= {"time_horizon": 64, "summary_freq": 6000, "target_reward": 80}
+    (tmp_path / "Balance.yaml").write_text(yaml.safe_dump(balance), "utf-8")
+    player = str(player_executable(tmp_path))
+    flags = ["--ray-address", ray_cluster.address, "--num-envs", "2", "--seed", "1"]
+    flags += ["--results-dir", str(tmp_path), "--env", player, "--env-args", "--game", "Balance"]
+    assert train_main([str(tmp_path / "Balance.yaml"), *flags]) == 0
+    model = str(tmp_path / "ppo" / "Balance.onnx")
+    play = [player, "--game", "Balance", "--onnx", model, "--sample", "--episodes", "24"]
+    score = float(subprocess.check_output(play))
+    assert score > 50  # Random actions score 1.
+
+    monkeypatch.setattr(logging.getLogger("kerasrl"), "propagate", True)  # for caplog
+    summaries, delivering_again, watch = [], set(), Coach.watch
+
+    def note_worker(coach, delivery):
+        if delivery.trajectories and "Its Ray actor or node was lost" in caplog.text:
+            delivering_again.add(delivery.worker_id)
+        return watch(coach, delivery)
+
+    monkeypatch.setattr(Coach, "watch", note_worker)
+
+    def end_a_node_early(summary):
+        summaries.append(summary)
+        if len(summaries) == 2:
+            ray_cluster.end_second_node()
+        reward = summary.scalars.get("Environment/Cumulative Reward", 0)
+        return delivering_again == {0, 1} and reward > 300
+
+    cartpole = yaml.safe_load(CARTPOLE.read_text("utf-8"))
+    cartpole["env_settings"] |= {"ray_address": ray_cluster.address, "num_envs": 2, "num_areas": 8}
+    cartpole["behaviors"]["CartPole-v1"] |= {"summary_freq": 5000, "max_steps": 400_000}
+    result = kerasrl.train(
+        cartpole, results_dir=tmp_path, run_id="cartpole", seed=1, callback=end_a_node_early
+    )
+    assert result.was_stopped
+    assert result.behaviors["CartPole-v1"].onnx.exists()
+    assert all("Policy/Staleness" in summary.scalars for summary in summaries)
+
+
+def test_without_an_address_ray_is_never_imported(tmp_path):
+    """A module of that name comes first on the path, for the trainer and for its workers."""
+    witness = tmp_path / "imported"
+    (tmp_path / "ray.py").write_text(f"open({json.dumps(str(witness))}, 'w').close()", "utf-8")
+    config = {"default_settings": {"max_steps": 100, "network_settings": {"hidden_units": 4}}}
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(config), "utf-8")
+    command = [
+        "-m",
+        "kerasrl",
+        "train",
+        "config.yaml",
+        "--env",
+        "gym:CartPole-v1",
+        "--num-envs",
+        "2",
+    ]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), str(ROOT)])}
+    subprocess.run([sys.executable, *command], cwd=tmp_path, env=environment, check=True)
+    assert not witness.exists()
