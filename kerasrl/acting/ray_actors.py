@@ -1,6 +1,7 @@
 """Workers as Ray actors. Only a run with `ray_address` imports this."""
 
 import contextlib
+import gc
 import logging
 import pickle
 import queue
@@ -55,6 +56,8 @@ class RayActors:
         self._stored.clear()
         if self._owns_connection:
             self._owns_connection = False
+            # Ray ends the process if another thread frees one of its references during shutdown.
+            gc.collect()
             ray.shutdown()
 
     def _store(self, thing: object) -> object:
