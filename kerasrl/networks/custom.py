@@ -2,10 +2,12 @@
 
 import contextlib
 import random
+import threading
 from collections.abc import Iterator
 
 import keras
 import tensorflow as tf
+from keras.src.random import seed_generator
 
 from kerasrl.errors import ConfigError
 from kerasrl.experience.specs import SensorSpec
@@ -14,6 +16,7 @@ from kerasrl.settings import Plugin
 
 _SETTING = "network_settings.encoders"
 _TRIAL_ROWS = 2
+_SEEDING = threading.Lock()
 
 
 class CustomEncoder(keras.layers.Layer):
@@ -50,10 +53,13 @@ class CustomEncoder(keras.layers.Layer):
 
 @contextlib.contextmanager
 def _seeded(seed: int) -> Iterator[None]:
-    """Keras' initializers take their default seeds from Python's global generator."""
-    state = random.getstate()
-    random.seed(seed)
-    try:
-        yield
-    finally:
-        random.setstate(state)
+    """Gives Keras' initializers their default seeds from a generator of their own.
+
+    They would use Python's global one, which a game may be using while an export builds a policy.
+    """
+    with _SEEDING:
+        original, seed_generator.python_random = seed_generator.python_random, random.Random(seed)
+        try:
+            yield
+        finally:
+            seed_generator.python_random = original

@@ -80,3 +80,15 @@ def failing(shape):
 
 def not_convertible(shape):
     return keras.layers.Lambda(tf.math.lgamma)
+
+
+def frozen(shape):
+    pretrained = keras.layers.Dense(4, trainable=False)
+    return keras.Sequential([keras.Input(shape), pretrained, keras.layers.Dense(2)])
+
+
+def interrupted(shape, by):
+    """Calls `by` between two layers, as another thread might run there."""
+    first = keras.layers.Dense(4)
+    by()
+    return keras.Sequential([keras.Input(shape), first, keras.layers.Dense(2)])

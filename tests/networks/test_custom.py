@@ -1,3 +1,5 @@
+import random
+
 import numpy as np
 import pytest
 
@@ -37,6 +39,31 @@ def test_names_and_values_do_not_depend_on_what_was_built_before():
     assert "e/sensor_0/gated_0/variable_0" in first
     for name in ("e/sensor_0/gated_0/dense_1/kernel", "e/sensor_1/sequential_0/conv2d_0/kernel"):
         assert (first[name] != other[name]).all()
+
+
+def test_building_leaves_pythons_generator_to_a_game_that_plays_meanwhile():
+    state, drawn = random.getstate(), []
+    expected = [random.random() for _ in range(3)]
+    random.setstate(state)
+
+    def play():
+        drawn.append(random.random())
+
+    play()
+    disturbed = make_encoder((VECTOR,), {"vector": plugin("interrupted", by=play)})
+    play()
+
+    assert drawn == expected
+    alone = make_encoder((VECTOR,), {"vector": plugin("interrupted", by=lambda: None)})
+    np.testing.assert_equal(disturbed.get_weights(), alone.get_weights())
+
+
+def test_a_frozen_layer_is_frozen_for_optimizers_too():
+    variables = named_variables(make_encoder((VECTOR,), {"vector": plugin("frozen")}), "e")
+    assert {name for name, variable in variables.items() if variable.trainable} == {
+        "e/sensor_0/sequential_0/dense_1/kernel",
+        "e/sensor_0/sequential_0/dense_1/bias",
+    }
 
 
 @pytest.mark.parametrize(
