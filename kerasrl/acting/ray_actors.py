@@ -13,7 +13,7 @@ from typing import Any
 
 from kerasrl.acting.orders import BehaviorPlan, Weights
 from kerasrl.acting.parcels import Parcel
-from kerasrl.acting.remote_pool import REPORT_SECONDS
+from kerasrl.acting.remote_pool import CLOSE_SECONDS, REPORT_SECONDS
 from kerasrl.acting.service import ONE_THREAD, Launch, Report, Service
 from kerasrl.errors import ConfigError, EnvCrashError, EnvError
 
@@ -24,7 +24,6 @@ except ModuleNotFoundError as missing:
 
 logger = logging.getLogger(__name__)
 
-CLOSE_SECONDS = 8.0  # for an actor to close its game, before it is killed
 PLACEMENT_WARNING_SECONDS = 30.0
 
 

@@ -18,6 +18,7 @@ from kerasrl.errors import EditorStoppedError, EnvCrashError
 
 REPORT_SECONDS = 0.25  # how often a busy worker reports
 START_SECONDS = 60.0  # the least that a worker gets for its imports and its first exchange
+CLOSE_SECONDS = 8.0  # for a worker to close its game, before both are killed
 
 
 class Link(Protocol):

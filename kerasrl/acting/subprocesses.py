@@ -18,11 +18,9 @@ from typing import IO
 import psutil
 
 from kerasrl.acting.parcels import Parcel
-from kerasrl.acting.remote_pool import REPORT_SECONDS
+from kerasrl.acting.remote_pool import CLOSE_SECONDS, REPORT_SECONDS
 from kerasrl.acting.service import ONE_THREAD, Launch, Report, Service
 from kerasrl.errors import EnvCrashError
-
-CLOSE_SECONDS = 8.0  # for a worker to close its game, before both are killed
 
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 _GREETING = b"kerasrl worker\n"  # whatever comes before it was printed while Python started
@@ -93,9 +91,11 @@ def serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     inbound, outbound = _claim_pipes()
     try:
-        service = Service(pickle.load(inbound))
+        launch = pickle.load(inbound)
     except EOFError:
         return
+    service: Service | None = None
+    input_ended = threading.Event()
     parcels: queue.SimpleQueue[Parcel | None] = queue.SimpleQueue()
     sending = threading.Lock()
 
@@ -107,13 +107,15 @@ def serve() -> None:
         with contextlib.suppress(EOFError, OSError, pickle.UnpicklingError):
             while True:
                 parcels.put(pickle.load(inbound))
+        input_ended.set()
         parcels.put(None)
-        service.interrupt()
+        if service:
+            service.interrupt()
         time.sleep(CLOSE_SECONDS)
         _kill(_descendants(os.getpid()))
         os._exit(1)
 
-    def keep_reporting() -> None:
+    def keep_reporting(service: Service) -> None:
         exchanges = 0
         while True:
             time.sleep(REPORT_SECONDS)
@@ -122,10 +124,11 @@ def serve() -> None:
                 exchanges = report.exchanges
                 send(report)
 
-    _start_thread(listen)
-    _start_thread(keep_reporting)
+    _start_thread(listen)  # first, since opening the game may hang
+    service = Service(launch)
+    _start_thread(keep_reporting, service)
     try:
-        while (parcel := parcels.get()) is not None:
+        while (parcel := parcels.get()) is not None and not input_ended.is_set():
             send(service.collect(parcel))
     finally:
         service.close()

@@ -15,9 +15,10 @@ import gymnasium
 import psutil
 import pytest
 
-from kerasrl.acting import pools
+from kerasrl.acting import pools, subprocesses
 from kerasrl.acting.orders import Orders
 from kerasrl.acting.pools import start_pool
+from kerasrl.acting.service import Launch
 from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.errors import ConfigError, EditorStoppedError, EnvCrashError, EnvError, UserCodeError
 from kerasrl.settings import EnvSettings
@@ -121,6 +122,24 @@ def test_a_slow_worker_holds_up_no_other(tmp_path):
         assert list(itertools.islice(workers, 20)) == [1] * 20
         gate.touch()
         assert 0 in workers
+
+
+def test_a_worker_whose_game_never_opens_ends_with_its_input(tmp_path):
+    def open_forever():
+        subprocesses.CLOSE_SECONDS = 0
+        marker.touch()
+        time.sleep(600)
+
+    marker, reports = tmp_path / "opening", []
+    recipe = EnvRecipe(settings=EnvSettings(), factory=open_forever)
+    link = subprocesses.Subprocess(Launch.of(recipe, 0), reports.append)
+    try:
+        wait_until(marker.exists)
+        link._outbox.put(None)  # closes the pipe and no more, as the trainer's death does
+        wait_until(lambda: reports)
+    finally:
+        link.close(patiently=False)
+    assert "exited with code 1" in str(reports[0].outcome)
 
 
 def test_an_error_in_the_users_code_is_not_retried():
