@@ -57,8 +57,9 @@ def rename(source: Path, target: Path) -> None:
 
 
 def remove(path: Path) -> None:
-    """Deletes a file or a folder, if it is there."""
-    _retry(lambda: shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True))
+    """Deletes a file or a folder, if it is there. Of a link, only the link goes."""
+    is_folder = path.is_dir() and not path.is_symlink()
+    _retry(lambda: shutil.rmtree(path) if is_folder else path.unlink(missing_ok=True))
 
 
 def sync_tree(folder: Path) -> None:
