@@ -15,6 +15,8 @@ from kerasrl.errors import ConfigError, KerasRLError, UserCodeError
 
 def load_module(name: str, *, setting: str) -> ModuleType:
     """Imports a module that is installed or lies in the working directory."""
+    if name.startswith("."):
+        raise _no_module(name, setting)
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     with user_code(f"Importing {name!r} for {setting}"):
@@ -23,10 +25,14 @@ def load_module(name: str, *, setting: str) -> ModuleType:
         except ModuleNotFoundError as error:
             if not f"{name}.".startswith(f"{error.name}."):
                 raise
-            raise ConfigError(
-                f"{setting}: there is no module {name!r}. Install it, or run from the folder "
-                "that holds it."
-            ) from None
+            raise _no_module(name, setting) from None
+
+
+def _no_module(name: str, setting: str) -> ConfigError:
+    remedy = "Install it, or run from the folder that holds it."
+    if name.startswith(".") or name.endswith(".py") or "/" in name or "\\" in name:
+        remedy = "Name a module as `import` does, not its file: 'games.maze' for games/maze.py."
+    return ConfigError(f"{setting}: there is no module {name!r}. {remedy}")
 
 
 def load_object(import_path: str, *, setting: str) -> Any:
