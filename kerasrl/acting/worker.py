@@ -154,7 +154,7 @@ class Worker:
                 decisions[key], entropies[key] = len(each), float(each.mean(dtype=np.float64))
 
         statistics, self._statistics = self._statistics, []
-        if self._worker_id != 0:
+        if self._worker_id != 0:  # The latest of several games' values would jump between them.
             statistics = [s for s in statistics if s.aggregation != Aggregation.LATEST]
         return Delivery(
             worker_id=self._worker_id,

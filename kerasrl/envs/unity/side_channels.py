@@ -54,7 +54,6 @@ class SideChannels:
     """All the channels of one game."""
 
     def __init__(self, recipe: EnvRecipe) -> None:
-        self._worker_id = recipe.worker_id
         self._queued = b"".join(_frame(_ENGINE, m) for m in _engine_messages(recipe.engine))
         self._unknown: set[bytes] = set()
         self._channels: dict[bytes, SideChannel] = {}
@@ -85,10 +84,7 @@ class SideChannels:
         statistics = []
         for identity, message in split_frames(data):
             if identity == _STATISTICS_ON_WIRE:
-                statistic = _read_statistic(message)
-                # The latest of several games' values would jump between them.
-                if statistic.aggregation is not Aggregation.LATEST or self._worker_id == 0:
-                    statistics.append(statistic)
+                statistics.append(_read_statistic(message))
             elif (channel := self._channels.get(identity)) is not None:
                 with user_code(f"The side channel {type(channel).__name__}"):
                     channel.receive(message)

@@ -45,9 +45,9 @@ class Echo:
 ECHO = Plugin(import_path=f"{__name__}:Echo", options={"factor": 12})
 
 
-def channels(*plugins, worker_id=0):
+def channels(*plugins):
     settings = EnvSettings(side_channels=plugins)
-    return SideChannels(EnvRecipe(settings=settings, worker_id=worker_id))
+    return SideChannels(EnvRecipe(settings=settings))
 
 
 def sent(reply):
@@ -94,12 +94,11 @@ def test_parameters_are_sent_again_only_when_they_change_or_with_a_reset(editor)
     assert [sent(reply) for reply in replies[2:]] == [b"", two, two]
 
 
-@pytest.mark.parametrize(("worker_id", "kinds"), [(0, [0, 1, 2, 3, 0]), (1, [0, 2, 3, 0])])
-def test_statistics_keep_their_kind_and_the_latest_come_from_worker_0(worker_id, kinds):
+def test_statistics_keep_their_kind_and_an_unknown_kind_is_a_mean():
     messages = [struct.pack("<i3sfi", 3, b"a/b", 0.5, kind) for kind in range(5)]
     data = b"".join(frame(STATISTICS, message) for message in messages)
-    statistics = channels(worker_id=worker_id).receive(data)
-    assert statistics == [("a/b", 0.5, Aggregation(kind)) for kind in kinds]
+    statistics = channels().receive(data)
+    assert statistics == [("a/b", 0.5, Aggregation(kind)) for kind in (0, 1, 2, 3, 0)]
 
 
 def test_a_users_channel_talks_with_the_game(editor):
