@@ -4,11 +4,12 @@ from collections.abc import Mapping
 
 import keras
 import numpy as np
-import onnxruntime
+import onnx
 import tensorflow as tf
 
 from kerasrl.errors import ExportError, KerasRLError
 from kerasrl.export.conversion import convert_function
+from kerasrl.inference.onnx_file import open_session
 from kerasrl.networks.distributions import ActionDistribution
 from kerasrl.networks.layers import concatenate
 from kerasrl.networks.normalizer import Moments
@@ -140,10 +141,7 @@ class ActingGraph:
         """tf2onnx can return a wrong graph without any complaint."""
         with tf.device("CPU"):  # A GPU may multiply with fewer digits.
             expected = self._step({name: tf.constant(value) for name, value in inputs.items()})
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        options.log_severity_level = 4
-        session = onnxruntime.InferenceSession(self.onnx, options, ["CPUExecutionProvider"])
+        session = open_session(onnx.load_from_string(self.onnx))
         for name, found in zip(expected, session.run(list(expected), inputs), strict=True):
             wanted = expected[name].numpy()
             if found.shape != wanted.shape or not np.allclose(
