@@ -69,7 +69,7 @@ def _choose_gpus(device: str | None, available: int) -> list[int]:
         return [index]
     logger.warning(
         "There is no device %r: TensorFlow found %d GPUs. Training on the CPU. For an NVIDIA GPU, "
-        "install kerasrl[cuda] on Linux or WSL2.",
+        "install tensorflow[and-cuda] on Linux or WSL2.",
         device,
         available,
     )

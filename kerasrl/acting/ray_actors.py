@@ -20,7 +20,7 @@ from kerasrl.errors import ConfigError, EnvCrashError, EnvError
 try:
     import ray
 except ModuleNotFoundError as missing:
-    raise ConfigError("--ray-address needs Ray. Run: pip install 'kerasrl[ray]'") from missing
+    raise ConfigError("--ray-address needs Ray. Run: pip install ray") from missing
 
 logger = logging.getLogger(__name__)
 

@@ -65,10 +65,7 @@ def _make_gymnasium(target: str, kwargs: dict[str, Any]) -> gymnasium.Env:
 
 def _make_pettingzoo(target: str, kwargs: dict[str, Any]) -> Any:
     if importlib.util.find_spec("pettingzoo") is None:
-        raise ConfigError(
-            f"{_SETTING}: PettingZoo is not installed. Install kerasrl with its extra, as "
-            "kerasrl[pettingzoo]."
-        )
+        raise ConfigError(f"{_SETTING}: PettingZoo is not installed. Run: pip install pettingzoo")
     if ":" in target:
         return load_object(target, setting=_SETTING)(**kwargs)
     module = _find_module(target)
