@@ -72,9 +72,7 @@ def read_recordings(
         raise DemoError(f"Cannot read {path}: {error}. Check the path and its rights.") from error
 
 
-def _read_folder(
-    folder: Path, image_order: str, live: BehaviorSpec | None
-) -> Iterator[Recording]:
+def _read_folder(folder: Path, image_order: str, live: BehaviorSpec | None) -> Iterator[Recording]:
     # Names that begin with "._" are what macOS leaves beside files on a foreign disk.
     files = sorted(
         file
