@@ -32,5 +32,6 @@ behaviors:
         learning_rate: 1.0e-3
         network_settings: {normalize: true, hidden_units: 64}
     time_horizon: 64
-    max_steps: 500000
+    max_steps: 600000
     summary_freq: 50000
+    checkpoint_interval: 600000
