@@ -128,11 +128,15 @@ class BulkFunction:
         """`gather` gives the inputs for a range of items. The outputs are joined on axis 0."""
         if self._traced is None:
             self._trace(gather(slice(0, 1)))
-        blocks = [
-            self._traced(*tf.nest.flatten(gather(slice(start, min(start + self._block, count)))))
-            for start in range(0, count, self._block)
-        ]
-        return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *blocks)
+        parts = (slice(at, min(at + self._block, count)) for at in range(0, count, self._block))
+        blocks = [self._call(gather(part), part.stop - part.start) for part in parts]
+        return tf.nest.map_structure(lambda *columns: np.concatenate(columns), *blocks)
+
+    def _call(self, inputs: Any, items: int) -> Any:
+        # Sizes are rounded up, since TensorFlow keeps a CPU kernel for each size that it has met.
+        room = min(self._block, 1 << (items - 1).bit_length())
+        outputs = self._traced(*(_pad(x, len(x) // items * room) for x in tf.nest.flatten(inputs)))
+        return tf.nest.map_structure(lambda x: x.numpy()[: x.shape[0] // room * items], outputs)
 
     def _trace(self, example: Any) -> None:
         # Activations dwarf small inputs, so bound the rows as well as the bytes.
