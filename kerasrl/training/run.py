@@ -205,7 +205,7 @@ class Run:
         self._reports.write_files()
 
     def _finish(self, pool: Pool | None) -> None:
-        with self._timers.timed("saving"):
+        with self._timers.timed("finishing"):
             self._saver.finish(self._learners(), meanwhile=pool.close if pool else lambda: None)
 
     def _rescue(self, pool: Pool | None) -> None:
