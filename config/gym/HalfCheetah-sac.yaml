@@ -17,7 +17,7 @@ behaviors:
       tau: 0.02
       init_entcoef: 0.2
     network_settings:
-      hidden_units: 256
+      hidden_units: 128
       activation: relu
       initialization: orthogonal
     reward_signals:
