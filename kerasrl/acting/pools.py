@@ -1,15 +1,20 @@
 """Chooses where workers run."""
 
+import contextlib
+import math
 from collections.abc import Sequence
 
+from kerasrl.acting.hangs import HangWatch
 from kerasrl.acting.orders import Delivery, Orders, Pool
-from kerasrl.acting.remote_pool import RemotePool
+from kerasrl.acting.remote_pool import START_SECONDS, RemotePool
 from kerasrl.acting.restarts import Restarts
 from kerasrl.acting.subprocesses import Subprocesses
 from kerasrl.acting.worker import Worker
 from kerasrl.envs import open_environment
 from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.errors import EditorStoppedError, EnvCrashError
+
+STOP_SECONDS = 5.0  # for a Python environment to finish its step, once the run is to stop
 
 
 def start_pool(recipes: Sequence[EnvRecipe], *, threaded: bool) -> Pool:
@@ -33,22 +38,40 @@ class LocalPool:
     def __init__(self, recipe: EnvRecipe) -> None:
         self._restarts = Restarts(recipe)
         self._worker = self._launch()
+        self._interrupted = False
+        self._hangs = HangWatch(lambda: self._worker.exchanges, self._patience)
 
     def collect(self, orders: Orders) -> Sequence[Delivery]:
         try:
-            return [self._worker.collect(orders)]
+            with self._hangs.watching():
+                deliveries = [self._worker.collect(orders)]
+            self._interrupted = False
+            return deliveries
         except EnvCrashError as error:
-            self._worker.close()
-            self._restarts.prepare(error)
-            self._worker = self._launch()
+            if self._interrupted:
+                raise
+            with self._hangs.watching():
+                self._worker.close()
+                self._restarts.prepare(error)
+                self._worker = self._launch()
             stopped = isinstance(error, EditorStoppedError)
             return [Delivery(worker_id=self._restarts.recipe.worker_id, editor_stopped=stopped)]
 
     def interrupt(self) -> None:
+        self._interrupted = True
         self._worker.interrupt()
 
     def close(self) -> None:
-        self._worker.close()
+        with contextlib.closing(self._hangs), self._hangs.watching():
+            self._worker.close()
+
+    def _patience(self) -> float:
+        recipe = self._restarts.recipe
+        if not recipe.factory and recipe.settings.kind in ("editor", "player"):
+            return math.inf  # The connection to Unity keeps its own time.
+        if self._interrupted:
+            return STOP_SECONDS
+        return max(recipe.settings.timeout_wait, 0 if self._worker.exchanges else START_SECONDS)
 
     def _launch(self) -> Worker:
         recipe = self._restarts.recipe

@@ -81,7 +81,7 @@ def test_a_threaded_worker_plays_one_collect_ahead_and_logs_to_the_trainer(caplo
 
 @pytest.mark.parametrize(
     ("fail", "timeout_wait", "cause"),
-    [(lambda: os._exit(3), 60, "exited with code 3"), (lambda: time.sleep(600), 2, "not answered")],
+    [(lambda: os._exit(3), 60, "exited with code 3"), (lambda: time.sleep(600), 4, "not answered")],
 )
 def test_a_worker_that_fails_restarts_alone(fail, timeout_wait, cause, tmp_path, caplog):
     recipes = make_recipes(None, once(tmp_path / "failed", 10, fail), timeout_wait=timeout_wait)
@@ -101,13 +101,23 @@ def test_a_worker_that_fails_restarts_alone(fail, timeout_wait, cause, tmp_path,
     assert all(map(has_ended, pids[0] | pids[1]))
 
 
-def test_neither_a_long_collect_nor_a_long_update_is_silence():
-    recipes = make_recipes(lambda _: time.sleep(0.25), timeout_wait=1, max_lifetime_restarts=0)
-    with running(recipes, threaded=True) as pool:
+@pytest.mark.parametrize("threaded", [False, True])
+def test_neither_a_long_collect_nor_a_long_update_is_silence(threaded):
+    recipes = make_recipes(lambda _: time.sleep(0.5), timeout_wait=3, max_lifetime_restarts=0)
+    with running(recipes, threaded=threaded) as pool:
         orders = meet(pool)
-        assert pool.collect(orders)[0].trajectories  # takes 2 s
-        time.sleep(2.5)
+        assert pool.collect(orders)[0].trajectories  # takes 4 s
+        time.sleep(4)
         assert pool.collect(orders)[0].trajectories
+
+
+def test_a_pause_in_a_debugger_is_no_hang(monkeypatch):
+    def pause_once(total):
+        time.sleep(1.5 if total == 1 else 0)
+
+    monkeypatch.setattr(sys, "gettrace", lambda: print)
+    with running(make_recipes(pause_once, timeout_wait=0.1, max_lifetime_restarts=0)) as pool:
+        assert pool.collect(meet(pool))[0].trajectories
 
 
 def test_a_slow_worker_holds_up_no_other(tmp_path):

@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 import time
 from pathlib import Path
@@ -86,6 +87,31 @@ def test_only_the_worker_that_crashed_is_restarted(tmp_path):
     assert output.count("Restarting worker") == 1
     assert "exited with code 139" in output
     assert "'A' finished" in output
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no signal to break in with")
+def test_an_environment_that_hangs_in_the_trainers_process_is_restarted(tmp_path):
+    config = toy({"A": behavior()}, faults=[[30, "hang"]], marks=str(tmp_path))
+
+    with Process(config, "--timeout-wait", 3) as process:
+        output = process.finish().output
+
+    assert "Restarting worker 0. The environment has not answered" in output
+    assert "time.sleep(3600)" in output
+    assert "'A' finished" in output
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no signal to break in with")
+def test_a_run_whose_environment_hangs_is_saved_when_it_is_told_to_stop():
+    config = toy({"A": behavior()}, faults=[[50, "hang"]])
+
+    with Process(config, "--timeout-wait", 3600) as process:
+        process.wait_for("The toy hangs.")
+        process.signal(signal.SIGTERM)
+        output = process.finish().output
+
+    assert "Restarting" not in output
+    assert checkpoint_steps(RUN / "A")[-1] >= 32
 
 
 def test_a_player_that_keeps_crashing_ends_the_run_saved(player):
