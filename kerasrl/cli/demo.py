@@ -81,8 +81,9 @@ def _record(args: argparse.Namespace) -> None:
     recorder = TeamRecorder(
         output, episodes=args.episodes, team=args.behavior, overwrite=args.force
     )
-    lineup = lineup_from_args(args)
-    with contextlib.closing(recorder), open_stage(stage_from_args(args)) as environment:
+    stage = stage_from_args(args)
+    lineup = lineup_from_args(args, stage)
+    with contextlib.closing(recorder), open_stage(stage) as environment:
         teams = play(
             environment, lineup, episodes=args.episodes, sample=args.sample, watch=recorder.watch
         )

@@ -58,10 +58,10 @@ def add_playing_arguments(parser: argparse.ArgumentParser) -> None:
     add_environment_flags(parser)
 
 
-def lineup_from_args(args: argparse.Namespace) -> "Lineup":
+def lineup_from_args(args: argparse.Namespace, stage: RunSettings) -> "Lineup":
     from kerasrl.inference.lineup import Lineup
 
-    return Lineup(user_path(args.model), dict(args.model_for))
+    return Lineup(user_path(args.model), dict(args.model_for), stage.env_settings.seed)
 
 
 def stage_from_args(args: argparse.Namespace) -> RunSettings:

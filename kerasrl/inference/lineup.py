@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
+
 from kerasrl.errors import ModelError
 from kerasrl.experience.specs import TeamKey
 from kerasrl.inference.models import ExportedModel, load_model
@@ -14,9 +16,13 @@ class Lineup:
     Args:
         default: Plays wherever `chosen` names nothing. A run folder gives each behavior its own.
         chosen: Paths by `Behavior`, or by `Behavior:team`, which takes precedence.
+        seed: Fixes the sampled actions of ONNX models.
     """
 
-    def __init__(self, default: Path, chosen: Mapping[str, Path] | None = None) -> None:
+    def __init__(
+        self, default: Path, chosen: Mapping[str, Path] | None = None, seed: int | None = None
+    ) -> None:
+        self._rng = np.random.default_rng(None if seed is None else seed % 2**64)
         self._default = default
         self._chosen = dict(chosen or {})
         self._used: set[str] = set()
@@ -31,12 +37,13 @@ class Lineup:
         names = [name for name in (team_label(team), team.behavior) if name in self._chosen]
         self._used.update(names)
         path = self._chosen[names[0]] if names else self._default
+        seed = int(self._rng.integers(2**63))  # Teams that share a model must not draw alike.
         try:
-            return load_model(path, behavior=team.behavior)
+            return load_model(path, team.behavior, seed)
         except ModelError as error:
             # A run with a single behavior serves whatever that is called here.
             try:
-                return load_model(path)
+                return load_model(path, seed=seed)
             except ModelError:
                 raise error from None
 

@@ -45,10 +45,10 @@ class ExportedModel(Protocol):
         """
 
 
-def load_model(path: Path, behavior: str | None = None) -> ExportedModel:
-    """Loads what `find_model` finds. Only a SavedModel imports TensorFlow."""
+def load_model(path: Path, behavior: str | None = None, seed: int | None = None) -> ExportedModel:
+    """Loads what `find_model` finds. Only a SavedModel imports TensorFlow, and it takes no seed."""
     found = find_model(path, behavior)
-    return load_saved_model(found) if found.is_dir() else OnnxModel(read_onnx(found), found)
+    return load_saved_model(found) if found.is_dir() else OnnxModel(read_onnx(found), found, seed)
 
 
 def load_saved_model(folder: Path) -> "SavedModel":

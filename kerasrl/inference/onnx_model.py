@@ -1,7 +1,6 @@
 """Runs an ONNX file of ours or of ML-Agents'."""
 
 import logging
-import secrets
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,9 +18,9 @@ logger = logging.getLogger(__name__)
 
 
 class OnnxModel:
-    """A policy in Unity's format. `source` names it in messages."""
+    """A policy in Unity's format. `source` names it in messages, and `seed` fixes its draws."""
 
-    def __init__(self, model: onnx.ModelProto, source: Path) -> None:
+    def __init__(self, model: onnx.ModelProto, source: Path, seed: int | None = None) -> None:
         self._source = source
         self.metadata: Mapping[str, Any]
         if recorded := recorded_metadata(model, source):
@@ -32,7 +31,7 @@ class OnnxModel:
         self._outputs = {port.name for port in onnx_file.output_ports(model)}
         self._warned_of_sampling = False
         try:
-            self._session = onnx_file.open_session(_with_fresh_seeds(model))
+            self._session = onnx_file.open_session(_with_seeds(model, seed))
         except Exception as error:  # onnxruntime's errors share no narrower base class.
             raise ModelError(f"{source} cannot be run: {error}\nExport it again.") from None
 
@@ -102,13 +101,14 @@ def _sizes(model: onnx.ModelProto, name: str) -> tuple[int, ...]:
     return () if value is None else tuple(int(size) for size in value.flat if size > 0)
 
 
-def _with_fresh_seeds(model: onnx.ModelProto) -> onnx.ModelProto:
+def _with_seeds(model: onnx.ModelProto, seed: int | None) -> onnx.ModelProto:
     """onnxruntime draws its default seed once per process, so two sessions would sample alike."""
+    rng = np.random.default_rng(seed)
     seeded = onnx.ModelProto()
     seeded.CopyFrom(model)
     for node in seeded.graph.node:
         has_seed = any(attribute.name == "seed" for attribute in node.attribute)
         if node.op_type in onnx_file.RANDOM_OPERATORS and not has_seed:
             # The attribute is a float32, which holds 24 bits.
-            node.attribute.append(onnx.helper.make_attribute("seed", float(secrets.randbits(24))))
+            node.attribute.append(onnx.helper.make_attribute("seed", float(rng.integers(2**24))))
     return seeded

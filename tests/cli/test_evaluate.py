@@ -54,6 +54,14 @@ def test_an_onnx_file_is_played_without_tensorflow(balancer):
     assert not {"tensorflow", "keras"} & set(modules.split())
 
 
+def test_a_seed_fixes_the_sampled_actions(tmp_path, capsys):
+    coin = write_linear_model(tmp_path / "Coin.onnx", np.zeros((4, 2)))
+    flags = ["--env", "gym:CartPole-v1", "--episodes", 20, "--sample", "--seed"]
+    first, again, other = (report(capsys, coin, *flags, seed) for seed in (1, 1, 2))
+    assert first == again
+    assert first["std_reward"] != other["std_reward"]
+
+
 def test_a_run_plays_the_task_that_it_trained_on_at_its_last_lesson(tmp_path, capsys):
     model = write_linear_model(tmp_path / "run" / "Another.onnx", np.zeros((2, 3)))
     (tmp_path / "run" / "configuration.yaml").write_text(f"""
