@@ -1,11 +1,12 @@
 """Trains a shipped config with each of kerasrl's own options turned off, and prints the returns.
 
-usage: python scripts/ablate.py CONFIG --steps N [--seeds 1 2 3]
+usage: python scripts/ablate.py CONFIG [--steps N] [--seeds 1 2 3] [--only OPTION ...]
 """
 
 import argparse
+import contextlib
 import copy
-import logging
+import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -30,15 +31,17 @@ OPTIONS = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("config", type=Path, help="with one behavior")
-    parser.add_argument("--steps", type=int, required=True)
+    parser.add_argument("--steps", type=int, help="in place of its max_steps")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    known = [key for keys in OPTIONS.values() for key in keys]
+    parser.add_argument("--only", nargs="+", choices=known, default=known, metavar="OPTION")
     args = parser.parse_args()
-    logging.getLogger("kerasrl").addHandler(logging.StreamHandler())
 
     config = yaml.safe_load(args.config.read_text(encoding="utf-8"))
     (behavior,) = config["behaviors"].values()
-    behavior |= {"max_steps": args.steps, "summary_freq": args.steps // 10}
-    used = [key for section, keys in OPTIONS.items() for key in keys if key in behavior[section]]
+    steps = args.steps or behavior["max_steps"]
+    behavior |= {"max_steps": steps, "summary_freq": steps // 10}
+    used = [key for key in args.only if any(key in behavior.get(part, {}) for part in OPTIONS)]
     rows = {"nothing": [], **{key: [key] for key in used}}
     if len(used) > 1:
         rows["all of them"] = used
@@ -51,9 +54,10 @@ def last_return(config: dict[str, Any], removed: Sequence[str], seed: int) -> fl
     """The mean training return over the last tenth of a run."""
     config = copy.deepcopy(config)
     (behavior,) = config["behaviors"].values()
-    for section in OPTIONS:
+    for section in OPTIONS.keys() & behavior.keys():
         behavior[section] = {k: v for k, v in behavior[section].items() if k not in removed}
-    with tempfile.TemporaryDirectory() as folder:
+    # Stdout is for the returns alone.
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):
         (result,) = kerasrl.train(config, results_dir=folder, seed=seed).behaviors.values()
     return result.mean_reward
 
