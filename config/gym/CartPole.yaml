@@ -11,7 +11,7 @@ behaviors:
       buffer_size: 1024
       learning_rate: 1.0e-3
       beta: 0.0
-      lambd: 0.8
+      lambd: 0.95
       num_epoch: 10
       max_grad_norm: 0.5
       scale_rewards: true
@@ -20,7 +20,7 @@ behaviors:
       activation: tanh
       initialization: orthogonal
     reward_signals:
-      extrinsic: {gamma: 0.98}
-    time_horizon: 32
+      extrinsic: {gamma: 0.99}  # Far-sighted enough to see the cart drift off the track.
+    time_horizon: 64
     max_steps: 150000
     summary_freq: 15000
