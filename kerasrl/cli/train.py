@@ -36,11 +36,12 @@ def run(args: argparse.Namespace) -> int:
 
         result = launch(settings, stop=stop)
         if not settings.checkpoint_settings.inference:
-            _say_how_it_went(result, args.typed)
+            step_limit = "max_steps" if args.max_steps is None else "--max-steps"
+            _say_how_it_went(result, args.typed, step_limit)
     return 0
 
 
-def _say_how_it_went(result: "TrainingResult", typed: Sequence[str]) -> None:
+def _say_how_it_went(result: "TrainingResult", typed: Sequence[str], step_limit: str) -> None:
     if not result.behaviors:
         logger.info("Stopped before training began, so there was nothing to save.")
         return
@@ -58,7 +59,7 @@ def _say_how_it_went(result: "TrainingResult", typed: Sequence[str]) -> None:
             lines.append(f"  SavedModel: {behavior.saved_model}")
         logger.info("%s", "\n".join(lines))
     limits = {
-        "target_reward" if x.reached_target else "max_steps" for x in result.behaviors.values()
+        "target_reward" if x.reached_target else step_limit for x in result.behaviors.values()
     }
     to_raise = " or ".join(sorted(limits))
     advice = "To go on" if result.was_stopped else f"To train on, raise {to_raise}, then"

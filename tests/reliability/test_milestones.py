@@ -77,6 +77,12 @@ def test_a_target_reward_ends_the_run_until_it_is_raised():
     assert "'A' stopped at step 80." in raised.output
 
 
+def test_the_advice_names_the_flag_that_overrides_max_steps():
+    outcome = train(toy({"A": behavior()}), "--max-steps", 8)
+
+    assert "To train on, raise --max-steps, then" in outcome.output
+
+
 def test_names_stay_inside_the_results_and_are_shown_as_typed(tmp_path):
     names = ["../x", "[red]"]
     config = toy(dict.fromkeys(names, behavior()), arrivals={"a": 0, "b": 0}, faults=stopping_at(0))
