@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from kerasrl.experience.specs import BehaviorSpec
 from kerasrl.inference import contract, serving
+from kerasrl.wire.fields import field
 
 WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"
 EXAMPLE_FILE = "example_request.json"
@@ -36,17 +37,8 @@ def _prediction_log(signature: str, inputs: Mapping[str, np.ndarray]) -> bytes:
     The package that has this class ties TensorFlow to one release, which is too much to ask for
     a few nested fields.
     """
-    request = _field(1, _field(3, signature.encode()))  # model_spec.signature_name
+    request = field(1, field(3, signature.encode()))  # model_spec.signature_name
     for name, values in inputs.items():
         tensor = tf.make_tensor_proto(values).SerializeToString()
-        request += _field(2, _field(1, name.encode()) + _field(2, tensor))  # inputs[name]
-    return _field(6, _field(1, request))  # predict_log.request
-
-
-def _field(number: int, payload: bytes) -> bytes:
-    """A length-delimited protobuf field."""
-    return _varint(number << 3 | 2) + _varint(len(payload)) + payload
-
-
-def _varint(value: int) -> bytes:
-    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)
+        request += field(2, field(1, name.encode()) + field(2, tensor))  # inputs[name]
+    return field(6, field(1, request))  # predict_log.request

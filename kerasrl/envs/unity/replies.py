@@ -1,12 +1,11 @@
 """The bytes of our replies. They are spelt out here, because a message per agent is slow."""
 
-import functools
-
 import numpy as np
 
 from kerasrl.envs.protocol import Actions
 from kerasrl.errors import EnvError
 from kerasrl.experience.specs import ActionSpec
+from kerasrl.wire.fields import field, varint
 from kerasrl.wire.messages import CommandProto, UnityMessageProto, UnityRLInputProto
 
 OK = 200
@@ -28,8 +27,8 @@ _DEPRECATED, _CONTINUOUS, _DISCRETE = 1, 6, 7  # AgentActionProto
 def reply(fields: bytes, side_channel: bytes) -> bytes:
     """A whole UnityMessageProto around the `fields` of a UnityRLInputProto."""
     if side_channel:
-        fields += _field(_SIDE_CHANNEL, side_channel)
-    message = _OK_HEADER + _field(_UNITY_INPUT, _field(_RL_INPUT, fields))
+        fields += field(_SIDE_CHANNEL, side_channel)
+    message = _OK_HEADER + field(_UNITY_INPUT, field(_RL_INPUT, fields))
     if len(message) > MAX_REPLY_BYTES:
         raise EnvError(
             f"A reply to the game has {len(message):,} bytes, {len(side_channel):,} of them from "
@@ -50,15 +49,15 @@ class ActionEncoder:
     """
 
     def __init__(self, wire_name: str, spec: ActionSpec, *, deprecated: bool = False) -> None:
-        self._key = _field(_MAP_KEY, wire_name.encode("utf-8"))
-        self._choice_bytes = len(_varint(max([1, *spec.branches]) - 1))
+        self._key = field(_MAP_KEY, wire_name.encode("utf-8"))
+        self._choice_bytes = len(varint(max([1, *spec.branches]) - 1))
         sizes = {
             _DEPRECATED: 4 * (spec.continuous_size + len(spec.branches)) if deprecated else 0,
             _CONTINUOUS: 4 * spec.continuous_size,
             _DISCRETE: self._choice_bytes * len(spec.branches),
         }
-        blanks = {number: _field(number, bytes(size)) for number, size in sizes.items() if size}
-        self._blank_row = _field(_LIST_ITEM, b"".join(blanks.values()))
+        blanks = {number: field(number, bytes(size)) for number, size in sizes.items() if size}
+        self._blank_row = field(_LIST_ITEM, b"".join(blanks.values()))
         self._columns: dict[int, slice] = {}
         end = len(self._blank_row)
         for number in reversed(blanks):
@@ -77,8 +76,8 @@ class ActionEncoder:
                 values[:count] = self._varints(actions.discrete)
             else:
                 values[:count] = np.concatenate(actions, axis=1)
-        entry = self._key + _field(_MAP_VALUE, self._rows[:count].tobytes())
-        return _field(_AGENT_ACTIONS, entry)
+        entry = self._key + field(_MAP_VALUE, self._rows[:count].tobytes())
+        return field(_AGENT_ACTIONS, entry)
 
     def _allocate(self, count: int) -> None:
         self._rows = np.tile(np.frombuffer(self._blank_row, np.uint8), (count, 1))
@@ -94,16 +93,3 @@ class ActionEncoder:
         groups = choices[:, :, np.newaxis] >> 7 * np.arange(self._choice_bytes) & 0x7F
         groups[:, :, :-1] |= 0x80
         return groups.reshape(len(choices), -1)
-
-
-def _field(number: int, data: bytes) -> bytes:
-    return _field_prefix(number, len(data)) + data
-
-
-@functools.lru_cache(maxsize=1024)
-def _field_prefix(number: int, size: int) -> bytes:
-    return _varint(number << 3 | 2) + _varint(size)
-
-
-def _varint(value: int) -> bytes:
-    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)
