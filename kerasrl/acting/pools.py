@@ -67,7 +67,7 @@ class LocalPool:
 
     def _patience(self) -> float:
         recipe = self._restarts.recipe
-        if not recipe.factory and recipe.settings.kind in ("editor", "player"):
+        if recipe.is_unity:
             return math.inf  # The connection to Unity keeps its own time.
         if self._interrupted:
             return STOP_SECONDS

@@ -5,7 +5,7 @@ from kerasrl.envs.protocol import Environment, EnvRecipe
 
 def open_environment(recipe: EnvRecipe) -> Environment:
     """Starts the environment that `recipe` describes. The caller closes it."""
-    if recipe.factory is None and recipe.settings.kind in ("editor", "player"):
+    if recipe.is_unity:
         from kerasrl.envs.unity import UnityEnvironment
 
         return UnityEnvironment(recipe)

@@ -99,3 +99,7 @@ class EnvRecipe:
     log_dir: Path | None = None
     factory: Callable[..., object] | None = None
     render: bool = False
+
+    @property
+    def is_unity(self) -> bool:
+        return self.factory is None and self.settings.kind in ("editor", "player")
