@@ -28,8 +28,8 @@ logger = logging.getLogger(__name__)
 
 _ENGINE = uuid.UUID("e951342c-4f7e-11ea-b238-784f4387d1f7")
 _PARAMETERS = uuid.UUID("534c891e-810f-11ea-a9d0-822485860400")
-_STATISTICS = uuid.UUID("a1d8f7b7-cec8-50f9-b78b-d3e165a78520")
-_STATISTICS_ON_WIRE = _STATISTICS.bytes_le
+STATISTICS_CHANNEL = uuid.UUID("a1d8f7b7-cec8-50f9-b78b-d3e165a78520")
+_STATISTICS_ON_WIRE = STATISTICS_CHANNEL.bytes_le
 _FRAME_HEADER = struct.Struct("<16si")  # the channel's id, the message's size
 _AGGREGATIONS = {aggregation.value: aggregation for aggregation in Aggregation}
 _SETTING = "env_settings.side_channels"
@@ -56,16 +56,17 @@ class SideChannel(Protocol):
 class SideChannels:
     """All the channels of one game."""
 
-    def __init__(self, recipe: EnvRecipe) -> None:
+    def __init__(self, recipe: EnvRecipe, channels: Iterable[SideChannel] = ()) -> None:
+        """`channels` are served beside those that the settings name."""
         self._queued = b"".join(_frame(_ENGINE, m) for m in _engine_messages(recipe.engine))
         self._game = (recipe.worker_id, recipe.resumes, recipe.restarts)
         self._times_sent: Counter[tuple[str, int]] = Counter()
         self._unknown: set[bytes] = set()
-        self._channels: dict[bytes, SideChannel] = {}
+        self._channels = {channel.channel_id.bytes_le: channel for channel in channels}
         for plugin in recipe.settings.side_channels:
             channel = _load_channel(plugin, recipe.worker_id)
             identity = channel.channel_id
-            if identity == _STATISTICS or identity.bytes_le in self._channels:
+            if identity == STATISTICS_CHANNEL or identity.bytes_le in self._channels:
                 raise ConfigError(
                     f"{_SETTING}: the channel_id {identity} of {plugin.import_path!r} is in use. "
                     "Give each channel its own."
