@@ -9,7 +9,8 @@ import tensorflow as tf
 from kerasrl.errors import ConfigError
 from kerasrl.networks.attention import EntityEncoder
 from kerasrl.networks.custom import CustomEncoder
-from kerasrl.networks.images import image_encoder
+from kerasrl.networks.grids import GridEncoder, find_grid
+from kerasrl.networks.images import SMALLEST_GRID_SIDE, image_encoder
 from kerasrl.networks.layers import Seeds, concatenate
 from kerasrl.settings import NetworkSettings, Plugin
 from kerasrl.spaces.specs import SensorKind, SensorSpec
@@ -45,6 +46,8 @@ class ObservationEncoder(keras.layers.Layer):
                 continue
             if plugin := custom_encoder_for(sensor, settings):
                 encoders[index] = CustomEncoder(plugin, sensor, seed=next(seeds), name=label)
+            elif grid := find_grid(sensor, settings):
+                encoders[index] = GridEncoder(grid, settings, seed=next(seeds), name=label)
             elif sensor.kind is SensorKind.IMAGE:
                 encoders[index] = image_encoder(sensor, settings, seed=next(seeds), name=label)
             elif sensor.kind is SensorKind.ENTITIES:
@@ -106,6 +109,13 @@ def custom_encoder_for(sensor: SensorSpec, settings: NetworkSettings) -> Plugin 
 def _check_sensors(sensors: Sequence[SensorSpec], settings: NetworkSettings) -> None:
     if not sensors:
         raise ConfigError("The agent observes nothing. Give it at least one sensor.")
+    if settings.vis_encode_type == "grid" and not any(find_grid(x, settings) for x in sensors):
+        shapes = [list(x.native.shape if x.native else x.shape) for x in sensors]
+        raise ConfigError(
+            f"network_settings.vis_encode_type is grid, but none of the observations {shapes} has "
+            f"two sides of {SMALLEST_GRID_SIDE} or more. Remove the setting, or any wrapper that "
+            "flattens the grid."
+        )
     known = [*(sensor.name for sensor in sensors), *_KIND_KEYS.values()]
     for key in settings.encoders:
         if key not in known:

@@ -13,6 +13,7 @@ from kerasrl.spaces.specs import SensorSpec
 
 # In the order in which to suggest them for an image that is too small.
 SMALLEST_SIDE = {"simple": 20, "match3": 5, "fully_connected": 1, "resnet": 15, "nature_cnn": 36}
+SMALLEST_GRID_SIDE = 3
 
 # (filters, kernel size, stride) of each convolution.
 PLAIN_STACKS = {
@@ -20,6 +21,7 @@ PLAIN_STACKS = {
     "nature_cnn": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),  # Mnih et al. 2015
     "match3": ((35, 3, 1), (144, 3, 1)),  # Gudmundsson et al. 2018
     "fully_connected": (),
+    "grid": ((16, 2, 1), (32, 2, 1)),
 }
 RESIDUAL_FILTERS = (16, 32, 32)
 
@@ -31,11 +33,12 @@ def image_encoder(
     kind = settings.vis_encode_type
     height, width, _ = sensor.shape
     side = min(height, width)
-    if side < SMALLEST_SIDE[kind]:
+    needed = SMALLEST_GRID_SIDE if kind == "grid" else SMALLEST_SIDE[kind]
+    if side < needed:
         fitting = " or ".join(other for other, least in SMALLEST_SIDE.items() if least <= side)
         raise ConfigError(
             f"Sensor {sensor.name!r} gives images of {height} x {width}, but vis_encode_type "
-            f"{kind} needs at least {SMALLEST_SIDE[kind]} on each side. "
+            f"{kind} needs at least {needed} on each side. "
             f"Set network_settings.vis_encode_type to {fitting}, or make the image larger."
         )
     encoder = ResidualEncoder if kind == "resnet" else PlainEncoder

@@ -8,7 +8,7 @@ from kerasrl.settings.conversion import typed
 from kerasrl.settings.plugin import Plugin
 from kerasrl.settings.validation import SettingError, at_least, between
 
-ImageEncoderType = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"]
+ImageEncoderType = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected", "grid"]
 
 
 @attrs.frozen(kw_only=True, field_transformer=typed)
