@@ -1,0 +1,44 @@
+"""`vectorized`: asks an id or a factory for one vector environment that holds all the copies."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import VectorEnv
+
+from kerasrl.envs.protocol import EnvRecipe
+from kerasrl.envs.python.resets import Resets
+from kerasrl.errors import ConfigError
+
+
+def vector_arguments(
+    recipe: EnvRecipe, factory: Callable[..., object] | None = None
+) -> dict[str, Any]:
+    """The keywords that `vectorized` adds to `env_kwargs`."""
+    if not recipe.settings.vectorized:
+        return {}
+    arguments = {"num_envs": recipe.settings.num_areas}
+    if factory is not None and _takes_seed(factory):
+        arguments["seed"] = Resets(recipe.seed, recipe.worker_id).arguments(0)["seed"]
+    return arguments
+
+
+def make_vector(env_id: str | EnvSpec, /, **kwargs: Any) -> VectorEnv:
+    """Calls the id's vector entry point."""
+    try:
+        return gymnasium.make_vec(env_id, vectorization_mode="vector_entry_point", **kwargs)
+    except gymnasium.error.Error as error:
+        if "doesn't have a vector entry point" not in str(error):
+            raise
+        raise ConfigError(
+            f"env_settings.vectorized: {getattr(env_id, 'id', env_id)} has no vector entry point. "
+            "Remove the setting, and kerasrl steps the num_areas copies one by one."
+        ) from None
+
+
+def _takes_seed(factory: Callable[..., object]) -> bool:
+    """EnvPool's functions take it among their `**kwargs`, and its `reset` ignores any other."""
+    is_envpool = getattr(factory, "__module__", "").partition(".")[0] == "envpool"
+    return is_envpool or "seed" in inspect.signature(factory).parameters
