@@ -39,6 +39,7 @@ class EnvSettings:
     restarts_rate_limit_n: int = attrs.field(default=1, validator=at_least(-1))
     restarts_rate_limit_period_s: float = attrs.field(default=60, validator=at_least(0))
     env_kwargs: dict[str, Any] = attrs.field(factory=dict)
+    wrappers: tuple[Plugin, ...] = ()
     fixed_port: bool = False
     bind: str | None = None
     image_order: Literal["auto", "channels_first", "channels_last"] = "auto"

@@ -15,6 +15,7 @@ from kerasrl.spaces.specs import (
     NativeAction,
     NativeObservation,
     NativePath,
+    PythonSource,
     SensorSpec,
 )
 
@@ -29,7 +30,11 @@ _UNBOUNDED = 1e30
 
 
 def describe_spaces(
-    observation_space: spaces.Space, action_space: spaces.Space, *, image_order: str = "auto"
+    observation_space: spaces.Space,
+    action_space: spaces.Space,
+    *,
+    image_order: str = "auto",
+    source: PythonSource | None = None,
 ) -> BehaviorSpec:
     """One sensor for each array of the observation, and the action's arrays side by side."""
     actions = _describe_actions(action_space)
@@ -37,7 +42,7 @@ def describe_spaces(
     if actions.branches:
         leaves = [(path, leaf) for path, leaf in leaves if path[:1] != (MASK_KEY,)] or leaves
     sensors = tuple(_sensor(path, leaf, image_order) for path, leaf in leaves)
-    return BehaviorSpec(sensors, actions, ExportTarget.ONNX)
+    return BehaviorSpec(sensors, actions, ExportTarget.ONNX, source)
 
 
 def _leaves(

@@ -148,17 +148,31 @@ class ActionSpec:
 
 
 @attrs.frozen
+class PythonSource:
+    """What made a Python environment's observations, and so what a model needs around it.
+
+    Attributes:
+        wrappers: Import paths, innermost first.
+    """
+
+    env_path: str | None = None
+    wrappers: tuple[str, ...] = ()
+
+
+@attrs.frozen
 class BehaviorSpec:
     """A behavior as its environment shows it.
 
     Attributes:
         target: What the environment needs its models exported for. It changes nothing that is
             learned, so comparisons leave it out.
+        source: None for Unity. Comparisons leave it out too.
     """
 
     sensors: tuple[SensorSpec, ...]
     actions: ActionSpec
     target: ExportTarget = attrs.field(default=ExportTarget.UNITY, eq=False)
+    source: PythonSource | None = attrs.field(default=None, eq=False)
 
     def describe(self) -> str:
         """One line, for messages that show both sides of a mismatch."""
@@ -173,7 +187,8 @@ class BehaviorSpec:
         return self.describe() == other.describe()
 
     def to_json(self) -> dict[str, Any]:
-        return dict(_CONVERTER.unstructure(self))
+        data = _CONVERTER.unstructure(self)
+        return {key: value for key, value in data.items() if value is not None}
 
     @staticmethod
     def from_json(data: dict[str, Any]) -> "BehaviorSpec":

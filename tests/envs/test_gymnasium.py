@@ -8,12 +8,7 @@ from gymnasium import spaces
 from kerasrl.errors import ConfigError, EnvError, UserCodeError
 from kerasrl.settings import ConstantSampler, UniformSampler
 from kerasrl.spaces.specs import TeamKey
-from tests.envs.toys import Counter, exchanges_of, opened, watch
-
-
-def only(exchange):
-    (records,) = exchange.records.values()
-    return records
+from tests.envs.toys import Counter, exchanges_of, only, opened, watch
 
 
 @pytest.mark.parametrize("wrap", [lambda env: env, gymnasium.wrappers.Autoreset])
@@ -156,7 +151,7 @@ def test_a_reset_without_info_is_explained():
         ({"env_path": "gym:CartPol-v1"}, "Did you mean: `CartPole`"),
         ({"env_path": "gym:no such id"}, "like gym:CartPole-v1"),
         ({"env_path": "gym:absent_module:Game-v0"}, "no module 'absent_module'"),
-        ({"factory": lambda: gymnasium.make_vec("CartPole-v1")}, "makes the copies itself"),
+        ({"factory": lambda: [Counter()]}, "makes the copies itself"),
     ],
 )
 def test_a_wrong_name_gets_advice(arguments, advice):

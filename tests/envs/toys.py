@@ -106,3 +106,8 @@ def watch(environment, count):
 def exchanges_of(count, factory=None, **settings):
     with opened(factory, **settings) as environment:
         return watch(environment, count)
+
+
+def only(exchange):
+    (records,) = exchange.records.values()
+    return records

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
+from kerasrl.envs.python.wrapping import describe_source
 from kerasrl.errors import ConfigError
 from kerasrl.settings import AgentAssignment, EnvSettings
 from kerasrl.spaces.describing import describe_spaces
@@ -42,6 +43,7 @@ class Assignments:
                 environment.observation_space(agent),
                 environment.action_space(agent),
                 image_order=self._settings.image_order,
+                source=describe_source(environment, self._settings),
             )
             assignment = self._assignment(str(agent))
             behavior = assignment.behavior or self._default_behavior(str(agent), spec)

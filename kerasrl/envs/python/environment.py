@@ -1,5 +1,6 @@
 """Drives copies of a Gymnasium or PettingZoo environment through the Environment Protocol."""
 
+import contextlib
 import logging
 from collections.abc import Mapping
 from typing import Any, Protocol
@@ -87,7 +88,8 @@ class PythonEnvironment:
 
     def render(self) -> np.ndarray | None:
         """The first copy's picture, if the recipe asked for frames and it can draw one."""
-        with user_code(f"Rendering {self._name}"):
+        frame = None
+        with user_code(f"Rendering {self._name}"), contextlib.suppress(NotImplementedError):
             frame = self._copies[0].render()
         return frame if isinstance(frame, np.ndarray) else None
 

@@ -1,20 +1,22 @@
-"""A function, given to `kerasrl.train`, that makes a Gymnasium or PettingZoo environment."""
+"""A function that makes an environment: given to `kerasrl.train`, or as `gym:MODULE:NAME`."""
 
+from collections.abc import Callable
 from typing import Any
 
 from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.envs.python.environment import PythonEnvironment
-from kerasrl.envs.python.making import Maker, checked
+from kerasrl.envs.python.making import Maker, checked, own_name
 
 
 def open_factory(recipe: EnvRecipe) -> PythonEnvironment:
+    assert recipe.factory is not None
+    return open_made_by(recipe.factory, recipe, subject="The factory")
+
+
+def open_made_by(
+    factory: Callable[..., object], recipe: EnvRecipe, *, subject: str
+) -> PythonEnvironment:
     def make(kwargs: dict[str, Any]) -> Any:
-        assert recipe.factory is not None
-        return checked(recipe.factory(**kwargs), "The environment factory")
+        return checked(factory(**kwargs), subject)
 
-    return PythonEnvironment(recipe, Maker(make=make, name=_best_name, subject="The factory"))
-
-
-def _best_name(environment: Any) -> str:
-    spec = getattr(environment, "spec", None)
-    return str(spec.id) if spec else type(environment.unwrapped).__name__
+    return PythonEnvironment(recipe, Maker(make=make, name=own_name, subject=subject))

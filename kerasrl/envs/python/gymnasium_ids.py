@@ -1,4 +1,4 @@
-"""`gym:ID` and `gym:MODULE:ID`: an environment in Gymnasium's registry."""
+"""`gym:ID` and `gym:MODULE:ID`, of Gymnasium's registry, and `gym:MODULE:NAME`, a factory."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import gymnasium
 
 from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.envs.python.environment import PythonEnvironment
+from kerasrl.envs.python.factories import open_made_by
 from kerasrl.envs.python.making import ENV_PATH, Maker
 from kerasrl.errors import ConfigError
 from kerasrl.plugins import load_module
@@ -13,22 +14,36 @@ from kerasrl.settings.env_kinds import Address
 
 
 def open_gymnasium(recipe: EnvRecipe) -> PythonEnvironment:
+    module, name = recipe.kind.address(recipe.settings.env_path)
+    if module:
+        factory = getattr(load_module(module, setting=ENV_PATH), name, None)
+        if callable(factory) and not _is_registered(name):
+            return open_made_by(factory, recipe, subject=f"The factory {module}:{name}")
     return PythonEnvironment(recipe, Maker.of_env_path(recipe, _make))
+
+
+def _is_registered(name: str) -> bool:
+    """An id may lack its version, but the user's class `Taxi` is not Gymnasium's Taxi."""
+    return any(
+        spec.name == name and not (spec.namespace or str(spec.entry_point).startswith("gymnasium."))
+        for spec in gymnasium.registry.values()
+    )
 
 
 def _make(address: Address, kwargs: dict[str, Any]) -> gymnasium.Env:
     module, env_id = address
-    if module:
-        load_module(module, setting=ENV_PATH)
     try:
         return gymnasium.make(env_id, **{"disable_env_checker": True, **kwargs})
     except gymnasium.error.DependencyNotInstalled as error:
         raise ConfigError(f"{ENV_PATH}: {env_id} needs another package. {error}") from None
     except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:
-        raise ConfigError(
-            f"{ENV_PATH}: {error}\nFor an environment that a module of your own or of another "
-            f"package registers, write gym:MODULE:{env_id}."
-        ) from None
+        advice = (
+            f"Nor has the module {module!r} a function or class {env_id!r}. Check the spelling."
+            if module
+            else "For an environment that a module of your own or of another package registers, "
+            f"write gym:MODULE:{env_id}."
+        )
+        raise ConfigError(f"{ENV_PATH}: {error}\n{advice}") from None
     except gymnasium.error.Error as error:
         if not gymnasium.envs.registration.ENV_ID_RE.fullmatch(env_id):
             raise ConfigError(f"{ENV_PATH}: {error}\nWrite an id like gym:CartPole-v1.") from None

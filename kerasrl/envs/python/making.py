@@ -1,7 +1,7 @@
 """Makes the copies of a Gymnasium or PettingZoo environment, whichever way it was named."""
 
+import contextlib
 import functools
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,10 +9,13 @@ import attrs
 import gymnasium
 
 from kerasrl.envs.protocol import EnvRecipe
+from kerasrl.envs.python.layers import is_environment, layers
+from kerasrl.envs.python.wrapping import wrap
 from kerasrl.errors import ConfigError
 from kerasrl.settings.env_kinds import Address
 
 ENV_PATH = "env_path (--env)"  # how messages name the setting
+_PICTURES = "rgb_array"
 
 
 @attrs.frozen(kw_only=True)
@@ -41,42 +44,60 @@ class Maker:
 
 
 def make_copies(recipe: EnvRecipe, maker: Maker) -> Iterator[Any]:
-    """`num_areas` environments, of which no two are one game."""
-    rendering = {"render_mode": "rgb_array"} if recipe.render else {}
+    """`num_areas` environments in their wrappers, of which no two are one game."""
+    settings = recipe.settings
     games: dict[int, object] = {}  # Holding them keeps their ids from being reused.
-    for _ in range(recipe.settings.num_areas):
-        copy = maker.make({**recipe.settings.env_kwargs, **rendering})
+    make = functools.partial(_make_for_filming, maker) if recipe.render else maker.make
+    for _ in range(settings.num_areas):
+        copy = make(dict(settings.env_kwargs))
         game = _innermost(copy)
         if id(game) in games:
             raise ConfigError(
                 f"{maker.subject} gave the same {type(game).__name__} object twice, so the "
-                f"{recipe.settings.num_areas} copies that num_areas asks for would all step one "
+                f"{settings.num_areas} copies that num_areas asks for would all step one "
                 "game. It must return a new environment at each call: create it inside the "
                 "function, not only its wrappers."
             )
         games[id(game)] = game
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(copy.close)
+            copy = wrap(copy, settings.wrappers)
+            on_failure.pop_all()
         yield copy
+        if isinstance(copy, gymnasium.vector.VectorEnv):
+            return  # It holds all the copies.
+
+
+def _make_for_filming(maker: Maker, kwargs: dict[str, Any]) -> Any:
+    """One that refuses to draw, in whatever way, is made as it was for training."""
+    with contextlib.suppress(Exception):
+        return maker.make({**kwargs, "render_mode": _PICTURES})
+    environment = maker.make(kwargs)
+    # A factory without the keyword may still make a game that can draw.
+    game = environment.unwrapped
+    if _PICTURES in getattr(game, "metadata", {}).get("render_modes", ()):
+        with contextlib.suppress(AttributeError):
+            game.render_mode = _PICTURES
+    return environment
 
 
 def _innermost(environment: Any) -> Any:
     """The game inside all wrappers, and inside a hand-written adapter that keeps it as `env`."""
-    game = environment.unwrapped
-    inner: Any = getattr(game, "__dict__", {}).get("env")
-    return inner.unwrapped if _is_environment(inner) else game
-
-
-def _is_environment(thing: object) -> bool:
-    # Whatever made a PettingZoo environment has imported the package.
-    pettingzoo = sys.modules.get("pettingzoo")
-    kinds = (pettingzoo.ParallelEnv, pettingzoo.AECEnv) if pettingzoo else ()
-    return isinstance(thing, (gymnasium.Env, *kinds))
+    *_, game = layers(environment)
+    return game
 
 
 def checked(made: Any, subject: str) -> Any:
     """`made`, if it is an environment."""
-    if _is_environment(made):
+    if is_environment(made):
         return made
     raise ConfigError(
-        f"{subject} returned a {type(made).__name__}. Return one gymnasium.Env, or one PettingZoo "
-        "ParallelEnv or AECEnv; kerasrl makes the copies itself, as num_areas says."
+        f"{subject} returned a {type(made).__name__}. Return one gymnasium.Env or VectorEnv, or "
+        "one PettingZoo ParallelEnv or AECEnv; kerasrl makes the copies itself, as num_areas says."
     )
+
+
+def own_name(environment: Any) -> str:
+    """Its id, or else its class's name."""
+    env_id = getattr(getattr(environment.unwrapped, "spec", None), "id", None)
+    return str(env_id or type(environment.unwrapped).__name__)

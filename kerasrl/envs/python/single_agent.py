@@ -9,6 +9,7 @@ import numpy as np
 from kerasrl.envs.protocol import Actions, Exchange, Records
 from kerasrl.envs.python.infos import InfoStatistics
 from kerasrl.envs.python.resets import Resets
+from kerasrl.envs.python.wrapping import describe_source
 from kerasrl.errors import EnvError
 from kerasrl.settings import EnvSettings
 from kerasrl.spaces.converters import (
@@ -33,7 +34,10 @@ class SingleAgentAreas:
         self._team = team
         self._resets = resets
         self._spec = describe_spaces(
-            copies[0].observation_space, copies[0].action_space, image_order=settings.image_order
+            copies[0].observation_space,
+            copies[0].action_space,
+            image_order=settings.image_order,
+            source=describe_source(copies[0], settings),
         )
         self._observations = ObservationConverter(self._spec.sensors)
         self._actions = ActionConverter(self._spec.actions)
