@@ -7,6 +7,7 @@ from kerasrl.settings.behaviors import (
 )
 from kerasrl.settings.dumping import changed_settings, dump_settings, settings_to_dict
 from kerasrl.settings.environments import AgentAssignment, EngineSettings, EnvSettings
+from kerasrl.settings.evaluation import EvaluationSettings
 from kerasrl.settings.hyperparameters import (
     AutoSettings,
     BCSettings,
@@ -54,6 +55,7 @@ __all__ = [
     "DemoPairing",
     "EngineSettings",
     "EnvSettings",
+    "EvaluationSettings",
     "ExtrinsicSettings",
     "GAILSettings",
     "GaussianSampler",

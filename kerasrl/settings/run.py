@@ -12,6 +12,7 @@ from kerasrl.errors import ConfigError
 from kerasrl.settings.behaviors import BehaviorSettings
 from kerasrl.settings.conversion import typed
 from kerasrl.settings.environments import EngineSettings, EnvSettings
+from kerasrl.settings.evaluation import EvaluationSettings
 from kerasrl.settings.parameters import UNSEEDED, Lesson, Parameter
 from kerasrl.settings.plugin import Plugin
 from kerasrl.settings.validation import (
@@ -72,6 +73,7 @@ class RunSettings:
     torch_settings: TorchSettings = attrs.field(factory=TorchSettings)
     stats_writers: tuple[Plugin, ...] = ()
     debug: bool = False
+    evaluation: EvaluationSettings | None = None
 
     def __attrs_post_init__(self) -> None:
         if self.checkpoint_settings.resume or self.checkpoint_settings.initialize_from:
@@ -137,11 +139,19 @@ def resolve_seeds(run: RunSettings) -> RunSettings:
         sampler = attrs.evolve(lesson.value, seed=next(sampler_seeds) % (LARGEST_INT32 + 1))
         return attrs.evolve(lesson, value=sampler)
 
+    def all_seeded(parameters: dict[str, Parameter]) -> dict[str, Parameter]:
+        return {
+            name: Parameter(curriculum=tuple(map(seeded, parameter.curriculum)))
+            for name, parameter in parameters.items()
+        }
+
+    trained, evaluation = all_seeded(run.environment_parameters), run.evaluation
+    if evaluation:
+        evaluated = all_seeded(evaluation.environment_parameters)
+        evaluation = attrs.evolve(evaluation, environment_parameters=evaluated)
     return attrs.evolve(
         run,
         env_settings=attrs.evolve(run.env_settings, seed=seed),
-        environment_parameters={
-            name: Parameter(curriculum=tuple(map(seeded, parameter.curriculum)))
-            for name, parameter in run.environment_parameters.items()
-        },
+        environment_parameters=trained,
+        evaluation=evaluation,
     )

@@ -31,6 +31,7 @@ CLASSES = {
     "completion_criteria": [s.CompletionCriteria],
     "env_settings": [s.EnvSettings],
     "An assignment of agents": [s.AgentAssignment],
+    "evaluation": [s.EvaluationSettings],
     "engine_settings": [s.EngineSettings],
     "checkpoint_settings": [s.CheckpointSettings],
     "torch_settings": [s.TorchSettings],
