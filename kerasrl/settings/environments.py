@@ -33,6 +33,7 @@ class EnvSettings:
     base_port: int = attrs.field(default=_DEFAULT_PORT, validator=between(1, 65535))
     num_envs: int = attrs.field(default=1, validator=at_least(1))
     num_areas: int = attrs.field(default=1, validator=between(1, LARGEST_INT32))
+    vectorized: bool = False
     timeout_wait: float = attrs.field(default=60, validator=positive())
     seed: int = attrs.field(default=UNSEEDED, validator=check_seed)
     max_lifetime_restarts: int = attrs.field(default=10, validator=at_least(-1))

@@ -13,6 +13,7 @@ from kerasrl.envs.python.making import Maker, make_copies
 from kerasrl.envs.python.multi_agent import MultiAgentAreas
 from kerasrl.envs.python.resets import Resets
 from kerasrl.envs.python.single_agent import SingleAgentAreas
+from kerasrl.envs.python.vector import VectorAreas
 from kerasrl.errors import KerasRLError
 from kerasrl.plugins import user_code, user_code_error
 from kerasrl.settings import Sampler
@@ -91,6 +92,8 @@ class PythonEnvironment:
         frame = None
         with user_code(f"Rendering {self._name}"), contextlib.suppress(NotImplementedError):
             frame = self._copies[0].render()
+            if frame is not None and isinstance(self._areas, VectorAreas):
+                frame = frame[0]
         return frame if isinstance(frame, np.ndarray) else None
 
     @property
@@ -102,6 +105,8 @@ class PythonEnvironment:
         for copy in make_copies(recipe, maker):
             self._copies.append(copy)  # One by one, so that a failure closes those before it.
         self._name = maker.name(self._copies[0])
+        if isinstance(self._copies[0], gymnasium.vector.VectorEnv):
+            return VectorAreas(self._copies[0], TeamKey(self._name), recipe.settings, self._resets)
         if isinstance(self._copies[0], gymnasium.Env):
             team = TeamKey(self._name)
             return SingleAgentAreas(self._copies, team, recipe.settings, self._resets)

@@ -6,6 +6,7 @@ from typing import Any
 from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.envs.python.environment import PythonEnvironment
 from kerasrl.envs.python.making import Maker, checked, own_name
+from kerasrl.envs.python.vector_making import vector_arguments
 
 
 def open_factory(recipe: EnvRecipe) -> PythonEnvironment:
@@ -17,6 +18,6 @@ def open_made_by(
     factory: Callable[..., object], recipe: EnvRecipe, *, subject: str
 ) -> PythonEnvironment:
     def make(kwargs: dict[str, Any]) -> Any:
-        return checked(factory(**kwargs), subject)
+        return checked(factory(**vector_arguments(recipe, factory) | kwargs), subject)
 
     return PythonEnvironment(recipe, Maker(make=make, name=own_name, subject=subject))

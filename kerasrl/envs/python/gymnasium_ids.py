@@ -1,5 +1,7 @@
 """`gym:ID` and `gym:MODULE:ID`, of Gymnasium's registry, and `gym:MODULE:NAME`, a factory."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -8,6 +10,7 @@ from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.envs.python.environment import PythonEnvironment
 from kerasrl.envs.python.factories import open_made_by
 from kerasrl.envs.python.making import ENV_PATH, Maker
+from kerasrl.envs.python.vector_making import make_vector, vector_arguments
 from kerasrl.errors import ConfigError
 from kerasrl.plugins import load_module
 from kerasrl.settings.env_kinds import Address
@@ -19,7 +22,12 @@ def open_gymnasium(recipe: EnvRecipe) -> PythonEnvironment:
         factory = getattr(load_module(module, setting=ENV_PATH), name, None)
         if callable(factory) and not _is_registered(name):
             return open_made_by(factory, recipe, subject=f"The factory {module}:{name}")
-    return PythonEnvironment(recipe, Maker.of_env_path(recipe, _make))
+    make: Callable[..., Any]
+    if recipe.settings.vectorized:
+        make = functools.partial(make_vector, **vector_arguments(recipe))
+    else:
+        make = functools.partial(gymnasium.make, disable_env_checker=True)
+    return PythonEnvironment(recipe, Maker.of_env_path(recipe, functools.partial(_make, make)))
 
 
 def _is_registered(name: str) -> bool:
@@ -30,10 +38,10 @@ def _is_registered(name: str) -> bool:
     )
 
 
-def _make(address: Address, kwargs: dict[str, Any]) -> gymnasium.Env:
+def _make(make: Callable[..., Any], address: Address, kwargs: dict[str, Any]) -> Any:
     module, env_id = address
     try:
-        return gymnasium.make(env_id, **{"disable_env_checker": True, **kwargs})
+        return make(env_id, **kwargs)
     except gymnasium.error.DependencyNotInstalled as error:
         raise ConfigError(f"{ENV_PATH}: {env_id} needs another package. {error}") from None
     except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:

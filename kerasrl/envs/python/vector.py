@@ -19,6 +19,7 @@ from kerasrl.envs.python.vector_batches import (
     write_actions,
 )
 from kerasrl.envs.python.vector_infos import given_rows, info_of_copy
+from kerasrl.envs.python.wrapping import describe_source
 from kerasrl.errors import EnvError
 from kerasrl.settings import EnvSettings
 from kerasrl.spaces.converters import MASK_KEY
@@ -64,6 +65,7 @@ class VectorAreas:
             environment.single_observation_space,
             environment.single_action_space,
             image_order=settings.image_order,
+            source=describe_source(environment, settings),
         )
         self._infos = InfoStatistics(settings.info_keys) if settings.info_keys else None
         self._ids = self._waiting = np.arange(count, dtype=np.int64)
@@ -200,15 +202,6 @@ class VectorAreas:
                 "gets new values only at the start and after a lesson with require_reset. For new "
                 "values in each episode, make it with the autoreset mode Disabled."
             )
-
-
-def first_frame(environment: VectorEnv) -> Any:
-    """The first copy's picture, or None."""
-    try:
-        frames = environment.render()
-    except NotImplementedError:
-        return None
-    return None if frames is None else frames[0]
 
 
 def _autoreset_mode(environment: VectorEnv) -> AutoresetMode:

@@ -1,0 +1,222 @@
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
+
+from kerasrl.envs.protocol import Actions
+from kerasrl.envs.python.vector_batches import read_masks, read_observations, write_actions
+from kerasrl.errors import ConfigError, EnvError
+from kerasrl.settings import ConstantSampler
+from kerasrl.spaces.describing import describe_spaces
+from tests.envs.toys import Counter, exchanges_of, opened, watch
+
+NEXT, SAME, DISABLED = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP, AutoresetMode.DISABLED
+each_mode = pytest.mark.parametrize("mode", [NEXT, SAME, DISABLED], ids=lambda mode: mode.value)
+
+
+class Teller(gymnasium.Wrapper):
+    """A Counter that allows only the choice (step % 3), and tells its step, also at a reset."""
+
+    def __init__(self, env, mask_type=np.array):
+        super().__init__(env)
+        self.mask_type = mask_type
+
+    def reset(self, **arguments):
+        state, _ = self.env.reset(**arguments)
+        return state.copy(), self.info(state)
+
+    def step(self, action):
+        assert action == 5 + self.unwrapped.state[1] % 3
+        state, *results, _ = self.env.step(action)
+        return state.copy(), *results, self.info(state)
+
+    def info(self, state):
+        return {"step": int(state[1]), "action_mask": self.mask_type(np.arange(3) == state[1] % 3)}
+
+
+def counters(mode, log=None, **options):
+    """Time is up for copy 0 after three steps, and copy 1 ends after two."""
+    copies = [gymnasium.wrappers.TimeLimit(Counter(length, log), 3) for length in (9, 2)]
+    makers = [lambda copy=copy: Teller(copy, **options) for copy in copies]
+    return SyncVectorEnv(makers, copy=False, autoreset_mode=mode)
+
+
+class Changed(VectorWrapper):
+    def __init__(self, env, change):
+        super().__init__(env)
+        self.change = change
+
+    def step(self, actions):
+        return self.change(*self.env.step(actions))
+
+
+def only(exchange):
+    (records,) = exchange.records.values()
+    return records
+
+
+def story(exchanges):
+    """For each exchange, its ends and its waiting agents, as (id, episode, step, reward)."""
+    told = []
+    for records in map(only, exchanges):
+        table = np.column_stack((records.agent_ids, *records.observations, records.rewards))
+        rows = [tuple(row) for row in table.tolist()]
+        how = ["cut" if is_cut else "end" for is_cut in records.truncated]
+        told.append((dict(zip(how, rows, strict=False)), rows[records.num_ended :]))
+    return told
+
+
+OPENING = [({}, [(0, 1, 0, 0), (1, 1, 0, 0)]), ({}, [(0, 1, 1, 1), (1, 1, 1, 1)])]
+RESET_AT_ONCE = [
+    *OPENING,
+    ({"end": (1, 1, 2, 2)}, [(0, 1, 2, 2), (1, 2, 0, 0)]),
+    ({"cut": (0, 1, 3, 3)}, [(0, 2, 0, 0), (1, 2, 1, 1)]),
+    ({"end": (1, 2, 2, 2)}, [(0, 2, 1, 1), (1, 3, 0, 0)]),
+]
+RESET_A_STEP_LATER = [
+    *OPENING,
+    ({"end": (1, 1, 2, 2)}, [(0, 1, 2, 2)]),
+    ({"cut": (0, 1, 3, 3)}, [(1, 2, 0, 0)]),
+    ({}, [(0, 2, 0, 0), (1, 2, 1, 1)]),
+]
+
+
+@each_mode
+@pytest.mark.parametrize("mask_type", [np.array, list])
+def test_no_step_crosses_a_reset_and_each_has_its_own_mask(mode, mask_type):
+    exchanges = exchanges_of(5, lambda: counters(mode, mask_type=mask_type))
+    assert story(exchanges) == (RESET_A_STEP_LATER if mode is NEXT else RESET_AT_ONCE)
+    for records in map(only, exchanges):
+        steps = records.observations[0][records.num_ended :, 1:]
+        assert (records.action_masks[records.num_ended :] == (steps == [0, 1, 2])).all()
+
+
+def test_final_observations_may_come_as_a_whole_batch():
+    def as_ale_does(*results):
+        info = results[-1]
+        if "final_obs" in info:
+            info["final_obs"] = np.array([[-1, -1] if x is None else x for x in info["final_obs"]])
+        return results
+
+    assert story(exchanges_of(5, lambda: Changed(counters(SAME), as_ale_does))) == RESET_AT_ONCE
+
+
+def test_pay_for_the_step_that_resets_belongs_to_no_episode():
+    def pay_always(observations, rewards, *others):
+        return observations, np.where(rewards, rewards, 7), *others
+
+    assert story(exchanges_of(5, lambda: Changed(counters(NEXT), pay_always))) == RESET_A_STEP_LATER
+
+
+def test_all_copies_may_sit_out_together_and_a_reset_calls_them_back():
+    with opened(lambda: SyncVectorEnv([lambda: Counter(1)])) as environment:
+        before = watch(environment, 4)
+        environment.reset()
+        after = watch(environment, 2)
+    assert story(before + after) == [
+        part
+        for episode in (1, 2, 3)
+        for part in (({}, [(0, episode, 0, 0)]), ({"end": (0, episode, 1, 1)}, []))
+    ]
+
+
+@each_mode
+def test_info_keys_count_each_step_once_and_no_reset(mode):
+    exchanges = exchanges_of(4, lambda: counters(mode), info_keys=("step",))
+    values = [sorted(each.value for each in exchange.statistics) for exchange in exchanges]
+    assert values == [[], [1, 1], [2, 2], [3] if mode is NEXT else [1, 3]]
+
+
+@each_mode
+def test_each_copy_of_each_worker_is_seeded_once_and_repeatably(mode):
+    def seeds(seed, worker_id):
+        log = []
+        exchanges_of(5, lambda: counters(mode, log), seed=seed, worker_id=worker_id)
+        assert {entry["seed"] for entry in log[2:]} == {None}
+        return [entry["seed"] for entry in log[:2]]
+
+    assert seeds(7, 0) == seeds(7, 0)
+    assert len({*seeds(7, 0), *seeds(8, 0), *seeds(7, 1)}) == 6
+
+
+@each_mode
+def test_parameters_reach_every_episode_or_the_user_is_told(mode, caplog):
+    log = []
+    with opened(lambda: counters(mode, log)) as environment:
+        environment.set_parameters({"size": ConstantSampler(value=4.0)})
+        watch(environment, 4)
+    given = {"environment_parameters": {"size": 4.0}}
+    later = given if mode is DISABLED else None
+    assert [entry["options"] for entry in log] == [given, given, later, later][: len(log)]
+    assert ("resets its copies itself" in caplog.text) == (mode is not DISABLED)
+
+
+def test_the_vector_entry_point_is_used_only_when_asked():
+    def first_states(**settings):
+        exchanges = exchanges_of(1, env_path="gym:CartPole-v1", num_areas=3, **settings)
+        return only(exchanges[0]).observations[0]
+
+    asked = first_states(vectorized=True)
+    assert asked.shape == (3, 4)
+    assert (asked == first_states(vectorized=True)).all()
+    assert (asked != first_states()).any()
+    with pytest.raises(ConfigError, match="Acrobot-v1 has no vector entry point"):
+        exchanges_of(1, env_path="gym:Acrobot-v1", vectorized=True)
+
+
+def test_a_vectorized_factory_is_given_the_number_of_copies_and_a_seed_for_each_worker():
+    calls = []
+
+    def factory(num_envs, seed):
+        calls.append((num_envs, seed))
+        return SyncVectorEnv([Counter] * num_envs)
+
+    for worker_id in (0, 0, 1):
+        exchanges_of(1, factory, vectorized=True, num_areas=3, worker_id=worker_id)
+    assert [count for count, _ in calls] == [3, 3, 3]
+    assert calls[0] == calls[1] != calls[2]
+
+
+@pytest.mark.parametrize(
+    ("mode", "change", "complaint"),
+    [
+        (SAME, lambda *x: (*x[:4], {"action_mask": x[4]["action_mask"]}), "without its final"),
+        (NEXT, lambda *x: (*x[:4], x[4] | {"final_obs": x[0]}), "as in same-step"),
+        (NEXT, lambda *x: (x[0][:1], *x[1:]), r"shape \(1, 2\), not \(2, 2\)"),
+        (NEXT, lambda *x: (x[0], 1.0, *x[2:]), "rewards 1.0"),
+    ],
+)
+def test_a_batch_that_cannot_be_read_rightly_is_refused(mode, change, complaint):
+    with pytest.raises(EnvError, match=complaint):
+        exchanges_of(4, lambda: Changed(counters(mode), change))
+
+
+def test_a_batch_of_dicts_becomes_sensors():
+    space = spaces.Dict(
+        frames=spaces.Box(0, 255, (2, 8, 9), np.uint8),
+        place=spaces.MultiDiscrete([2, 3], start=[1, -1]),
+    )
+    frames = np.zeros((2, 2, 8, 9), np.uint8)
+    frames[1, 0, 3, 4] = 200
+    batch = {"frames": frames, "place": np.array([[1, 1], [2, -1]])}
+    sensors = describe_spaces(space, spaces.Discrete(2)).sensors
+    images, places = read_observations(batch, sensors, 2)
+    assert (images.shape, np.argwhere(images).tolist()) == ((2, 8, 9, 2), [[1, 3, 4, 0]])
+    assert places.tolist() == [[1, 0, 0, 0, 1], [0, 1, 1, 0, 0]]
+    with pytest.raises(EnvError, match=r"\['place'\] holds 3"):
+        read_observations(batch | {"place": np.array([[1, 1], [3, 0]])}, sensors, 2)
+
+
+def test_nested_actions_and_their_masks_are_batches():
+    space = spaces.Dict(
+        gear=spaces.Discrete(2, start=1), push=spaces.Box(-9, 9, (2,)), turn=spaces.Discrete(3)
+    )
+    spec = describe_spaces(spaces.Discrete(2), space).actions
+    chosen = Actions(np.float32([[1, 2], [3, 4]]), np.array([[0, 2], [1, 0]]))
+    batch = {key: x.tolist() for key, x in write_actions(chosen, spec, space).items()}
+    assert batch == {"gear": [1, 2], "push": [[1, 2], [3, 4]], "turn": [2, 0]}
+
+    masks = {"gear": np.array([[0, 1], [0, 0], [0, 1]]), "turn": np.eye(3)}
+    allowed = read_masks(masks, np.array([True, True, False]), spec)
+    assert allowed.tolist() == [[0, 1, 1, 0, 0], [1, 1, 0, 1, 0], [1, 1, 1, 1, 1]]
