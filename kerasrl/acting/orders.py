@@ -103,6 +103,7 @@ class Delivery:
     Attributes:
         context: That of the orders under which it was played.
         new_teams: Teams that the worker met and has no orders for. It waits for those.
+        new_agents: How many of each of those teams wait for a decision.
         trajectories: Finished segments of the teams that record.
         episodes: Results of all teams, recording or not.
         under_way: Each team's unfinished episodes, as far as they have come. That of an agent
@@ -117,6 +118,7 @@ class Delivery:
     worker_id: int = 0
     context: int = 0
     new_teams: Mapping[TeamKey, BehaviorSpec] = attrs.Factory(dict)
+    new_agents: Mapping[TeamKey, int] = attrs.Factory(dict)
     trajectories: Mapping[str, Trajectories] = attrs.Factory(dict)
     episodes: Mapping[str, Episodes] = attrs.Factory(dict)
     under_way: Mapping[TeamKey, Episodes] = attrs.Factory(dict)

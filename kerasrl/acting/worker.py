@@ -220,6 +220,10 @@ class Worker:
             worker_id=self._worker_id,
             context=self._orders.context,
             new_teams={key: records.spec for key, records in self._without_orders.items()},
+            new_agents={
+                key: len(records.agent_ids) - records.num_ended
+                for key, records in self._without_orders.items()
+            },
             trajectories={name: Trajectories.concatenate(parts) for name, parts in tables.items()},
             episodes={name: Episodes.concatenate(parts) for name, parts in results.items()},
             under_way={key: team.episodes.under_way() for key, team in teams.items()},

@@ -17,6 +17,11 @@ class DemonstrationCache:
         self._image_order = image_order
         self._loaded: dict[tuple[str, str], Demonstrations] = {}
 
+    @property
+    def loaded(self) -> dict[str, Demonstrations]:
+        """All that has been read, by its path."""
+        return {path: found for (path, _), found in self._loaded.items()}
+
     def load(self, path: str, pairing: DemoPairing, spec: BehaviorSpec | None) -> Demonstrations:
         if (path, pairing) not in self._loaded:
             self._loaded[path, pairing] = load_demonstrations(
