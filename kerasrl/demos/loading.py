@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import attrs
 import numpy as np
 
+from kerasrl.demos.idleness import describe_idleness, measure_variety
 from kerasrl.demos.pairing import pair
 from kerasrl.demos.recordings import UNKNOWN_BRANCH_SIZE, Recording, read_recordings
 from kerasrl.errors import DemoError
@@ -21,11 +22,16 @@ _EMPTY_VECTOR = (0,)
 
 @attrs.frozen(eq=False)
 class Demonstrations:
-    """Continuous actions are in the environment's units. Memory and log_probs have width 0."""
+    """Continuous actions are in the environment's units. Memory and log_probs have width 0.
+
+    Attributes:
+        idleness: A warning for whoever learns from them, if their actions never vary.
+    """
 
     behavior_name: str
     spec: BehaviorSpec
     trajectories: Trajectories
+    idleness: str | None = None
 
 
 def load_demonstrations(
@@ -62,6 +68,7 @@ def load_demonstrations(
         )
 
     behavior_name = parse_team_key(recordings[0].behavior_name).behavior
+    idleness = describe_idleness(path, [measure_variety(x, pairing) for x in recordings])
     tables = []
     while recordings:  # Lets go of each file as soon as it may have been copied.
         tables.append(_convert(pair(recordings.pop(0), pairing), spec.sensors))
@@ -70,7 +77,7 @@ def load_demonstrations(
         raise DemoError(f"{path} holds no whole step to learn from. Record for longer.")
     rows = attrs.evolve(joined.rows, exchanges=np.arange(len(joined.rows)))
     segments = attrs.evolve(joined.segments, episodes=np.arange(len(joined.segments)))
-    return Demonstrations(behavior_name, spec, Trajectories(rows, segments))
+    return Demonstrations(behavior_name, spec, Trajectories(rows, segments), idleness)
 
 
 def require_fit(recording: Recording, spec: BehaviorSpec, owner: str) -> None:

@@ -1,11 +1,16 @@
 """The figures that `kerasrl demo info` shows."""
 
+import logging
+
 import attrs
 import numpy as np
 
+from kerasrl.demos.idleness import describe_idleness, measure_variety
 from kerasrl.demos.loading import require_fit
 from kerasrl.demos.pairing import detect_pairing, find_steps
 from kerasrl.demos.recordings import Recording, read_recordings
+
+logger = logging.getLogger(__name__)
 
 
 @attrs.frozen(kw_only=True)
@@ -40,10 +45,13 @@ def summarize_demonstrations(path: str) -> DemoSummary:
     """Decodes all that training would, but keeps no more than a few files in memory."""
     recordings = read_recordings(path)
     first = next(recordings)
-    files = [_summarize_file(first)]
+    files, varieties = [_summarize_file(first)], [measure_variety(first)]
     for recording in recordings:
         require_fit(recording, first.spec, str(first.path))
         files.append(_summarize_file(recording))
+        varieties.append(measure_variety(recording))
+    if idleness := describe_idleness(path, varieties):
+        logger.warning("%s", idleness)
     return DemoSummary(
         behavior_name=first.behavior_name,
         observation_names=[sensor.name for sensor in first.spec.sensors],

@@ -2,10 +2,12 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+import attrs
 import yaml
 
+from kerasrl.checkpoints.aside import holds_a_run
 from kerasrl.checkpoints.folder import RunFolder
 from kerasrl.files import write_atomically
 from kerasrl.reporting.console import ProgressBar
@@ -22,8 +24,9 @@ logger = logging.getLogger(__name__)
 class Reports:
     """The console, TensorBoard, users' writers and the status files.
 
-    No file is written before there is something to report, and none at all with --inference. So
-    a start that fails leaves a new run's folder free, and a resumed run's files as they were.
+    No file is written before there is something to report. So a start that fails leaves a new
+    run's folder free, and a resumed run's files as they were. With --inference only curves are
+    written, and only into a folder that holds no run.
     """
 
     def __init__(
@@ -40,19 +43,34 @@ class Reports:
         self._writers = [timers, *writers]
         self._boards: dict[str, TensorBoardWriter] = {}
         self._without_board: list[Trainer] = []
+        self._evaluated: dict[str, Mapping[str, float]] = {}
+        self._writes_curves = not folder.is_read_only or _is_free(folder)
         self._bar = ProgressBar()
         self._started = time.monotonic()
 
     def add_behavior(self, trainer: Trainer) -> None:
-        if not self._folder.is_read_only:
+        if self._writes_curves:
             self._without_board.append(trainer)
 
     def summarize(self, trainer: Trainer, step: int) -> Summary:
         self._begin_files()
         summary = trainer.summarize(step, time.monotonic() - self._started)
-        for writer in filter(None, [self._boards.get(trainer.name), *self._writers]):
-            writer.write(summary)
+        if board := self._boards.get(trainer.name):
+            board.write(summary)
+        scalars = {**summary.scalars, **self._evaluated.pop(trainer.name, {})}
+        for writer in self._writers:
+            writer.write(attrs.evolve(summary, scalars=scalars))
         return summary
+
+    def add_evaluation(self, behavior: str, step: int, scalars: Mapping[str, float]) -> None:
+        """TensorBoard has it at its own step.
+
+        Other writers, whose steps only rise, get it with the next summary.
+        """
+        self._begin_files()
+        self._evaluated[behavior] = scalars
+        seconds = time.monotonic() - self._started
+        self._boards[behavior].write(Summary(behavior, step, seconds, True, scalars))
 
     def show_progress(self, trainer: Trainer) -> None:
         self._begin_files()
@@ -63,19 +81,19 @@ class Reports:
     def write_files(self) -> None:
         """All but the status file, whose length grows with the run. The publisher writes that."""
         self._begin_files()
-        if self._boards:
+        if self._boards and not self._folder.is_read_only:
             self._timers.save(self._folder.logs)
 
     def close(self) -> None:
         self._bar.close()
         for board in self._boards.values():
             board.close()
-        if self._boards:
+        if self._boards and not self._folder.is_read_only:
             self.write_files()
             self.status.write()
 
     def _begin_files(self) -> None:
-        if self._without_board and not self._boards:
+        if self._without_board and not self._boards and not self._folder.is_read_only:
             self._write_configuration()
         while self._without_board:
             trainer = self._without_board.pop(0)
@@ -91,3 +109,8 @@ class Reports:
             write_atomically(path, dump_settings(self._settings))
         except OSError as error:
             logger.warning("Could not write %s: %s.", path, error.strerror or error)
+
+
+def _is_free(folder: RunFolder) -> bool:
+    is_writable = folder.output == folder.path
+    return is_writable and not folder.is_resumed and not holds_a_run(folder.path)

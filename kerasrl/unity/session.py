@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from google.protobuf.message import DecodeError
 
@@ -12,7 +12,8 @@ from kerasrl.settings import Sampler
 from kerasrl.unity import handshake
 from kerasrl.unity.connection import Connection, ProtocolError
 from kerasrl.unity.replies import CLOSING, OK, RESET_COMMAND, reply
-from kerasrl.unity.side_channels import SideChannels
+from kerasrl.unity.side_channels import SideChannel, SideChannels
+from kerasrl.unity.silence import SilenceWatch
 from kerasrl.unity.team_codecs import TeamCodecs
 from kerasrl.unity.wire.messages import UnityMessageProto
 
@@ -37,14 +38,24 @@ class Session:
             while the game has the word.
     """
 
-    def __init__(self, recipe: EnvRecipe, *, on_stop: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        recipe: EnvRecipe,
+        *,
+        on_stop: Callable[[], None],
+        channels: Sequence[SideChannel] = (),
+    ) -> None:
         """`on_stop` is called after the game has been paused or has failed."""
         self.connection: Connection | None = None
         self.has_begun = False
         self.failure: BaseException | None = None
         self.progress = 0
         self._recipe, self._on_stop = recipe, on_stop
-        self._side_channels = SideChannels(recipe)
+        self._side_channels = SideChannels(recipe, channels)
+        self._silence = SilenceWatch(
+            lambda: self.is_playing,
+            timeout=recipe.settings.timeout_wait if recipe.settings.env_path else None,
+        )
         self._parameters: dict[str, Sampler] = {}
         self._parameters_changed = False
         self._wants_reset = True
@@ -76,6 +87,7 @@ class Session:
     def close(self) -> None:
         """Answers the pending call, and any later one, by telling the game to quit."""
         self._is_closed = True
+        self._silence.close()
         self.attach(None)
 
     def answer(self, request: bytes, connection: Connection) -> bytes:
@@ -103,6 +115,7 @@ class Session:
             )
         self.failure = self.failure or error
         self._is_closed = True
+        self._silence.close()
         self._on_stop()
 
     def _admit(self, request: bytes, connection: Connection) -> bool:
@@ -142,6 +155,8 @@ class Session:
         messages = output.rl_output.side_channel
         statistics = self._side_channels.receive(messages) if messages else ()
         exchange = Exchange(self._teams.read(output), statistics)
+        if any(x.num_ended < len(x.agent_ids) for x in exchange.records.values()):
+            self._silence.note_decision()
         if not self._wants_reset and not controller.observe(exchange):
             self._controller = None
             self._on_stop()
@@ -151,6 +166,8 @@ class Session:
             self._parameters_changed = False
             self._side_channels.send_parameters(self._parameters)
         if self._wants_reset:
+            if not self.has_begun:
+                self._silence.start()
             self._wants_reset, self.has_begun = False, True
             return reply(RESET_COMMAND, self._side_channels.outgoing())
         return reply(self._teams.write(controller.decide(exchange)), self._side_channels.outgoing())

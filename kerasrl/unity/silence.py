@@ -1,0 +1,67 @@
+"""Says so when a game asks for no decision. Unity then sends nothing, so only time can tell."""
+
+import logging
+import threading
+from collections.abc import Callable
+
+logger = logging.getLogger(__name__)
+
+TICK_SECONDS = 1.0
+FIRST_TICKS = 15
+LATER_TICKS = 60
+
+
+class SilenceWatch:
+    """Warns once of a game that never asks, and once of an Editor that has stopped asking.
+
+    Args:
+        is_awaited: Whether somebody is there to answer the game.
+        timeout: The seconds after which a player is given up. None for the Editor, which never is.
+    """
+
+    def __init__(self, is_awaited: Callable[[], bool], *, timeout: float | None) -> None:
+        self._is_awaited = is_awaited
+        half_of_timeout = FIRST_TICKS if timeout is None else timeout / 2 / TICK_SECONDS
+        self._first_ticks = max(1, int(min(FIRST_TICKS, half_of_timeout)))
+        self._watches_later = timeout is None
+        self._ticks = 0
+        self._has_decided = self._is_warning = False
+        self._closed = threading.Event()
+
+    def start(self) -> None:
+        threading.Thread(target=self._watch, name="kerasrl-silence", daemon=True).start()
+
+    def note_decision(self) -> None:
+        self._ticks, self._has_decided = 0, True
+        if self._is_warning:
+            self._is_warning = False
+            logger.info("The game is asking for decisions, so that warning no longer holds.")
+
+    def tick(self) -> None:
+        """Ticks are counted, not timed, so a sleeping laptop is no silence."""
+        if not self._is_awaited():
+            return
+        self._ticks += 1
+        if not self._has_decided and self._ticks == self._first_ticks:
+            self._is_warning = True
+            logger.warning(
+                "The game has connected, but no agent has asked for a decision in %g s. Add a "
+                "Decision Requester to the agent, or call RequestDecision. Check that the agent "
+                "is active, that its Behavior Type is Default, and that the game is not paused.",
+                self._ticks * TICK_SECONDS,
+            )
+        elif self._has_decided and self._watches_later and self._ticks == LATER_TICKS:
+            self._is_warning, self._watches_later = True, False
+            logger.warning(
+                "The run is waiting: no agent has asked for a decision in %g s. Unless the Editor "
+                "is paused, check that agents are enabled again after they are disabled or "
+                "destroyed, and that Run In Background is on in the Player settings.",
+                self._ticks * TICK_SECONDS,
+            )
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _watch(self) -> None:
+        while not self._closed.wait(TICK_SECONDS):
+            self.tick()
