@@ -19,6 +19,7 @@ from kerasrl.checkpoints.aside import abandon, list_paths
 from kerasrl.checkpoints.checkpoint import (
     BehaviorState,
     SavedBehavior,
+    mark_as_best,
     open_checkpoint,
     write_checkpoint,
 )
@@ -72,6 +73,7 @@ class CheckpointStore:
         numbered: Collection[str] = (),
         best: Collection[str] = (),
         due_at: Mapping[str, Sequence[int]] | None = None,
+        held: str | None = None,
     ) -> None:
         """Saves all or nothing. A behavior of an earlier save that is not given is carried forward.
 
@@ -79,6 +81,7 @@ class CheckpointStore:
             numbered: The behaviors whose checkpoint counts toward `keep_checkpoints`.
             best: The behaviors whose checkpoint stays until they have a better one.
             due_at: The multiples of `checkpoint_interval` that each has passed since the last save.
+            held: The behavior whose checkpoint stays until another is held, for `make_held_best`.
         """
         if self._folder.is_read_only:
             return
@@ -94,7 +97,13 @@ class CheckpointStore:
             for name, state in behaviors.items():
                 due = (due_at or {}).get(name, ())
                 written[name] = self._write(
-                    name, state, serial, due, is_numbered=name in numbered, is_best=name in best
+                    name,
+                    state,
+                    serial,
+                    due,
+                    is_numbered=name in numbered,
+                    is_best=name in best,
+                    is_held=name == held,
                 )
             manifest = Manifest(serial, {**self._history.current, **written})
             write_manifest(self._folder.saves, manifest, run_state)
@@ -109,12 +118,18 @@ class CheckpointStore:
             ) from error
         self._last_serial = serial
         with self._pruning:
-            whole = self._history.extended(written)
+            whole = self._history.extended(written, held)
             self._history = whole.pruned()
             stuck = abandon(self._folder.path, list(dict.fromkeys(strays)))
             # By the next attempt, a model's name may belong to a new export.
             self._abandoned = [path for path in stuck if path.suffix != ".onnx"]
             self._pruner.prune(whole, self._history, serial)
+
+    def make_held_best(self, score: Mapping[str, Any]) -> None:
+        """Makes the held checkpoint its behavior's best. Raises OSError if the disk refuses."""
+        assert self._history.held
+        mark_as_best(self._history.held.path(self._folder.path), score)
+        self._history = self._history.with_held_as_best()
 
     def numbered(self, behavior: str) -> list[Entry]:
         """The behavior's numbered checkpoints, oldest first."""
@@ -157,12 +172,14 @@ class CheckpointStore:
         *,
         is_numbered: bool,
         is_best: bool,
+        is_held: bool,
     ) -> Entry:
         if (previous := self.newest(behavior)) and previous.step == state.step:
             due_at = (*previous.due_at, *due_at)  # This one may take its place.
         home = self._folder.behavior(behavior)
         draft = home / _DRAFT
-        kind = home.name if is_numbered else "best" if is_best else "autosave"
+        unnumbered = "best" if is_best else "evaluated" if is_held else "autosave"
+        kind = home.name if is_numbered else unnumbered
         name = _free_name(home, f"{kind}-{state.step}", serial)
         try:
             remove(draft)
