@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from kerasrl.envs.python.vector_making import make_vector
 from kerasrl.errors import ConfigError
 from kerasrl.plugins import user_code
 from kerasrl.reporting.console import show_logs
@@ -113,6 +114,8 @@ def _registered_factory(settings: EnvSettings) -> Factory | None:
     spec = gymnasium.registry.get(env_id) if env_id else None
     if spec is None or str(spec.entry_point).startswith("gymnasium."):
         return None
+    if settings.vectorized:
+        return functools.partial(make_vector, spec)
     return functools.partial(gymnasium.make, spec, disable_env_checker=True)
 
 
