@@ -11,6 +11,7 @@ import numpy as np
 from kerasrl.checkpoints import variable_files
 from kerasrl.checkpoints.array_files import file_checksum, read_arrays, verify_file, write_arrays
 from kerasrl.checkpoints.documents import DamagedError, read_document, unreadable, write_document
+from kerasrl.checkpoints.manifests import BEST_MARK
 from kerasrl.checkpoints.replay_files import (
     REPLAY,
     REPLAY_PREFIX,
@@ -136,10 +137,18 @@ def write_checkpoint(
     return write_document(folder / DESCRIPTION, description)
 
 
+def mark_as_best(folder: Path, score: Mapping[str, Any]) -> None:
+    """For a checkpoint whose score came after it was written. Nothing else in it changes."""
+    write_document(folder / BEST_MARK, score)
+
+
 def open_checkpoint(folder: Path) -> SavedBehavior:
     """Reads the description only; `verify` checks the other files."""
     content, checksum = read_document(folder / DESCRIPTION)
     try:
+        if (folder / BEST_MARK).exists():
+            score = {"score": read_document(folder / BEST_MARK).content}
+            content |= {"is_best": True, "counters": content.get("counters", {}) | score}
         return _CONVERTER.structure(content | {"path": folder, "checksum": checksum}, SavedBehavior)
     except (TypeError, cattrs.BaseValidationError) as error:
         raise DamagedError(f"{folder / DESCRIPTION} does not describe a checkpoint.") from error

@@ -13,9 +13,11 @@ class History:
 
     Attributes:
         checkpoints: Each behavior's, oldest first. It has at least one.
+        held: The one that was handed to an evaluation last, and may turn out the best.
     """
 
     checkpoints: Mapping[str, Sequence[Entry]] = attrs.field(factory=dict)
+    held: Entry | None = None
 
     @property
     def current(self) -> dict[str, Entry]:
@@ -33,12 +35,21 @@ class History:
     def best(self, behavior: str) -> Entry | None:
         return _last_best(self.entries(behavior))
 
-    def extended(self, written: Mapping[str, Entry]) -> "History":
+    def extended(self, written: Mapping[str, Entry], held: str | None = None) -> "History":
+        """`held` names the behavior whose new checkpoint takes the place of the one held so far."""
         longer = {name: [*self.entries(name), entry] for name, entry in written.items()}
-        return History({**self.checkpoints, **longer})
+        return History({**self.checkpoints, **longer}, self.held if held is None else written[held])
+
+    def with_held_as_best(self) -> "History":
+        return History(
+            {
+                behavior: [attrs.evolve(x, is_best=True) if x is self.held else x for x in entries]
+                for behavior, entries in self.checkpoints.items()
+            }
+        )
 
     def pruned(self) -> "History":
-        """Only what a numbered or best checkpoint, or a fall-back, needs.
+        """Only what a numbered, best or held checkpoint, or a fall-back, needs.
 
         So that --resume-step finds all behaviors at one moment, each also keeps its companions:
         what it saved along with the others' numbered and best checkpoints. Keeping them all would
@@ -59,9 +70,9 @@ class History:
             companions = shared[-keep - 1 :]
             # If the newest save is damaged, the one before it is needed, with its best.
             fall_backs = [*entries[-2:], _last_best(entries[:-1])]
-            serials = own[behavior] | _serials([*companions, *fall_backs])
+            serials = own[behavior] | _serials([*companions, *fall_backs, self.held])
             kept[behavior] = [entry for entry in entries if entry.serial in serials]
-        return History(kept)
+        return History(kept, self.held)
 
 
 def _last_best(entries: Sequence[Entry]) -> Entry | None:

@@ -15,6 +15,9 @@ import cattrs
 
 from kerasrl.checkpoints.documents import DamagedError, read_document, write_document
 
+BEST_MARK = "best.json"
+"""The file in a checkpoint that was found to be the best after its manifest was written."""
+
 _FILE_NAME = re.compile(r"save-([0-9]+)\.json")
 _CONVERTER = cattrs.Converter()
 
@@ -83,6 +86,10 @@ def read_manifest(path: Path) -> tuple[Manifest, dict[str, Any]]:
         entries = _CONVERTER.structure(content["behaviors"], dict[str, Entry])
         if path.name != manifest_path(path.parent, content["serial"]).name:
             raise DamagedError(f"{path} is a copy of another save.")
+        run = path.parent.parent.parent
+        for name, entry in entries.items():
+            if (entry.path(run) / BEST_MARK).exists():
+                entries[name] = attrs.evolve(entry, is_best=True)
         return Manifest(content["serial"], entries), content["run_state"]
     except (KeyError, TypeError, ValueError, AttributeError, cattrs.BaseValidationError) as error:
         raise DamagedError(f"{path} does not describe a save.") from error

@@ -8,7 +8,7 @@ from kerasrl.checkpoints.aside import abandon, list_paths
 from kerasrl.checkpoints.checkpoint import DATA_FILES, DESCRIPTION
 from kerasrl.checkpoints.folder import RunFolder
 from kerasrl.checkpoints.history import History
-from kerasrl.checkpoints.manifests import Entry, manifest_path
+from kerasrl.checkpoints.manifests import BEST_MARK, Entry, manifest_path
 from kerasrl.checkpoints.replay_files import is_block, replay_paths
 from kerasrl.files import remove
 
@@ -66,7 +66,8 @@ class Pruner:
         if path.is_symlink():
             return _delete(path)
         files = list(path.glob("*"))
-        ours = [*DATA_FILES, *(file.name for file in files if is_block(file.name)), DESCRIPTION]
+        blocks = [file.name for file in files if is_block(file.name)]
+        ours = [*DATA_FILES, *blocks, BEST_MARK, DESCRIPTION]
         known = {*ours, *_LITTER}
         others = [file for file in files if file.name not in known]
         if others:
