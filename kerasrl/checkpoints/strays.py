@@ -21,7 +21,8 @@ def find_strays(home: Path, kept: Sequence[Entry], named: Sequence[Entry] = ()) 
         named: All of its checkpoints that a manifest names, whether or not they are on the disk.
     """
     stem = re.escape(home.name)
-    our_name = re.compile(rf"({stem}|best|evaluated|autosave)-[0-9]+(\.[0-9]+)?|{stem}-[0-9]+\.onnx")
+    kinds = f"{stem}|best|evaluated|autosave"
+    our_name = re.compile(rf"({kinds})-[0-9]+(\.[0-9]+)?|{stem}-[0-9]+\.onnx")
     known = {entry.name for entry in kept}
     known |= {numbered_model_path(home, entry.step).name for entry in kept if entry.is_numbered}
     newest = kept[-1].serial if kept else 0
