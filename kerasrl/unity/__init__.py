@@ -1,1 +1,22 @@
-"""All that is Unity's: its messages, the server, players and side channels."""
+"""All that is Unity's: its messages, the server, players and side channels.
+
+The names here are the public ones. They are imported on first use, since they load Gymnasium,
+which a worker that serves Unity does without.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+__all__ = ["gym_env", "parallel_env", "vector_env"]
+
+if TYPE_CHECKING:
+    from kerasrl.unity.views import gym_env, parallel_env, vector_env
+else:  # Hidden from type checkers, which would otherwise accept any misspelt name.
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'kerasrl.unity' has no attribute {name!r}")
+        return getattr(importlib.import_module("kerasrl.unity.views"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -2,7 +2,7 @@
 
 import logging
 import queue
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
 from kerasrl.envs.protocol import Controller, EnvRecipe
@@ -13,6 +13,7 @@ from kerasrl.unity.player import Player
 from kerasrl.unity.ports import PortTakenError
 from kerasrl.unity.server import Handler, Server
 from kerasrl.unity.session import GameQuitError, Session
+from kerasrl.unity.side_channels import SideChannel
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ class UnityEnvironment:
     The thread that calls `run` only keeps watch. The game is played in the Session.
     """
 
-    def __init__(self, recipe: EnvRecipe) -> None:
+    def __init__(self, recipe: EnvRecipe, channels: Sequence[SideChannel] = ()) -> None:
         env_path = recipe.settings.env_path
         executable = find_executable(env_path) if env_path else None
         self._timeout = recipe.settings.timeout_wait
@@ -37,7 +38,7 @@ class UnityEnvironment:
         self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._is_interrupted = self._is_closed = False
         self._progress = self._silent_ticks = 0
-        self._session = Session(recipe, on_stop=lambda: self._wakeups.put(None))
+        self._session = Session(recipe, on_stop=lambda: self._wakeups.put(None), channels=channels)
         self._player: Player | None = None
         self._server = _listen(self._session, recipe, for_editor=executable is None)
         if executable is None:

@@ -1,0 +1,215 @@
+"""What all views share: a game that is reset and stepped, and started again when it must be."""
+
+import contextlib
+import logging
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+
+from kerasrl.envs.protocol import Actions, Exchange
+from kerasrl.errors import EnvError, KerasRLError
+from kerasrl.spaces.specs import TeamKey
+from kerasrl.unity.side_channels import as_seed
+from kerasrl.unity.views.link import GameLink, ReplayingChannel
+from kerasrl.unity.views.options import (
+    PARAMETERS_KEY,
+    GameOptions,
+    GamePath,
+    ParameterValues,
+    read_channels,
+    read_parameters,
+    read_recipe,
+)
+from kerasrl.unity.views.reports import Choice, Report, split_exchange
+from kerasrl.unity.views.translation import Translator
+
+logger = logging.getLogger(__name__)
+
+_MAX_OPENING_EXCHANGES = 100
+
+
+class SteppedGame:
+    """Starts the game and waits for its agents.
+
+    It reports an end only for an agent that has been asked to decide, and no reward with an
+    episode's first decision, since no action has earned those.
+
+    Attributes:
+        cast: A report of each agent that the game opened with.
+        opens_together: Whether all of those were first asked in the same exchange.
+        translators: For each team that has been seen.
+        statistics: The values of Unity's StatsRecorder since the last `reset` or `step` began.
+    """
+
+    def __init__(self, path: GamePath, options: GameOptions) -> None:
+        self.translators: dict[TeamKey, Translator] = {}
+        self.statistics: dict[str, list[float]] = {}
+        self._recipe = read_recipe(path, options)
+        self._parameters = read_parameters(options.get("environment_parameters") or {})
+        channels = read_channels(options.get("side_channels") or ())
+        self._channels = [ReplayingChannel(channel) for channel in channels]
+        self._link: GameLink | None = None
+        self._playing: dict[int, str] = {}  # each agent's behavior
+        self._waiting: list[Report] = []
+        self._needs_reset = True
+        self._is_closed = self._has_warned = False
+        self._start(self._recipe.seed)
+
+    def set_parameters(self, values: ParameterValues) -> None:
+        parameters = self._parameters | read_parameters(values)
+        self._is_untouched &= parameters == self._parameters
+        self._parameters = parameters
+        if self._link:
+            self._link.set_parameters(parameters)
+
+    def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> list[Report]:
+        """Begins every episode anew, and returns the first agents that wait."""
+        self._require_open()
+        self.set_parameters((options or {}).get(PARAMETERS_KEY) or {})
+        if self._link is None:
+            # With the old seed, a game that has crashed would repeat itself.
+            self._start(self._recipe.seed + 1 if seed is None else seed)
+        elif seed is not None and not (self._is_untouched and as_seed(seed) == self._recipe.seed):
+            self._reseed(seed)
+        self._is_untouched = self._needs_reset = False
+        self.statistics = {}
+        return self._begin_episodes()
+
+    def step(self, choices: Mapping[int, Choice]) -> list[Report]:
+        """Plays one exchange. `choices` are by agent id, and a waiting agent without one idles."""
+        for channel in self._channels:
+            channel.is_setting_up = False
+        self.statistics = {}
+        return self.play_on(choices)
+
+    def play_on(self, choices: Mapping[int, Choice] | None = None) -> list[Report]:
+        """Plays a further exchange of the same step."""
+        by_team: dict[TeamKey, list[Choice]] = {}
+        for report in self._waiting:
+            choice = (choices or {}).get(report.agent_id)
+            by_team.setdefault(report.team, []).append(
+                choice or self.translators[report.team].idle_choice(report)
+            )
+        return self._exchange(
+            {
+                team: Actions(*map(np.stack, zip(*rows, strict=True)))
+                for team, rows in by_team.items()
+            }
+        )
+
+    @contextlib.contextmanager
+    def moving(self) -> Iterator[None]:
+        """Encloses a view's reset or step. If that is cut short, the view has lost track."""
+        try:
+            yield
+        except BaseException:
+            self.end_episode()
+            raise
+
+    def require_episode(self) -> None:
+        self._require_open()
+        if self._needs_reset:
+            raise EnvError("The Unity environment has no episode under way. Call reset() first.")
+
+    def end_episode(self) -> None:
+        """Refuses steps until the next reset."""
+        self._needs_reset = True
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._stop()
+
+    def _require_open(self) -> None:
+        if self._is_closed:
+            raise EnvError("The Unity environment is closed. Make a new one.")
+
+    def _reseed(self, seed: int) -> None:
+        """Unity takes a seed only as it connects."""
+        if self._recipe.settings.env_path:
+            self._stop()
+            self._start(seed)
+        elif not self._has_warned:
+            self._has_warned = True
+            logger.warning(
+                "reset(seed=%d) cannot seed the Unity Editor, which takes a seed only when Play "
+                "is pressed. Pass seed= when you make the environment, or use a build.",
+                seed,
+            )
+
+    def _start(self, seed: int) -> None:
+        self._recipe = attrs.evolve(self._recipe, seed=as_seed(seed))
+        for channel in self._channels:
+            channel.rewind()
+        self._link = GameLink(self._recipe, self._channels)
+        try:
+            self._link.set_parameters(self._parameters)
+            self._meet_cast()
+        except BaseException:
+            self._stop()
+            raise
+        self._is_untouched = True
+
+    def _stop(self) -> None:
+        link, self._link, self._needs_reset = self._link, None, True
+        if link:
+            link.close()
+
+    def _meet_cast(self) -> None:
+        """Unity announces no agents, so the game idles until one is asked again, or ends."""
+        cast = {report.agent_id: report for report in self._begin_episodes()}
+        first_count = len(cast)
+        for _ in range(_MAX_OPENING_EXCHANGES):
+            reports = self.play_on()
+            if any(report.has_ended for report in reports):
+                break
+            has_come_round = any(report.agent_id in cast for report in reports)
+            cast |= {report.agent_id: report for report in reports}
+            if has_come_round:
+                break
+        self.cast, self.opens_together = list(cast.values()), len(cast) == first_count
+
+    def _begin_episodes(self) -> list[Report]:
+        self._playing = {}
+        reports = self._exchange(None)
+        while not reports:
+            reports = self.play_on()
+        return reports
+
+    def _exchange(self, actions: Mapping[TeamKey, Actions] | None) -> list[Report]:
+        assert self._link is not None
+        try:
+            reports = self._read(self._link.exchange(actions))
+        except KerasRLError:
+            self._stop()
+            raise
+        self._waiting = [report for report in reports if not report.has_ended]
+        return reports
+
+    def _read(self, exchange: Exchange) -> list[Report]:
+        for statistic in exchange.statistics:
+            self.statistics.setdefault(statistic.tag, []).append(statistic.value)
+        for team, records in exchange.records.items():
+            if team not in self.translators:
+                self.translators[team] = Translator(team.behavior, records.spec)
+            if (known := self.translators[team].spec) != records.spec:
+                raise EnvError(
+                    f"{team.behavior} had {known.describe()}, and has {records.spec.describe()}, "
+                    "or other sensors. Spaces cannot change, so make a new environment."
+                )
+        reports = []
+        for report in sorted(split_exchange(exchange), key=lambda report: not report.has_ended):
+            behavior = self._playing.pop(report.agent_id, None)
+            if behavior not in (None, report.team.behavior):
+                raise EnvError(
+                    f"An agent changed from the behavior {behavior!r} to {report.team.behavior!r} "
+                    "within an episode, and its spaces cannot. Call EndEpisode before the change."
+                )
+            if not report.has_ended:
+                self._playing[report.agent_id] = report.team.behavior
+            if behavior is not None:
+                reports.append(report)
+            elif not report.has_ended:
+                reports.append(report.unpaid()._replace(is_first=True))
+        return reports

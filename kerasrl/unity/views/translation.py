@@ -1,0 +1,127 @@
+"""One behavior in Gymnasium's terms: its spaces, and the values that belong to them."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from kerasrl.errors import EnvError
+from kerasrl.spaces.converters import MASK_KEY
+from kerasrl.spaces.specs import BehaviorSpec, SensorSpec
+from kerasrl.unity.views.reports import Choice, Report
+
+logger = logging.getLogger(__name__)
+
+_CONTINUOUS, _DISCRETE = "continuous", "discrete"
+
+
+class Translator:
+    """What it returns shares no memory with anything else, so the user may write to it."""
+
+    def __init__(self, behavior: str, spec: BehaviorSpec) -> None:
+        self.spec = spec
+        self._behavior, self._actions = behavior, spec.actions
+        self._branches = spec.actions.branch_slices
+        self._is_mixed = bool(spec.actions.continuous_size and spec.actions.branches)
+        self._sensors = _name_sensors(spec.sensors)
+        self._has_warned = False
+
+    def observation_space(self) -> spaces.Space[Any]:
+        boxes = [(key, _box(self.spec.sensors[index])) for key, index in self._sensors.items()]
+        return boxes[0][1] if len(boxes) == 1 else spaces.Dict(boxes)
+
+    def action_space(self) -> spaces.Space[Any]:
+        sizes = self._actions.branches
+        continuous = spaces.Box(-1.0, 1.0, (self._actions.continuous_size,), np.float32)
+        if not sizes:
+            return continuous
+        discrete = spaces.Discrete(sizes[0]) if len(sizes) == 1 else spaces.MultiDiscrete(sizes)
+        if self._is_mixed:
+            return spaces.Dict({_CONTINUOUS: continuous, _DISCRETE: discrete})
+        return discrete
+
+    def observation(self, report: Report) -> Any:
+        arrays = {key: report.observations[index].copy() for key, index in self._sensors.items()}
+        return arrays.popitem()[1] if len(arrays) == 1 else arrays
+
+    def info(self, report: Report, *, flat_mask: bool = False) -> dict[str, Any]:
+        """Unless it is flat, the mask is nested as the action space's `sample` takes it."""
+        info: dict[str, Any] = {
+            "agent_id": report.agent_id,
+            "team": report.team.team,
+            "group_id": report.group_id,
+            "group_reward": report.group_reward,
+        }
+        if self._branches:
+            mask = report.mask.astype(np.int8)
+            info[MASK_KEY] = mask if flat_mask else self._nested(mask)
+        return info
+
+    def choice(self, action: Any, report: Report) -> Choice:
+        """Makes a member of the action space one that the game expects from a trainer."""
+        try:
+            continuous, discrete = self._parts(action)
+        except (KeyError, TypeError, ValueError):
+            raise EnvError(
+                f"{self._behavior}: the action {action!r} cannot be played. Give one from "
+                f"{self.action_space()}."
+            ) from None
+        for index, branch in enumerate(self._branches):
+            if not report.mask[branch][discrete[index]]:
+                self._warn_of_mask(index, discrete[index])
+                discrete[index] = report.mask[branch].argmax()
+        return Choice(continuous.clip(-1, 1), discrete)
+
+    def idle_choice(self, report: Report) -> Choice:
+        """Zeros, as Unity gives an agent that gets no action, but within the mask."""
+        first_allowed = [report.mask[branch].argmax() for branch in self._branches]
+        return Choice(
+            np.zeros(self._actions.continuous_size, np.float32), np.array(first_allowed, np.int64)
+        )
+
+    def _parts(self, action: Any) -> Choice:
+        if not self._is_mixed:
+            action = {_CONTINUOUS: (), _DISCRETE: (), self._only_part: action}
+        elif not isinstance(action, Mapping):
+            raise TypeError
+        sizes = self._actions.branches
+        continuous = np.asarray(action[_CONTINUOUS], np.float32)
+        discrete = np.asarray(action[_DISCRETE], np.float64).reshape(len(sizes))
+        is_choice = (discrete >= 0) & (discrete < sizes) & (discrete == discrete.round())
+        if np.isnan(continuous).any() or not is_choice.all():
+            raise ValueError
+        return Choice(continuous.reshape(self._actions.continuous_size), discrete.astype(np.int64))
+
+    @property
+    def _only_part(self) -> str:
+        return _DISCRETE if self._branches else _CONTINUOUS
+
+    def _nested(self, mask: np.ndarray) -> Any:
+        branches = tuple(mask[branch] for branch in self._branches)
+        discrete = branches[0] if len(branches) == 1 else branches
+        return {_CONTINUOUS: None, _DISCRETE: discrete} if self._is_mixed else discrete
+
+    def _warn_of_mask(self, branch: int, choice: int) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            logger.warning(
+                "%s: choice %d of branch %d is masked. The game gets the first allowed choice in "
+                "place of any such. To avoid that, choose within info[%r].",
+                *(self._behavior, choice, branch, MASK_KEY),
+            )
+
+
+def _name_sensors(sensors: tuple[SensorSpec, ...]) -> dict[str, int]:
+    """The place of each sensor that holds anything, by its key in an observation."""
+    filled = {index: sensor.name for index, sensor in enumerate(sensors) if all(sensor.shape)}
+    # PettingZoo's tools take an observation under MASK_KEY for the mask.
+    names_serve = len(set(filled.values()) - {"", MASK_KEY}) == len(filled)
+    return {name if names_serve else f"obs_{index}": index for index, name in filled.items()}
+
+
+def _box(sensor: SensorSpec) -> spaces.Box:
+    if sensor.dtype == "uint8":
+        return spaces.Box(0, 255, sensor.shape, np.uint8)
+    return spaces.Box(-np.inf, np.inf, sensor.shape, np.float32)
