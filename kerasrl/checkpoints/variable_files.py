@@ -5,15 +5,15 @@ word, and files an optimizer's state by position.
 """
 
 import contextlib
-import os
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+
+from kerasrl.scratch import scratch_folder, suits_tensorflow
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -22,7 +22,6 @@ _PREFIX = "variables"
 FILE_NAMES = (f"{_PREFIX}.index", f"{_PREFIX}.data-00000-of-00001")
 
 _KEY = re.compile(r"variables/(.*)/\.ATTRIBUTES/VARIABLE_VALUE", re.DOTALL)
-_PATTERN_CHARACTER = re.compile(r"[*?\[\]]")
 
 
 class VariableWriter:
@@ -78,20 +77,11 @@ def _reason(error: "tf.errors.OpError") -> str:
 @contextlib.contextmanager
 def _reachable(folder: Path) -> Iterator[Path]:
     """`folder` if TensorFlow can use its path, and otherwise a temporary folder that it can."""
-    if _suits_tensorflow(str(folder.absolute())):
+    if suits_tensorflow(folder):
         yield folder.absolute()
-        return
-    # The usual place for temporary files lies under the user's name on Windows.
-    places = [tempfile.gettempdir(), os.environ.get("PUBLIC"), os.environ.get("PROGRAMDATA")]
-    parent = next((place for place in places if place and _suits_tensorflow(place)), None)
-    with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as temporary:
-        yield Path(temporary)
-
-
-def _suits_tensorflow(path: str) -> bool:
-    """Its file layer fails on Windows beyond ASCII, and everywhere reads names as patterns."""
-    has_escapes = os.sep == "/" and "\\" in path
-    return path.isascii() and not has_escapes and not _PATTERN_CHARACTER.search(path)
+    else:
+        with scratch_folder() as scratch:
+            yield scratch
 
 
 def _copy_files(source: Path, target: Path) -> None:

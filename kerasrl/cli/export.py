@@ -12,6 +12,7 @@ import attrs
 from kerasrl.cli.unity_package import add_unity_package
 from kerasrl.errors import ConfigError, ExportError
 from kerasrl.files import safe_name, user_path
+from kerasrl.held_models import newest_model
 from kerasrl.spaces.specs import BehaviorSpec, ExportTarget
 
 if TYPE_CHECKING:
@@ -113,7 +114,7 @@ def _export(
         destination or serving_path(saved.path.parent),
         keep_versions=None,
     )
-    for path in [*onnx_paths, version]:
+    for path in [*map(newest_model, onnx_paths), version]:
         logger.info("Exported '%s' at step %d to %s", saved.behavior, saved.step, path)
     if onnx_paths and spec.target.is_unity:
         logger.info("%s", _describe_package(spec, is_chosen=target is not None))

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import tempfile
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
@@ -12,13 +11,14 @@ import numpy as np
 import onnx
 import tensorflow as tf
 
-from kerasrl import files
 from kerasrl.errors import ExportError
 from kerasrl.export import versions
+from kerasrl.export.autograph_files import removing_autograph_files
 from kerasrl.export.decision import trace_decision
 from kerasrl.export.onnx_template import OPSETS, OnnxTemplate
 from kerasrl.export.to_saved_model import SavedModelWriter, load_decision
 from kerasrl.export.verification import Trial
+from kerasrl.held_models import write_model
 from kerasrl.inference import entities, operators
 from kerasrl.inference.metadata import Provenance, write_metadata
 from kerasrl.inference.onnx_model import OnnxModel
@@ -26,6 +26,7 @@ from kerasrl.inference.packages import PACKAGE_NAMES, package_faults
 from kerasrl.inference.saved_model import SavedModel
 from kerasrl.inference.unity_check import check_for_unity
 from kerasrl.networks.policy import Policy
+from kerasrl.scratch import scratch_folder
 from kerasrl.spaces.specs import BehaviorSpec, ExportTarget
 
 logger = logging.getLogger(__name__)
@@ -41,6 +42,7 @@ def export_policy(
 ) -> Path:
     """Publishes the policy at each of `onnx_paths` and as a new version, whose folder it returns.
 
+    A file that cannot be replaced gets the model beside it: see `held_models`.
     The ONNX file is made for `policy.spec.target`; the SavedModel is the same for every target.
 
     Any thread may call this, while no other changes the policy. A policy's first export traces
@@ -54,18 +56,18 @@ def export_policy(
         ExportError: The models could not be made, or are wrong. Nothing was published.
         OSError: They could not be written.
     """
-    # TensorFlow reads a path as a glob pattern, so it works far from those that users chose.
-    with tempfile.TemporaryDirectory(prefix="kerasrl-", ignore_cleanup_errors=True) as scratch:
-        saved_model = Path(scratch, "version")
-        with _LOCK, _as_export_error():
+    # TensorFlow fails on many paths, so it works far from those that users chose.
+    with scratch_folder() as scratch:
+        saved_model = scratch / "version"
+        with _LOCK, _as_export_error(), removing_autograph_files():
             trial = Trial(policy)
             if policy not in _EXPORTERS:
-                _EXPORTERS[policy] = _Exporter(policy, Path(scratch, "first"), trial)
+                _EXPORTERS[policy] = _Exporter(policy, scratch / "first", trial)
             onnx_model = _EXPORTERS[policy].export(saved_model, provenance, trial)
         version = versions.publish_version(saved_model, serving_path)
     for path in onnx_paths:
         path.parent.mkdir(parents=True, exist_ok=True)
-        files.write_atomically(path, onnx_model)
+        write_model(path, onnx_model)
     if keep_versions is not None:
         versions.prune_versions(serving_path, keep_versions)
     return version
@@ -77,7 +79,7 @@ def check_exportable(policy: Policy) -> list[str]:
     Raises:
         ExportError: It cannot be converted at all.
     """
-    with _as_export_error():
+    with _as_export_error(), removing_autograph_files():
         weights = [variable.numpy() for variable in policy.variables]
         template = _convert(policy, trace_decision(policy), weights, Trial(policy))
         model = template.fill(weights, metadata="")

@@ -14,6 +14,7 @@ from kerasrl.backend import start_tensorflow
 from kerasrl.envs.protocol import Actions
 from kerasrl.errors import ModelError
 from kerasrl.files import safe_name
+from kerasrl.held_models import is_beside, newest_model
 from kerasrl.inference import serving
 from kerasrl.inference.metadata import read_metadata
 from kerasrl.inference.onnx_file import read_onnx
@@ -121,7 +122,7 @@ def on_disk(path: Path) -> Path:
 
 def run_models(run: Path) -> dict[str, Path]:
     """The model of each behavior in a run's folder, by the name that the behavior has on disk."""
-    children = sorted(run.iterdir())
+    children = sorted(path for path in run.iterdir() if not is_beside(path))
     models = {path.name: _behavior_model(path) for path in children if path.is_dir()}
     files = {path.stem: path for path in children if path.suffix == ".onnx" and path.is_file()}
     for stem, path in files.items():
@@ -130,7 +131,7 @@ def run_models(run: Path) -> dict[str, Path]:
             models[stem] = path
         elif not models.get(owner):  # The run ended before any other model of it was exported.
             models[owner] = files.get(owner, path)
-    return {name: model for name, model in models.items() if model}
+    return {name: newest_model(model) for name, model in models.items() if model}
 
 
 def _model_due(path: Path) -> Path:
@@ -162,7 +163,7 @@ def _unescaped(stem: str) -> str:
 def _behavior_model(folder: Path) -> Path | None:
     final = folder.parent / f"{folder.name}.onnx"
     if final.is_file():
-        return final
+        return newest_model(final)
     pattern = re.compile(re.escape(folder.name) + r"-([0-9]+)\.onnx")
     numbered = {
         int(match[1]): path for path in folder.iterdir() if (match := pattern.fullmatch(path.name))

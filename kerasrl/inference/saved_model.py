@@ -1,7 +1,6 @@
 """Runs a SavedModel of ours in a session, as TensorFlow Serving does."""
 
 import shutil
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from kerasrl.errors import ModelError
 from kerasrl.inference import contract, serving
 from kerasrl.inference.contract import Port
 from kerasrl.inference.metadata import read_metadata
+from kerasrl.scratch import scratch_folder
 
 
 class SavedModel:
@@ -51,11 +51,10 @@ class SavedModel:
 
     def restore(self, folder: Path) -> None:
         """Takes the weights of a version that has the same graph."""
-        # TensorFlow takes a checkpoint's path for a glob pattern, so it is given a plain one.
-        with tempfile.TemporaryDirectory(prefix="kerasrl-") as plain:
+        with scratch_folder() as plain:  # TensorFlow fails on many paths that users choose.
             for file in (folder / "variables").iterdir():
-                shutil.copyfile(file, Path(plain, file.name))
-            prefix = {self._saver.filename_tensor_name: str(Path(plain, "variables"))}
+                shutil.copyfile(file, plain / file.name)
+            prefix = {self._saver.filename_tensor_name: str(plain / "variables")}
             self._session.run(self._saver.restore_op_name, prefix)
 
     def ports(self) -> tuple[list[Port], list[Port]]:

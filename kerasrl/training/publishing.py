@@ -7,7 +7,6 @@ ever replaced by the model of a later save, so the order in which exports end do
 import contextlib
 import functools
 import logging
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,8 +20,10 @@ from kerasrl.checkpoints.manifests import Entry
 from kerasrl.checkpoints.store import CheckpointStore
 from kerasrl.errors import KerasRLError
 from kerasrl.export.policy_copy import POLICY_PREFIX, PolicyCopy
-from kerasrl.files import remove, write_atomically
+from kerasrl.files import remove
+from kerasrl.held_models import newest_model, write_model
 from kerasrl.reporting.status import TrainingStatus
+from kerasrl.scratch import scratch_folder
 from kerasrl.spaces.alignment import as_fed_by
 from kerasrl.spaces.specs import BehaviorSpec
 from kerasrl.training.background import Background
@@ -127,20 +128,22 @@ class Publisher:
                 with contextlib.suppress(OSError):
                     remove(numbered)
         self._written |= dict.fromkeys(paths, entry.serial)
-        if (path := folder.model(behavior)) in paths:
+        # A file that was held open stays listed as it is, so that a resume writes it.
+        replaced = [path for path in paths if newest_model(path) == path]
+        if (path := folder.model(behavior)) in replaced:
             self._status.set(behavior, "final_checkpoint", self._describe(entry, path))
-        if (path := folder.best_model(behavior)) in paths:
+        if (path := folder.best_model(behavior)) in replaced:
             reward = {"reward": saved_score(model.saved).reward}
             self._status.set(behavior, "best_checkpoint", self._describe(entry, path) | reward)
         level = logging.INFO if numbered in paths else logging.DEBUG
-        logger.log(level, "Exported %s", folder.shown(paths[0]))
+        logger.log(level, "Exported %s", folder.shown(newest_model(paths[0])))
 
     def _write(self, behavior: str, model: _Model, paths: Sequence[Path]) -> None:
         served, served_path = self._served.get(behavior), self._folder.model(behavior)
         if served and served.is_same(model) and served_path.exists():
-            content = served_path.read_bytes()
+            content = newest_model(served_path).read_bytes()
             for path in paths:
-                write_atomically(path, content)
+                write_model(path, content)
             return
         policy = self._policy(behavior, model.saved)
         convert = functools.partial(policy.export, model.weights, model.saved.step, paths)
@@ -149,8 +152,8 @@ class Publisher:
             convert(self._folder.serving(behavior), policy.kept_versions)
             self._served[behavior] = model
         else:
-            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as unserved:
-                convert(Path(unserved), None)
+            with scratch_folder() as unserved:
+                convert(unserved, None)
 
     def _policy(self, behavior: str, saved: SavedBehavior) -> PolicyCopy:
         """Kept, as only its first export is slow. One from before a resume may not fit."""
