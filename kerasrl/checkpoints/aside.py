@@ -1,5 +1,6 @@
 """Moves files out of a run's way. They stay under its folder, where nothing of ours looks."""
 
+import contextlib
 import itertools
 import logging
 from collections.abc import Iterable, Sequence
@@ -11,6 +12,8 @@ logger = logging.getLogger(__name__)
 
 _MAX_LISTED = 30
 _REPLACING = ".replacing"
+# TensorBoard shows every file with "tfevents" in its name, however deep it lies.
+_EVENTS, _HIDDEN_EVENTS = "events.out.tfevents.", "events.out.replaced."
 _MARKS_OF_A_BEHAVIOR = ("events.out.tfevents.*", "*/checkpoint.json", "*.pt", "saved_model")
 _MARKS_OF_A_RUN = (
     *("configuration.yaml", "*.onnx", "run_logs/saves", "run_logs/training_status.json"),
@@ -27,10 +30,10 @@ def holds_a_run(run: Path) -> bool:
 
 
 def replace_run(run: Path) -> Path:
-    """Moves an earlier run's files to `.replaced/<n>`, and returns that folder.
+    """Moves all of an earlier run's files to `.replaced/<n>`, which it returns, or else none.
 
     They gather in `.replacing`. If that is found after a crash, calling this again finishes the
-    move, so half a run is never resumed. `saved_model` stays: a server may be watching it, and
+    move, and `restore_run` takes it back. `saved_model` stays: a server may be watching it, and
     the new run's versions must go on from its numbers.
     """
     gathering = run / _REPLACING
@@ -40,15 +43,38 @@ def replace_run(run: Path) -> Path:
     for folder in folders:
         # What marks it as a behavior's folder goes last, so that it is found again after a crash.
         contents = [path for path in folder.iterdir() if path.name != "saved_model"]
-        paths += sorted(contents, key=lambda path: path.is_dir() or path.suffix == ".pt")
-    move_aside(run, paths, gathering)
-    for folder in folders:
-        if not any(folder.iterdir()):
-            folder.rmdir()
+        paths += sorted(contents, key=_is_moved_last)
     target = next_folder(run / ".replaced")
-    target.parent.mkdir(exist_ok=True)
-    rename(gathering, target)
+    try:
+        move_aside(run, paths, gathering)
+        target.parent.mkdir(exist_ok=True)
+        rename(gathering, target)
+    except OSError:
+        with contextlib.suppress(OSError):  # What stays is put back by the next --resume.
+            restore_run(run)
+        raise
+    for folder in folders:
+        with contextlib.suppress(OSError):  # It is not empty, or a shell stands in it.
+            folder.rmdir()
     return target
+
+
+def restore_run(run: Path) -> None:
+    """Puts back what an unfinished `replace_run` has moved."""
+    gathering = run / _REPLACING
+    for path in list(gathering.iterdir()):
+        home = run / path.name
+        if path.is_dir() and (home.is_dir() or path.name != "run_logs"):
+            home.mkdir(exist_ok=True)
+            # In reverse: what marks a behavior's folder returns first.
+            for child in sorted(path.iterdir(), key=_is_moved_last, reverse=True):
+                rename(child, home / child.name.replace(_HIDDEN_EVENTS, _EVENTS))
+            path.rmdir()
+        else:
+            rename(path, home)
+    gathering.rmdir()
+    with contextlib.suppress(OSError):
+        (run / ".replaced").rmdir()
 
 
 def is_half_replaced(run: Path) -> bool:
@@ -89,11 +115,13 @@ def move_aside(run: Path, paths: Iterable[Path], target: Path) -> None:
     """Each path that exists gets the place under `target` that it had under `run`."""
     for path in paths:
         if path.exists():
-            # TensorBoard shows every file with "tfevents" in its name, however deep it lies.
-            name = path.name.replace("events.out.tfevents.", "events.out.replaced.")
             folder = target / path.parent.relative_to(run)
             folder.mkdir(parents=True, exist_ok=True)
-            rename(path, folder / name)
+            rename(path, folder / path.name.replace(_EVENTS, _HIDDEN_EVENTS))
+
+
+def _is_moved_last(path: Path) -> bool:
+    return path.is_dir() or path.suffix == ".pt"
 
 
 def _is_behavior_folder(path: Path) -> bool:

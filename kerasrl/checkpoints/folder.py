@@ -15,11 +15,12 @@ from typing import TYPE_CHECKING, Self
 
 import filelock
 
-from kerasrl.checkpoints.aside import holds_a_run, is_half_replaced, replace_run
+from kerasrl.checkpoints.aside import holds_a_run, is_half_replaced, replace_run, restore_run
 from kerasrl.checkpoints.documents import DamagedError
 from kerasrl.checkpoints.manifests import list_manifests, read_manifest
 from kerasrl.errors import CheckpointError, ConfigError
 from kerasrl.files import percent_escape, safe_name, user_path
+from kerasrl.windows.long_paths import require_room
 
 if TYPE_CHECKING:
     from kerasrl.settings import CheckpointSettings
@@ -80,9 +81,13 @@ class RunFolder:
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as held:
             try:
+                self._require_room("A")  # Or even making the folder could fail.
                 if not self._claim(held):
                     temporary = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
                     self.output = Path(held.enter_context(temporary))
+                if self.is_resumed and not self.is_read_only and is_half_replaced(self.path):
+                    restore_run(self.path)
+                    logger.info("A --force was cut short. The files that it moved are back.")
                 self._check_rules()
                 self._prepare()
             except OSError as error:
@@ -172,15 +177,33 @@ class RunFolder:
 
     def _prepare(self) -> None:
         starts_over = self._settings.force and not self.is_resumed and self._is_used()
-        if not self.is_read_only and (starts_over or is_half_replaced(self.path)):
-            self._replaced = replace_run(self.path)
-            logger.info("The earlier run's files were moved to %s.", self.shown(self._replaced))
+        if starts_over and not self.is_read_only:
+            self._start_over()
         self.logs.mkdir(exist_ok=True)
         for path in reversed(list_manifests(self.saves).values()):
             with contextlib.suppress(DamagedError):
                 entries = read_manifest(path)[0].entries
                 self._stems = {name: entry.folder for name, entry in entries.items()}
                 break
+
+    def _start_over(self) -> None:
+        try:
+            self._replaced = replace_run(self.path)
+        except PermissionError as error:
+            raise CheckpointError(
+                f"--force cannot move {error.filename or self.path}: {error.strerror or error}. "
+                "The earlier run is kept, and --resume goes on with it. To start over, close the "
+                "program that has it open, such as TensorBoard, or choose another --run-id."
+            ) from error
+        logger.info("The earlier run's files were moved to %s.", self.shown(self._replaced))
+
+    def _require_room(self, stem: str) -> None:
+        """For the longest names that a checkpoint and a SavedModel's draft have."""
+        if not self.is_read_only:
+            data = "variables.data-00000-of-00001"
+            longest = max(f"{stem}-123456789.12", "saved_model/.draft-12345678/variables", key=len)
+            remedy = "Choose a shorter --results-dir or --run-id"
+            require_room(self.path / stem / longest / data, remedy=remedy)
 
     def _is_used(self) -> bool:
         """Whether it holds more than players' logs, which the next start rotates."""
@@ -198,6 +221,7 @@ class RunFolder:
         with self._naming:
             if name not in self._stems:
                 stem = disk_name(name)
+                self._require_room(stem)
                 taken = {_folded(other) for other in self._stems.values()}
                 choices = itertools.chain([stem], (f"{stem}%~{n}" for n in itertools.count(2)))
                 self._stems[name] = next(c for c in choices if _folded(c) not in taken)

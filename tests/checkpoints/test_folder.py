@@ -12,6 +12,7 @@ import pytest
 
 from kerasrl.checkpoints.store import CheckpointStore
 from kerasrl.errors import CheckpointError, ConfigError
+from kerasrl.windows import long_paths
 from tests.checkpoints.runs import (
     Crash,
     contents,
@@ -23,6 +24,7 @@ from tests.checkpoints.runs import (
     save_steps,
     state,
 )
+from tests.locks import held_open
 
 AWKWARD_NAMES = [
     *["../x", "a/b", "a\\b", "/x", "..", "", "CON", "[red]", "x" * 300, "é", "e\u0301"],
@@ -217,10 +219,49 @@ def test_a_crash_during_force_never_leaves_half_a_run(tmp_path, monkeypatch):
             enter(results, force=True)
         if not failures:
             break
-        is_untouched = bool(resumed(results).behaviors)
-        home = results / "run" / ("A" if is_untouched else ".replaced/1/A")
-        assert names(home)[:3] == ["A-10", "A-20", "A-20.onnx"]
+        forced = shutil.copytree(results, tmp_path / f"{changes} forced")
+        enter(forced, force=True)
+        is_moved = (results / "run/.replaced/1").exists()
+        assert bool(resumed(results).behaviors) != is_moved
+        for home in (
+            results / "run" / (".replaced/1/A" if is_moved else "A"),
+            forced / "run/.replaced/1/A",
+        ):
+            assert names(home)[:3] == ["A-10", "A-20", "A-20.onnx"]
+        assert any(results.rglob("*tfevents*")) != is_moved
     assert changes > 10
+
+
+@pytest.mark.parametrize(
+    "held",
+    ["A/events.out.tfevents.1.x", "A.onnx", "A/A-20/checkpoint.json", "run_logs/Player-0.log"],
+)
+def test_force_moves_nothing_if_a_file_is_held_open(tmp_path, held):
+    run = earlier_run(tmp_path).parent
+    put(run, "run_logs/Player-0.log")
+    before = contents(tmp_path)
+
+    with held_open(run / held), pytest.raises(CheckpointError, match=r"kept.*TensorBoard"):
+        enter(tmp_path, force=True)
+
+    assert contents(tmp_path) == before
+    assert not list(run.glob(".replac*"))
+    assert resumed(tmp_path).behaviors["A"].step == 20
+
+
+def test_paths_too_long_for_windows_are_refused_before_they_are_used(tmp_path, monkeypatch):
+    def results_of(length):
+        return tmp_path / ("x" * (length - len(str(tmp_path)) - 1))
+
+    monkeypatch.setattr(long_paths, "are_paths_limited", lambda: True)
+    # /run/A/saved_model/.draft-12345678/variables/variables.data-00000-of-00001 has 74 characters.
+    with pytest.raises(ConfigError, match=r"needs 260.*--results-dir.*LongPathsEnabled"):
+        enter(results_of(260 - 74))
+    assert names(tmp_path) == []
+    folder = enter(results_of(259 - 74))
+    assert folder.behavior("A").name == "A"
+    with pytest.raises(ConfigError, match="needs 260"):
+        folder.behavior("AB")
 
 
 @pytest.mark.parametrize("flag", ["resume", "force"])
