@@ -12,6 +12,7 @@ from collections.abc import Iterator
 
 from kerasrl.errors import ConfigError
 from kerasrl.machine import cpu_count
+from kerasrl.windows.runtime import explaining_dll_failures
 
 logger = logging.getLogger(__name__)
 
@@ -44,15 +45,15 @@ def import_tensorflow() -> list[object]:
     if quiet:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     hush = _native_logs_dropped() if quiet else contextlib.nullcontext()
-    with hush, _garbage_collection_paused():
+    with explaining_dll_failures(), hush, _garbage_collection_paused():
         import keras
         import tensorflow as tf
 
-        # Looking for GPUs loads their drivers, which is noisy too.
+        if quiet:
+            tf.get_logger().setLevel(logging.ERROR)
+            logging.getLogger("absl").setLevel(logging.ERROR)
+        # Looking for GPUs loads their drivers, which is noisy too. On Windows it always warns.
         gpus = tf.config.list_physical_devices("GPU")
-    if quiet:
-        tf.get_logger().setLevel(logging.ERROR)
-        logging.getLogger("absl").setLevel(logging.ERROR)
     if keras.backend.backend() != "tensorflow":
         raise ConfigError(
             f"Keras was already imported with its {keras.backend.backend()} backend. "
