@@ -73,7 +73,8 @@ def hand_over(command: list[str]) -> None:
     if os.name != "nt":
         os.execv(command[0], command)
     # Windows cannot replace a process. Its console sends Ctrl-C to both, so this one only waits.
-    signal.signal(signal.SIGINT, lambda *_: None)
+    for name in ("SIGINT", "SIGBREAK"):
+        signal.signal(getattr(signal, name), lambda *_: None)
     sys.exit(subprocess.run(command).returncode)
 
 

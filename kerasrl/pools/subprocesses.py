@@ -96,6 +96,8 @@ class Subprocess:
 def serve() -> None:
     """The child's main function. It ends when its input does, as it does if the trainer dies."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if sys.platform == "win32":  # Ctrl-Break reaches every process group of the console.
+        signal.signal(signal.SIGBREAK, signal.SIG_IGN)
     inbound, outbound = _claim_pipes()
     try:
         launch = pickle.load(inbound)

@@ -1,4 +1,4 @@
-"""Ctrl-C, SIGTERM and SIGHUP ask a run to save and end."""
+"""Ctrl-C, Ctrl-Break, SIGTERM, SIGHUP and a closing window ask a run to save and end."""
 
 import contextlib
 import logging
@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterator
 from types import FrameType
 
 from kerasrl.reporting.unread_output import dropping_unread_output
+from kerasrl.windows.console_closing import delaying_close
 
 logger = logging.getLogger(__name__)
 
@@ -65,6 +66,7 @@ def stopping_on_signals(
     previous = {number: signal.signal(number, handle) for number in _signals_to_handle()}
     try:
         with (
+            delaying_close(stop.set),
             _noticing(previous) as has_signal_come,
             dropping_unread_output(lambda: stop.is_set() or has_signal_come()),
         ):

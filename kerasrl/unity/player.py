@@ -8,14 +8,27 @@ import sys
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Protocol
 
 from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.errors import EnvError
-from kerasrl.unity import watchdog
+from kerasrl.unity.watchdog import WatchedTree
+from kerasrl.windows.jobs import JobTree
 
 _TAIL_LINES = 30
 _TAIL_BYTES = 8192
+
+
+class ProcessTree(Protocol):
+    """A process and whatever it starts. None of them outlives this process, however that ends."""
+
+    leader: subprocess.Popen[bytes]
+
+    def kill(self) -> None:
+        """Ends them all."""
+
+    def close(self) -> None:
+        """Called last, after `kill`."""
 
 
 class Player:
@@ -28,23 +41,20 @@ class Player:
         with contextlib.ExitStack() as resources:
             try:
                 self._output = resources.enter_context(_open_output(recipe))
-                guard = _start_detached(
-                    [sys.executable, "-I", "-S", watchdog.__file__], stdin=subprocess.PIPE
-                )
-                resources.enter_context(guard)
-                self._process = _start_detached(
+                start = JobTree if sys.platform == "win32" else WatchedTree
+                self._tree: ProcessTree = start(
                     [str(executable), *arguments],
                     stdin=subprocess.DEVNULL,
-                    output=self._output,
+                    stdout=self._output,
+                    stderr=self._output,
                     cwd=recipe.directory,
                     env=bypass_proxies(os.environ),
                 )
             except OSError as error:
                 remedy = _launch_remedy(executable)
                 raise EnvError(f"{self.name} cannot be started: {error}. {remedy}") from None
-            assert guard.stdin is not None
-            guard.stdin.write(str(self._process.pid).encode())
-            resources.callback(guard.kill)
+            resources.callback(self._tree.close)
+            self._process = self._tree.leader
             self._resources = resources.pop_all()
 
     def ending(self, wait_seconds: float = 0.0) -> str | None:
@@ -59,7 +69,7 @@ class Player:
 
     def kill(self) -> None:
         """Ends the game and whatever it started."""
-        watchdog.kill_tree(self._process.pid)
+        self._tree.kill()
         self._process.kill()
         self._process.wait()
 
@@ -100,17 +110,6 @@ def bypass_proxies(variables: Mapping[str, str]) -> dict[str, str]:
     hosts = [host for name in names for host in variables.get(name, "").split(",") if host]
     exempt = ",".join(dict.fromkeys([*hosts, "localhost", "127.0.0.1", "::1"]))
     return {**variables, **dict.fromkeys(names, exempt)}
-
-
-def _start_detached(
-    command: list[str], *, output: IO[bytes] | int = subprocess.DEVNULL, **options: Any
-) -> subprocess.Popen[bytes]:
-    """Starts a process in a group of its own, which the terminal's Ctrl-C does not reach."""
-    if sys.platform == "win32":
-        options["creationflags"] = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
-    else:
-        options["start_new_session"] = True
-    return subprocess.Popen(command, bufsize=0, stdout=output, stderr=output, **options)
 
 
 def _open_output(recipe: EnvRecipe) -> IO[bytes]:

@@ -3,7 +3,6 @@ import itertools
 import logging
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import threading
@@ -22,6 +21,7 @@ from kerasrl.pools import subprocesses, workers
 from kerasrl.pools.service import Launch
 from kerasrl.pools.starting import start_pool
 from kerasrl.settings import EnvSettings
+from tests import signals
 from tests.acting.games import Counting, make_recipes, meet, tables
 from tests.acting.graphs import make_orders
 from tests.acting.scripted import KEY, SPEC, Record, ScriptedEnvironment
@@ -266,7 +266,6 @@ time.sleep(600)
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
 def test_a_worker_is_light_ignores_ctrl_c_and_ends_with_its_trainer(tmp_path):
     with subprocess.Popen(
         [sys.executable, "-c", TRAINER, tmp_path / "facts"],
@@ -278,7 +277,9 @@ def test_a_worker_is_light_ignores_ctrl_c_and_ends_with_its_trainer(tmp_path):
         try:
             pid = int(trainer.stdout.readline())
             assert psutil.Process(pid).memory_info().rss < 150e6
-            os.kill(pid, signal.SIGINT)
+            signals.ctrl_c(pid)
+            if sys.platform == "win32":
+                signals.terminate(pid)  # Ctrl-Break
             trainer.stdin.write(b"\n")
             assert int(trainer.stdout.readline()) == pid
         finally:

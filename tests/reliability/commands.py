@@ -117,12 +117,13 @@ class Process:
     def wait_for(self, text, times=1):
         self.wait_until(lambda: self.output.count(text) >= times)
 
-    def signal(self, number):
+    def signal(self, send):
+        """Takes a function of `tests.signals`."""
         self.children()
-        self._process.send_signal(number)
+        send(self.pid)
 
     def finish(self, code=0):
-        """Waits until neither it nor anything that it started is left."""
+        """Waits until neither it nor anything that it started is left. None allows any code."""
         wait_until(lambda: self._process.poll() is not None, lambda: self.output)
         wait_until(lambda: not any(map(_is_alive, self._children)), lambda: self._children)
         self._reader.join(PATIENCE_SECONDS)
@@ -189,7 +190,7 @@ def _arguments(config, flags):
 
 
 def _checked(outcome, code, may_show_traceback):
-    assert outcome.code == code, outcome.output
+    assert code in (None, outcome.code), outcome.output
     assert may_show_traceback or "Traceback" not in outcome.output, outcome.output
     return outcome
 

@@ -1,4 +1,5 @@
 import contextlib
+import os
 import signal
 import socket
 import subprocess
@@ -8,6 +9,7 @@ import psutil
 import pytest
 
 from kerasrl.optimization.compiled import MinibatchLoop
+from tests import signals
 from tests.player.launch import ROOT
 from tests.reliability.commands import (
     RUN,
@@ -22,10 +24,7 @@ from tests.reliability.commands import (
     weights,
 )
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(sys.platform == "win32", reason="It sends POSIX signals"),
-]
+pytestmark = pytest.mark.slow
 
 
 def endless(**changes):
@@ -38,7 +37,9 @@ def test_ctrl_c_saves_exports_and_stops_every_player(player, tmp_path):
     """The run has no use for a proxy or for Ray, so it must not notice that both are broken."""
     witness = tmp_path / "ray was imported"
     (player.parent / "ray.py").write_text(f"open({str(witness)!r}, 'w').close()", "utf-8")
-    path = {"PYTHONPATH": f"{player.parent}:{ROOT}"}
+    path = {"PYTHONPATH": f"{player.parent}{os.pathsep}{ROOT}"}
+    (tmp_path / "temp").mkdir()
+    path["TMPDIR"] = str(tmp_path / "temp")
     config = {"behaviors": {"Recall": endless(threaded=True, summary_freq=200)}}
     game = ["--num-envs", 2, "--env", player, "--env-args", "--game", "Recall", "--tick-ms", 50]
     with socket.create_server(("127.0.0.1", 0)) as silent_proxy:
@@ -49,7 +50,7 @@ def test_ctrl_c_saves_exports_and_stops_every_player(player, tmp_path):
             for flag in ("--resume", "--force"):
                 assert "Another kerasrl process" in train(config, flag, *game, code=2).output
             assert len(process.children()) >= 4
-            process.signal(signal.SIGINT)
+            process.signal(signals.ctrl_c)
             output = process.finish().output
 
     (step,) = checkpoint_steps(RUN / "Recall")
@@ -58,6 +59,7 @@ def test_ctrl_c_saves_exports_and_stops_every_player(player, tmp_path):
     assert "--resume --env-args --game Recall" in output.splitlines()[-1]
     assert (RUN / "Recall.onnx").exists()
     assert not witness.exists()
+    assert not list((tmp_path / "temp").iterdir())
     assert all(line.startswith(("[INFO]", "  ", "The bottleneck")) for line in output.splitlines())
 
 
@@ -70,8 +72,8 @@ def test_after_kill_9_no_player_stays_and_the_run_goes_on_from_an_autosave(playe
     game = ["--num-envs", 2, "--env", player, "--env-args", "--game", "Recall", "--tick-ms", 20]
     with Process(config, *game) as process:
         process.wait_for("Step: 1000.")
-        process.signal(signal.SIGKILL)
-        last = process.finish(-signal.SIGKILL).steps("Recall")[-1]
+        process.signal(signals.kill)
+        last = process.finish(signals.KILLED).steps("Recall")[-1]
     assert not checkpoint_steps(RUN / "Recall")
 
     outcome = train(config, "--resume", "--max-steps", last + 600, *game[2:])
@@ -84,9 +86,9 @@ def test_after_kill_9_no_player_stays_and_the_run_goes_on_from_an_autosave(playe
 def test_sigterm_during_start_up_is_a_clean_end(player):
     with Process({}, "--num-envs", 2, "--env", player) as process:
         process.wait_until(process.children)  # TensorFlow is loading.
-        process.signal(signal.SIGTERM)
+        process.signal(signals.terminate)
         for child in process.children():  # A scheduler signals the whole job.
-            with contextlib.suppress(psutil.NoSuchProcess):
+            with contextlib.suppress(psutil.Error):
                 child.terminate()
         assert (
             process.finish()
@@ -119,9 +121,9 @@ def test_a_second_ctrl_c_ends_at_once_and_damages_nothing(trained):
     longer = {"A": behavior(max_steps=400)}
     with Process(toy(longer, faults=[[0, "hang"]]), "--resume") as process:
         process.wait_for("The toy hangs.")
-        process.signal(signal.SIGINT)
+        process.signal(signals.ctrl_c)
         process.wait_for("Press Ctrl-C again")
-        process.signal(signal.SIGINT)
+        process.signal(signals.ctrl_c)
         process.finish(130)
 
     assert "from step 200" in train(toy(longer, faults=stopping_at(0)), "--resume").output
@@ -134,15 +136,18 @@ def playing(player, port, game="Recall"):
         try:
             yield
         finally:
+            for child in psutil.Process(editor.pid).children() if editor.poll() is None else ():
+                signals.kill(child.pid)  # On Windows, the launcher's child is the player.
             editor.kill()
 
 
 @pytest.fixture
 def heeding_hangups():
     """Under `nohup`, the run would inherit that they are ignored."""
-    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    number = signal.SIGBREAK if sys.platform == "win32" else signal.SIGHUP
+    before = signal.signal(number, signal.SIG_DFL)
     yield
-    signal.signal(signal.SIGHUP, before)
+    signal.signal(number, before)
 
 
 @pytest.mark.usefixtures("heeding_hangups")
@@ -162,8 +167,8 @@ def test_the_editor_may_stop_and_play_again_and_a_hangup_ends_the_wait(player):
         with playing(player, port):
             process.wait_for(f"Step: {first // 40 * 40 + 80}.")
         process.wait_for("Press Play", times=3)
-        process.signal(signal.SIGHUP)
-        output = process.finish().output
+        process.signal(signals.close_window)
+        output = process.finish(None if sys.platform == "win32" else 0).output
 
     assert f"'A' stopped at step {checkpoint_steps(RUN / 'A')[1]}." in output
 

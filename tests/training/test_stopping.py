@@ -7,9 +7,10 @@ import sys
 import pytest
 
 from kerasrl.training.stopping import StopRequest, stopping_on_signals
+from tests import signals
 from tests.player.launch import ROOT
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="It sends POSIX signals")
+NAMES = [name for name in ("SIGTERM", "SIGHUP", "SIGINT", "SIGBREAK") if hasattr(signal, name)]
 
 
 @contextlib.contextmanager
@@ -21,7 +22,7 @@ def handled_by(number, handler):
         signal.signal(number, before)
 
 
-@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP", "SIGINT"])
+@pytest.mark.parametrize("name", NAMES)
 def test_the_programs_own_handler_runs_after_the_save(name):
     number, stop, events = getattr(signal, name), StopRequest(), []
     with (
@@ -91,6 +92,7 @@ with stopping_on_signals(stop, sys.exit, pass_on=sys.argv[1] == "True"):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot tell that a pipe is full")
 @pytest.mark.parametrize(
     ("first_stuck", "pass_on", "code"), [("game", False, 0), ("log", True, -signal.SIGTERM)]
 )
@@ -106,4 +108,52 @@ def test_a_stop_gets_through_full_pipes_and_ends_the_process(tmp_path, first_stu
             assert process.wait(120) == code
         finally:
             process.kill()
+    assert (tmp_path / "saved").exists()
+
+
+# It says more than a pipe holds, or else a word, and then takes its time to save.
+SAVER = """
+import contextlib, logging, pathlib, sys, time
+from kerasrl.reporting.console import show_logs
+from kerasrl.training.stopping import StopRequest, stopping_on_signals
+
+show_logs()
+stop = StopRequest()
+with stopping_on_signals(stop, sys.exit):
+    say = {"print": print, "log": logging.getLogger("kerasrl").info}[sys.argv[1]]
+    with contextlib.suppress(*[OSError] * (sys.platform == "win32" and say is print)):
+        say("x" * int(sys.argv[2]))
+    while not stop.is_set():
+        time.sleep(0.01)
+    time.sleep(0.3)
+    pathlib.Path("saved").touch()
+"""
+
+
+def exit_code_of_saver(folder, send, *arguments):
+    with subprocess.Popen(
+        [sys.executable, "-c", SAVER, *arguments],
+        stdout=subprocess.PIPE,
+        cwd=folder,
+        env={**os.environ, "PYTHONPATH": str(ROOT), "PYTHONUNBUFFERED": ""},
+    ) as process:
+        try:
+            process.stdout.read(1)
+            send(process.pid)
+            return process.wait(120)
+        finally:
+            process.kill()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("say", "send"), [("print", signals.ctrl_c), ("log", signals.terminate)])
+def test_a_stop_gets_past_a_write_that_nobody_reads(tmp_path, say, send):
+    assert exit_code_of_saver(tmp_path, send, say, "1000000") == 0
+    assert (tmp_path / "saved").exists()
+
+
+@pytest.mark.slow
+def test_a_closing_window_waits_for_the_save(tmp_path):
+    with handled_by(getattr(signal, "SIGHUP", signal.SIGTERM), signal.SIG_DFL):  # Under `nohup`.
+        exit_code_of_saver(tmp_path, signals.close_window, "log", "1")
     assert (tmp_path / "saved").exists()

@@ -20,12 +20,13 @@ from tests.player.launch import ROOT, player_executable
 from tests.unity.support import Recorder, listening_addresses, wait_until
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs a shell script or signals")
+IDLE = "tests.unity.idle_game"
 
 
 @pytest.fixture
 def launch(tmp_path, cleanup):
-    def launch_(*arguments, script=None, mode=0o755, **settings):
-        path = player_executable(tmp_path)
+    def launch_(*arguments, script=None, module="tests.player", mode=0o755, **settings):
+        path = player_executable(tmp_path, module)
         if script:
             path.write_text(f"#!/bin/sh\n{script}\n", encoding="utf-8")
         path.chmod(mode)
@@ -125,20 +126,18 @@ def test_a_player_that_is_not_executable_fails_at_once(launch):
 
 
 @pytest.mark.slow
-@posix_only
-def test_a_taken_port_is_replaced_unless_it_was_chosen(launch):
-    first, second = launch(script="sleep 600"), launch(script="sleep 600")
+def test_a_taken_port_is_replaced_unless_it_was_chosen(launch, tmp_path):
+    first, second = (launch(str(tmp_path / "id"), module=IDLE) for _ in range(2))
     assert first.port != second.port
     with pytest.raises(EnvError, match="--base-port"):
-        launch(script="sleep 600", base_port=second.port)
+        launch(module=IDLE, base_port=second.port)
 
 
 @pytest.mark.slow
-@posix_only
 def test_closing_ends_what_the_player_started_and_frees_the_port(launch, tmp_path):
-    env = launch(script=f"sleep 600 & echo $! > '{tmp_path}/id'; wait")
+    env = launch(str(tmp_path / "id"), module=IDLE)
     child = written_process(tmp_path / "id")
-    assert os.getsid(child.pid) != os.getsid(0)  # out of the reach of Ctrl-C
+    assert os.name != "posix" or os.getsid(child.pid) != os.getsid(0)  # out of Ctrl-C's reach
     env.close()
     wait_until(lambda: is_gone(child))
     assert not listening_addresses(env.port)
@@ -158,18 +157,15 @@ def test_a_player_that_ignores_the_request_to_quit_is_killed(launch, monkeypatch
 
 
 @pytest.mark.slow
-@posix_only
 def test_no_player_outlives_a_killed_trainer(tmp_path):
-    script = tmp_path / "Game"
-    script.write_text(f"#!/bin/sh\nsleep 600 & echo $! > '{tmp_path}/id'; wait\n", encoding="utf-8")
-    script.chmod(0o755)
     program = (
         "import sys; from kerasrl.unity.environment import UnityEnvironment as Unity;"
         "from kerasrl.envs.protocol import EnvRecipe; from kerasrl.settings import EnvSettings;"
-        "env = Unity(EnvRecipe(settings=EnvSettings(env_path=sys.argv[1])));"
+        "settings = EnvSettings(env_path=sys.argv[1], env_args=sys.argv[2:]);"
+        "env = Unity(EnvRecipe(settings=settings));"
         "print(flush=True); env.run(None)"
     )
-    command = [sys.executable, "-c", program, str(script)]
+    command = [sys.executable, "-c", program, player_executable(tmp_path, IDLE), tmp_path / "id"]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as trainer:
         trainer.stdout.readline()
         player = written_process(tmp_path / "id")
