@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from kerasrl.diagnosis.findings import Findings
 from kerasrl.envs.python.vector_making import make_vector
 from kerasrl.errors import ConfigError
 from kerasrl.plugins import user_code
@@ -68,10 +69,11 @@ def train(
         logging.getLogger("kerasrl").setLevel(logging.DEBUG)
 
     stop = StopRequest()
-    with stopping_on_signals(stop, abort=_interrupt, pass_on=True):
+    with stopping_on_signals(stop, abort=_interrupt, pass_on=True), Findings() as findings:
         return launch(
             settings,
             stop=stop,
+            findings=findings,
             factory=env if callable(env) else _registered_factory(settings.env_settings),
             writers=[_CallbackWriter(callback, stop)] if callback else [],
         )

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from kerasrl.cli.flags import add_training_flags, settings_from_args
+from kerasrl.diagnosis.findings import Findings
 from kerasrl.reporting.console import show_logs
 
 if TYPE_CHECKING:
@@ -29,12 +30,12 @@ def run(args: argparse.Namespace) -> int:
     show_logs(settings.debug)
     from kerasrl.training.stopping import StopRequest, stopping_on_signals
 
-    stop = StopRequest()
+    stop, findings = StopRequest(), Findings(lambda step: resume_command(args.typed, step))
     # Ending at once is as safe as a power cut, and workers and players notice it by themselves.
-    with stopping_on_signals(stop, abort=lambda: os._exit(_ABORTED)):
+    with stopping_on_signals(stop, abort=lambda: os._exit(_ABORTED)), findings:
         from kerasrl.training.launch import launch
 
-        result = launch(settings, stop=stop)
+        result = launch(settings, stop=stop, findings=findings)
         if not settings.checkpoint_settings.inference:
             step_limit = "max_steps" if args.max_steps is None else "--max-steps"
             _say_how_it_went(result, args.typed, step_limit)
@@ -78,7 +79,7 @@ def _notes_on_best(behavior: "BehaviorResult") -> str | None:
     return f"{score}, from before this resume" if behavior.best_predates_resume else score
 
 
-def resume_command(typed: Sequence[str]) -> str:
+def resume_command(typed: Sequence[str], step: int | None = None) -> str:
     """The arguments as typed, with --resume in place of the flags that would start elsewhere."""
     kept, rest = ["kerasrl-train"], list(typed)
     while rest and not _abbreviates(rest[0], "--env-args", shortest="--env-"):
@@ -90,7 +91,8 @@ def resume_command(typed: Sequence[str]) -> str:
                 rest.pop(0)
         elif not (_abbreviates(word, "--force", "--f") or word == "--resume"):
             kept.append(word)
-    words = [*kept, "--resume", *rest]
+    resume = ["--resume"] if step is None else ["--resume-step", str(step)]
+    words = [*kept, *resume, *rest]
     return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from kerasrl.backend import start_tensorflow
 from kerasrl.checkpoints.folder import RunFolder, source_path
 from kerasrl.checkpoints.store import CheckpointStore, SavedRun
+from kerasrl.diagnosis.findings import Findings
 from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.errors import ConfigError
 from kerasrl.pools.starting import start_pool
@@ -36,6 +37,7 @@ def launch(
     settings: RunSettings,
     *,
     stop: StopRequest,
+    findings: Findings,
     factory: Callable[..., object] | None = None,
     writers: Sequence[StatsWriter] = (),
 ) -> TrainingResult:
@@ -90,6 +92,7 @@ def launch(
                 saved,
                 unfinished=left.unfinished if pool else (),
                 stop=stop,
+                findings=findings,
                 timers=timers,
                 writers=writers,
             )

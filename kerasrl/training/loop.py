@@ -10,6 +10,8 @@ from kerasrl.acting.orders import Delivery, Orders, Pool
 from kerasrl.checkpoints.checkpoint import BehaviorState
 from kerasrl.checkpoints.folder import RunFolder
 from kerasrl.checkpoints.store import CheckpointStore, SavedRun
+from kerasrl.diagnosis.findings import Findings
+from kerasrl.diagnosis.watch import Diagnosis
 from kerasrl.errors import EnvError, KerasRLError
 from kerasrl.reporting.summaries import StatsWriter
 from kerasrl.reporting.timers import Timers
@@ -46,6 +48,7 @@ class Run:
         *,
         unfinished: Collection[str] = (),
         stop: StopRequest,
+        findings: Findings,
         timers: Timers,
         writers: Sequence[StatsWriter],
     ) -> None:
@@ -70,11 +73,19 @@ class Run:
             began_from=self._began_from,
         )
         self._scheduler = Scheduler(settings.environment_parameters, self.registry)
+        self._diagnosis = Diagnosis(
+            settings,
+            findings,
+            store,
+            saved,
+            unfinished=unfinished,
+            is_opponent=self.registry.self_play.is_opponent,
+        )
         if saved.run_state:
             self._scheduler.restore(saved.run_state)
             self._judge.restore(saved.run_state, folder, store)
             if changes := task_changes(saved.run_state, folder, self._task()):
-                self._judge.start_anew()
+                self._start_anew()
                 outcome = (
                     "" if given.inference else ", so the search for the best model starts anew"
                 )
@@ -118,6 +129,7 @@ class Run:
         finally:
             self._learning_thread.shutdown()
             self._reports.close()
+            self._diagnosis.close()
 
     def capture(self) -> tuple[dict[str, BehaviorState], dict[str, Any]]:
         """Everything that a resume needs."""
@@ -127,7 +139,7 @@ class Run:
             "configured": list(self._settings.behaviors),
             "task": self._task(),
         }
-        return self.registry.states(), self._scheduler.save() | own
+        return self.registry.states(), self._scheduler.save() | self._diagnosis.save() | own
 
     def _task(self) -> dict[str, Any]:
         return describe_task(self._settings, self._scheduler.curriculum.lessons)
@@ -136,8 +148,13 @@ class Run:
         self._reports.add_behavior(trainer)
         saved = self._saved.get(trainer.name)
         if saved and trainer.learner and has_other_rewards(saved, trainer.settings):
-            self._judge.start_anew(trainer.name)
+            self._start_anew(trainer.name)
             logger.info("With other reward_signals, the search for the best model starts anew.")
+        self._diagnosis.add_learner(trainer, trainer.policy.spec, trainer.demonstrations.loaded)
+
+    def _start_anew(self, behavior: str | None = None) -> None:
+        self._judge.start_anew(behavior)
+        self._diagnosis.start_anew(behavior)
 
     def _collect(self, pool: Pool) -> Sequence[Delivery]:
         orders = self._orders()
@@ -173,6 +190,9 @@ class Run:
             if trainer.wants_experience
         }
         decisions = max([MAX_DECISIONS, *budgets.values()]) if threaded else MAX_DECISIONS
+        if self._settings.checkpoint_settings.inference:
+            limits = [trainer.play_budget(workers) for trainer in self.registry.trainers.values()]
+            decisions = min([decisions, *limits])
         return Orders(
             plans=dict(self.registry.plans),
             teams=self.registry.team_orders(),
@@ -187,10 +207,12 @@ class Run:
         for activity, seconds in delivery.seconds.items():
             self._timers.add(activity, seconds / self._settings.env_settings.num_envs)
         if delivery.new_teams:
+            self._diagnosis.meet(delivery)
             with self._timers.timed("starting"):
                 self.registry.add_teams(delivery.new_teams)
         delivery = self._scheduler.watch(delivery)
         self._judge_and_save()  # Before learning changes the policies that earned these results.
+        self._diagnosis.look(delivery)
         for name, trainer in self.registry.trainers.items():
             if not trainer.is_training:
                 played = (n for key, n in delivery.decisions.items() if key.behavior == name)
@@ -204,7 +226,7 @@ class Run:
                 self._learn(trainer)
         self._judge_and_save()
         if self._scheduler.advance():
-            self._judge.start_anew()
+            self._start_anew()
         if delivery.editor_stopped:
             self.registry.expect_another_game()
             if self._has_advanced():
@@ -243,6 +265,7 @@ class Run:
     def _take_scores(self, *, is_over: bool = False) -> None:
         for trainer, score in self._scheduler.scorer.take_scores(is_over=is_over):
             self._consider(trainer, score)
+            self._diagnosis.add_score(trainer.name, score.reward)
 
     def _consider(self, trainer: Trainer, score: Score) -> None:
         self._judge.consider(

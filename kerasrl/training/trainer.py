@@ -69,6 +69,7 @@ class Trainer:
         self.name = name
         self.settings = settings
         self.statistics = Statistics()
+        self.demonstrations = demonstrations
         self._algorithm = settings.algorithm
         self.step = self.first_step = 0
         self.mean_reward: float | None = None
@@ -168,6 +169,11 @@ class Trainer:
         if self.policy.preprocessor.normalizers:
             budget = min(budget, max(MIN_BUDGET, self.step // 4))
         return min(budget, settings.summary_freq, settings.checkpoint_interval)
+
+    def play_budget(self, num_workers: int) -> int:
+        """The decisions that one worker may play, so that each summary has its own episodes."""
+        until = self._next_milestone() - self.step - self._played
+        return max(until // num_workers, min(MIN_BUDGET, self.settings.summary_freq))
 
     def take_experience(self, trajectories: Trajectories, policy_version: int) -> None:
         assert self.learner
