@@ -31,10 +31,11 @@ __all__ = [
     "load_policy",
     "settings",
     "train",
+    "unity",
 ]
 
 if TYPE_CHECKING:
-    from kerasrl import settings
+    from kerasrl import settings, unity
     from kerasrl.api import train
     from kerasrl.demos import DemoWriter
     from kerasrl.errors import KerasRLError
@@ -65,8 +66,8 @@ else:  # Hidden from type checkers, which would otherwise accept any misspelt na
     }
 
     def __getattr__(name: str) -> object:
-        if name == "settings":
-            return importlib.import_module("kerasrl.settings")
+        if name in ("settings", "unity"):
+            return importlib.import_module(f"kerasrl.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'kerasrl' has no attribute {name!r}")
         return getattr(importlib.import_module(f"kerasrl.{_HOMES[name]}"), name)

@@ -205,7 +205,8 @@ def test_the_public_names_are_the_documented_ones():
     settings = vars(kerasrl.settings)
     classes = {name for name in kerasrl.settings.__all__ if attrs.has(settings[name])}
 
-    assert documented("kerasrl") == set(kerasrl.__all__) - {"settings"}
+    assert documented("kerasrl") == set(kerasrl.__all__) - {"settings", "unity"}
+    assert documented("kerasrl.unity") == set(kerasrl.unity.__all__)
     assert documented("kerasrl.learners") == set(learners.__all__)
     assert documented("kerasrl.settings") == classes | {"load_settings", "dump_settings"}
 
