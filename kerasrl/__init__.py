@@ -70,7 +70,10 @@ else:  # Hidden from type checkers, which would otherwise accept any misspelt na
             return importlib.import_module(f"kerasrl.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'kerasrl' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"kerasrl.{_HOMES[name]}"), name)
+        from kerasrl.windows.runtime import explaining_dll_failures
+
+        with explaining_dll_failures():
+            return getattr(importlib.import_module(f"kerasrl.{_HOMES[name]}"), name)
 
     def __dir__() -> list[str]:
         return __all__

@@ -12,6 +12,7 @@ from kerasrl.plugins import user_code_error
 from kerasrl.reporting.console import show_logs
 from kerasrl.reporting.unread_output import discard_output
 from kerasrl.version import __version__
+from kerasrl.windows.runtime import explaining_dll_failures
 
 logger = logging.getLogger(__name__)
 
@@ -59,7 +60,8 @@ def _run(command: str, program: str, arguments: Sequence[str]) -> int:
     args = parser.parse_args(arguments, argparse.Namespace(typed=list(arguments)))
     show_logs(bool(getattr(args, "debug", False)))
     try:
-        exit_code = module.run(args)
+        with explaining_dll_failures():
+            exit_code = module.run(args)
         sys.stdout.flush()
         return exit_code
     except KerasRLError as error:
