@@ -13,6 +13,7 @@ from kerasrl.cli.play_flags import (
     add_playing_arguments,
     lineup_from_args,
     open_task,
+    progress_bar,
     task_from_args,
 )
 from kerasrl.files import user_path
@@ -54,9 +55,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _play(args: argparse.Namespace, settings: RunSettings) -> "Mapping[TeamKey, Episodes]":
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
     from kerasrl.evaluation.playing import play
     from kerasrl.evaluation.video import Film, check_video_path
 
@@ -64,11 +62,10 @@ def _play(args: argparse.Namespace, settings: RunSettings) -> "Mapping[TeamKey, 
     video = user_path(args.video).absolute() if args.video else None
     if video:
         check_video_path(video)
-    console = Console(stderr=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    bar = Progress(*columns, console=console, transient=True, disable=not console.is_interactive)
-    task = bar.add_task("Episodes", total=args.episodes)
-    with open_task(settings, render=video is not None) as environment, bar:
+    with (
+        open_task(settings, render=video is not None) as environment,
+        progress_bar("Episodes") as show,
+    ):
         film = Film(environment) if video else None
         results = play(
             environment,
@@ -76,7 +73,7 @@ def _play(args: argparse.Namespace, settings: RunSettings) -> "Mapping[TeamKey, 
             episodes=args.episodes,
             sample=args.sample,
             watch=film.watch if film else None,
-            on_progress=lambda done, total: bar.update(task, completed=done, total=total),
+            on_progress=show,
         )
     if film and video:
         film.save(video)
@@ -87,7 +84,7 @@ def _play(args: argparse.Namespace, settings: RunSettings) -> "Mapping[TeamKey, 
 
 
 def _figures(*teams: "Episodes") -> dict[str, Any]:
-    from kerasrl.evaluation.scorecard import confidence_interval
+    from kerasrl.evaluation.estimates import estimate_mean
     from kerasrl.experience.trajectories import Episodes
 
     episodes = Episodes.concatenate(teams)
@@ -95,7 +92,7 @@ def _figures(*teams: "Episodes") -> dict[str, Any]:
     figures = {
         "mean_reward": fmean(rewards),
         "std_reward": pstdev(rewards),
-        "confidence_interval": confidence_interval(rewards),
+        "confidence_interval": estimate_mean(rewards).interval,
         "mean_length": fmean(episodes.lengths),
         "episodes": len(episodes),
     }

@@ -3,7 +3,7 @@
 import argparse
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -27,7 +27,7 @@ def add_playing_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--episodes",
-        type=_positive,
+        type=positive_count,
         default=100,
         metavar="N",
         help="episodes for each team (default: %(default)s)",
@@ -35,6 +35,11 @@ def add_playing_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--sample", action="store_true", help="draw actions instead of taking the likeliest"
     )
+    add_task_arguments(parser)
+
+
+def add_task_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the flags that say where a model plays, and with whom."""
     parser.add_argument(
         "--model-for",
         type=_assignment,
@@ -57,12 +62,16 @@ def lineup_from_args(args: argparse.Namespace, settings: RunSettings) -> "Lineup
     return Lineup(_model_path(args.model), dict(args.model_for), settings.env_settings.seed)
 
 
-def task_from_args(args: argparse.Namespace) -> RunSettings:
-    """Where to play: the typed flags, over the task of a configuration or of the model's run."""
+def task_from_args(args: argparse.Namespace, models: Sequence[Path] = ()) -> RunSettings:
+    """Where to play: the typed flags, over the task of a configuration or of the model's run.
+
+    Args:
+        models: In place of MODEL. The first gives the task.
+    """
     from kerasrl.cli.trained_task import TASK_KEYS, find_trained_task
 
     environment, engine = environment_from_args(args)
-    models = [_model_path(args.model), *(path for _, path in args.model_for)]
+    models = [*(models or [_model_path(args.model)]), *(path for _, path in args.model_for)]
     own, *others = map(find_trained_task, models)
     if args.config:
         source = load_task(args.config)
@@ -106,12 +115,24 @@ def open_task(settings: RunSettings, *, render: bool = False) -> Iterator["Envir
         yield environment
 
 
+@contextlib.contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
+    """Gives a function to tell how much is done, out of how much. It shows only on a terminal."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_interactive) as bar:
+        task = bar.add_task(title)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
 def _model_path(text: str) -> Path:
     """Absolute, since it is read once the environment runs, which may change the directory."""
     return user_path(text).absolute()
 
 
-def _positive(text: str) -> int:
+def positive_count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is no whole number of 1 or more")
     return int(text)

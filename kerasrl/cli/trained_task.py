@@ -10,24 +10,37 @@ import attrs
 import gymnasium
 
 from kerasrl.checkpoints.reached import Reached, find_reached
+from kerasrl.envs.python.stored_wrappers import check_stored_wrappers
 from kerasrl.errors import ConfigError, ModelError
 from kerasrl.inference.models import find_model, on_disk, read_origin
 from kerasrl.settings import EnvSettings, Parameter, RunSettings, changed_settings
 from kerasrl.settings.env_kinds import find_kind, is_same_environment
 from kerasrl.settings.loading import load_task
-from kerasrl.training.scoring.task import describe_task
+from kerasrl.settings.sections import without
+from kerasrl.training.scoring.task import LATER_ENV_SETTINGS, describe_task
 
 logger = logging.getLogger(__name__)
 
 # What makes the task. Seeds, ports and the number of copies belong to the run that trained.
-TASK_KEYS = ("env_path", "env_args", "env_kwargs", "agents", "image_order", "side_channels")
+TASK_KEYS = (
+    "env_path",
+    "env_args",
+    "env_kwargs",
+    "agents",
+    "image_order",
+    "side_channels",
+    *LATER_ENV_SETTINGS,
+)
 # The furthest down is <run>/<Behavior>/saved_model/<version>/saved_model.pb.
 _MAX_MODEL_DEPTH = 4
+_CONFIGURATION = "configuration.yaml"
 
 
 @attrs.frozen
 class TrainedTask:
-    """A run's folder may come from anyone, so it never chooses code to run, or a command line.
+    """A run's folder may come from anyone, so it never chooses a command line, or code to run.
+
+    The exception is wrappers that the user already has.
 
     Attributes:
         settings: The run's, with each curriculum cut off at the lesson that the model had reached.
@@ -50,6 +63,7 @@ class TrainedTask:
         if kind.exports_for_unity and trained_kind.exports_for_unity:
             own = attrs.evolve(wanted, image_order=trained.image_order)
         elif is_same_environment(trained.env_path, wanted.env_path):
+            check_stored_wrappers(trained.wrappers, self.configuration)
             own = attrs.evolve(trained, env_path=wanted.env_path)
         else:
             return RunSettings()
@@ -60,8 +74,9 @@ class TrainedTask:
         played, configured = _describe(settings), _describe(self.settings)
         trained = configured
         if self.saved:
-            environment = configured["env_settings"] | self.saved["env_settings"]
-            trained = {**self.saved, "env_settings": environment}
+            unsaved = without(configured["env_settings"], LATER_ENV_SETTINGS)
+            environment = unsaved | self.saved["env_settings"]
+            trained = without(self.saved, ["evaluation"]) | {"env_settings": environment}
         if lines := _differences(trained, played):
             remedy = (
                 f"To play its task, add --config {self.configuration}. Typed flags win over that."
@@ -76,19 +91,24 @@ class TrainedTask:
             )
 
 
+def find_run(model: Path) -> Path | None:
+    """The folder of the run that a model lies in."""
+    model = on_disk(model).resolve()
+    folders = (model, *model.parents[:_MAX_MODEL_DEPTH]) if model.exists() else ()
+    return next((x for x in folders if os.path.isfile(x / _CONFIGURATION)), None)
+
+
 def find_trained_task(model: Path) -> TrainedTask | None:
     """None for a model outside a run's folder."""
-    model = on_disk(model).resolve()
-    paths = (folder / "configuration.yaml" for folder in (model, *model.parents[:_MAX_MODEL_DEPTH]))
-    configuration = next(filter(os.path.isfile, paths), None)
-    if configuration is None or not model.exists():
+    if (folder := find_run(model)) is None:
         return None
+    model, configuration = on_disk(model).resolve(), folder / _CONFIGURATION
     try:
         run = load_task(configuration)
     except ConfigError as error:
         logger.warning("The run's own environment settings are not used: %s", error)
         return None
-    reached = find_reached(configuration.parent, _origin(model))
+    reached = find_reached(folder, _origin(model))
     parameters = {
         name: _up_to_lesson(name, parameter, reached, model)
         for name, parameter in run.environment_parameters.items()
@@ -103,8 +123,9 @@ def _advice(trained: EnvSettings) -> str:
         return f"but this one was trained in {trained.env_path}. Add --env {trained.env_path}."
     return (
         f"but this one was trained in {name}, which a Python program made or registered. Add "
-        "--env gym:MODULE:ID for a module that registers it, or --env pettingzoo:MODULE:FUNCTION "
-        "for a function that makes it, or act with kerasrl.load_policy in that program."
+        "--env gym:MODULE:ID for a module that registers it, or --env gym:MODULE:FUNCTION or "
+        "--env pettingzoo:MODULE:FUNCTION for a function that makes it, or act with "
+        "kerasrl.load_policy in that program."
     )
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from kerasrl.errors import ModelError
-from kerasrl.inference.models import ExportedModel, load_model, on_disk
+from kerasrl.inference.models import ExportedModel, find_model, load_model, on_disk
 from kerasrl.spaces.specs import TeamKey
 
 logger = logging.getLogger(__name__)
@@ -39,26 +39,40 @@ class Lineup:
                 )
 
     def __call__(self, team: TeamKey) -> ExportedModel:
-        names = [name for name in (team_label(team), team.behavior) if name in self._chosen]
+        seed = int(self._rng.integers(2**63))  # Teams that share a model must not draw alike.
+        return load_model(self.locate(team), seed=seed)
+
+    def locate(self, team: TeamKey) -> Path:
+        """The ONNX file or SavedModel that plays for the team."""
+        names = self._names(team)
         self._used.update(names)
         path = self._chosen[names[0]] if names else self._default
-        seed = int(self._rng.integers(2**63))  # Teams that share a model must not draw alike.
         try:
-            model = load_model(path, team.behavior, seed)
+            model = find_model(path, team.behavior)
         except ModelError as error:
             # A run with a single behavior serves whatever that is called here.
             try:
-                model = load_model(path, seed=seed)
+                model = find_model(path)
             except ModelError:
                 raise error from None
             self._borrowed.add(path)
         self._warn_if_shared(path, team.behavior)
         return model
 
+    def has_chosen(self, team: TeamKey) -> bool:
+        return bool(self._names(team))
+
+    @property
+    def is_one_file(self) -> bool:
+        return self._default.is_file()
+
     @property
     def unused(self) -> list[str]:
         """The names in `chosen` that no team has matched."""
         return [name for name in self._chosen if name not in self._used]
+
+    def _names(self, team: TeamKey) -> list[str]:
+        return [name for name in (team_label(team), team.behavior) if name in self._chosen]
 
     def _warn_if_shared(self, path: Path, behavior: str) -> None:
         players = self._players.setdefault(path, set())

@@ -26,7 +26,7 @@ class ModelPolicy:
         self, behavior: str, spec: BehaviorSpec, model: ExportedModel, *, sample: bool
     ) -> None:
         self.spec, self.memory_size = model.spec, model.memory_size
-        self._model, self._sample = model, sample
+        self._model, self.sample = model, sample
         alignment = align(spec, model.spec)
         aligned = alignment.spec if alignment else spec
         if not model.spec.fits(aligned):
@@ -63,7 +63,7 @@ class ModelPolicy:
     ) -> Choices:
         nothing = np.empty((count, 0), np.float32)
         actions, next_memory = self._model.act(
-            observations, action_masks, nothing if memory is None else memory, sample=self._sample
+            observations, action_masks, nothing if memory is None else memory, sample=self.sample
         )
         continuous = actions.continuous.clip(self._low, self._high)
         return Choices(

@@ -4,8 +4,6 @@ Taking the first N episodes to end would favor short ones. So whether an episode
 when it begins, every counted episode is played out, and each agent gets an equal share of the N.
 """
 
-import math
-import statistics
 from collections import deque
 from collections.abc import Sequence
 
@@ -16,11 +14,6 @@ from kerasrl.acting.orders import Delivery
 from kerasrl.experience.trajectories import Episodes
 from kerasrl.spaces.specs import TeamKey
 
-# The 97.5 % points of the normal distribution, and of Student's with 1 to 6 degrees of freedom.
-# SciPy has them, but it would be a large requirement for one number.
-_NORMAL_POINT = 1.959964
-_STUDENT_POINTS = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447)
-
 
 @attrs.define(eq=False)
 class _Seat:
@@ -28,6 +21,7 @@ class _Seat:
 
     index: int
     agent: int
+    is_warming_up: bool  # its current episode may have begun under another model
     counted: int = 0
     is_playing: bool = True
     is_counting: bool = False  # its current episode
@@ -38,9 +32,28 @@ class Scorecard:
 
     Args:
         counts_walkovers: Whether an episode counts that ends before the agent's first decision.
+        warms_up: Each agent's first episode does not count. A Unity scene that is told to reset
+            often leaves its ball or its board as the model before had left them.
+        max_length: An episode counts as far as it has come, once it is seen to be this long.
+
+    Attributes:
+        cut: How many episodes were counted so.
+        is_stuck: Every agent is in such an episode, so only a reset can bring more.
     """
 
-    def __init__(self, key: TeamKey, wanted: int, *, counts_walkovers: bool = True) -> None:
+    def __init__(
+        self,
+        key: TeamKey,
+        wanted: int,
+        *,
+        counts_walkovers: bool = True,
+        warms_up: bool = False,
+        max_length: int | None = None,
+    ) -> None:
+        self.cut = 0
+        self.is_stuck = False
+        self._warms_up = warms_up
+        self._max_length = max_length
         self._key = key
         self._wanted = wanted
         self._counts_walkovers = counts_walkovers
@@ -51,6 +64,10 @@ class Scorecard:
 
     def __len__(self) -> int:
         return self._finished
+
+    @property
+    def is_done(self) -> bool:
+        return self._finished >= self._wanted or self.is_stuck
 
     @property
     def episodes(self) -> Episodes:
@@ -79,6 +96,22 @@ class Scorecard:
             self._begin(agents)
         if counts.any():
             self._parts.append(ended[counts])
+        if self._max_length:
+            is_endless = (under_way.lengths >= self._max_length) | under_way.truncated
+            self._cut(under_way[is_endless])
+            # An agent whose episode has just ended is not under way yet.
+            self.is_stuck = bool(len(under_way) and is_endless.all() and not is_own.any())
+
+    def _cut(self, endless: Episodes) -> None:
+        seats = [self._seats[agent] for agent in endless.agents.tolist()]
+        counts = np.array([seat.is_counting for seat in seats], bool)
+        for seat in seats:
+            seat.is_counting = seat.is_warming_up = False
+        if counts.any():
+            # No member of a group knows more of its reward than these do.
+            self._parts.append(attrs.evolve(endless, ended_group=counts)[counts])
+            self._finished += int(counts.sum())
+            self.cut += int(counts.sum())
 
     def _new_beginners(self, *tables: Episodes) -> deque[tuple[int, list[int]]]:
         """Each exchange that was not heard of before, with the agents that began in it."""
@@ -95,11 +128,14 @@ class Scorecard:
             if agent in self._seats:
                 self._seats[agent].is_playing = True
         seats = [self._seats.get(agent) or self._seat_newcomer(agent) for agent in agents]
+        is_warm = not (self._warms_up and any(x.is_warming_up for x in self._seats.values()))
         for seat in sorted(seats, key=self._owed, reverse=True):
+            if seat.is_warming_up:
+                continue
             if seat.is_counting:
                 continue  # It was silent for so long that the worker took it for a new agent.
             # With nothing counted under way, the seats that are still owed may never fill again.
-            is_stalled = self._begun == self._finished
+            is_stalled = self._begun == self._finished and is_warm
             if self._begun < self._wanted and (self._owed(seat) > 0 or is_stalled):
                 seat.is_counting = True
                 seat.counted += 1
@@ -109,6 +145,7 @@ class Scorecard:
         """Whether the episode counts."""
         self._seats[agent] = seat = self._seats.pop(agent)
         counts, seat.is_counting, seat.is_playing = seat.is_counting, False, False
+        seat.is_warming_up = False
         self._finished += counts
         return counts
 
@@ -118,32 +155,10 @@ class Scorecard:
             del self._seats[seat.agent]
             seat.agent, seat.is_playing = agent, True
         else:
-            seat = _Seat(len(self._seats), agent)
+            seat = _Seat(len(self._seats), agent, self._warms_up)
         self._seats[agent] = seat
         return seat
 
     def _owed(self, seat: _Seat) -> int:
         share, remainder = divmod(self._wanted, len(self._seats))
         return share + (seat.index < remainder) - seat.counted
-
-
-def confidence_interval(values: Sequence[float]) -> tuple[float, float] | None:
-    """Student's 95 % interval for the mean. One value gives none."""
-    if len(values) < 2:
-        return None
-    error = statistics.stdev(values) / math.sqrt(len(values))
-    mean, margin = statistics.fmean(values), _student_point(len(values) - 1) * error
-    return mean - margin, mean + margin
-
-
-def _student_point(freedom: int) -> float:
-    """Beyond the table, Fisher's expansion about the normal is right to three digits."""
-    if freedom <= len(_STUDENT_POINTS):
-        return _STUDENT_POINTS[freedom - 1]
-    z = _NORMAL_POINT
-    return (
-        z
-        + (z**3 + z) / (4 * freedom)
-        + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
-        + (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / (384 * freedom**3)
-    )

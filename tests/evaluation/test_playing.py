@@ -13,8 +13,9 @@ from kerasrl.acting.orders import Orders
 from kerasrl.acting.worker import Worker
 from kerasrl.envs.protocol import Actions, Exchange, Records
 from kerasrl.errors import EnvError, ModelError
+from kerasrl.evaluation.estimates import estimate_mean
 from kerasrl.evaluation.playing import play
-from kerasrl.evaluation.scorecard import Scorecard, confidence_interval
+from kerasrl.evaluation.scorecard import Scorecard
 from kerasrl.spaces.describing import describe_spaces
 from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec, TeamKey
 from tests.acting import scripted
@@ -81,7 +82,7 @@ def test_the_share_of_an_agent_that_leaves_goes_to_the_others():
     ("values", "margin"), [([0, 2], 12.706), ([0, 2] * 3, 2.571 / 5**0.5), ([0, 2] * 13, 2.060 / 5)]
 )
 def test_the_interval_follows_students_table(values, margin):
-    assert confidence_interval(values) == pytest.approx((1 - margin, 1 + margin), abs=1e-3)
+    assert estimate_mean(values).interval == pytest.approx((1 - margin, 1 + margin), abs=1e-3)
 
 
 def test_memory_is_kept_per_agent_and_cleared_with_the_episode():

@@ -19,6 +19,10 @@ from kerasrl.settings import (
 )
 
 _ENV_SETTINGS = ("env_path", "env_args", "env_kwargs", "agents")
+LATER_ENV_SETTINGS = ("wrappers", "vectorized")
+"""Described only where they are set, since a save of 0.1.0 lacks them and must not look changed."""
+_EVALUATION = ("sample", "max_episode_steps", "env_path", "env_args", "env_kwargs")
+_WHERE_IT_LIES = ("env_path", "env_args")
 _PAYING = ("strength", "import_path", "options")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")  # In the repr of an object passed from Python.
 
@@ -36,7 +40,7 @@ def task_changes(
     return [
         f"  {key} was {_shown(old)}, now {_shown(new)}"
         for key, old, new in changed_settings(then, task)
-        if not (key == "env_settings.env_path" and _is_same_path(old, new))
+        if not (key.endswith(".env_path") and _is_same_path(old, new))
     ]
 
 
@@ -49,7 +53,10 @@ def has_other_goal(run_state: Mapping[str, Any], folder: RunFolder, settings: Ru
     now = describe_task(settings, {name: len(x.curriculum) - 1 for name, x in parameters.items()})
     then = run_state.get("task") or _configured_task(run_state, folder) or now
     keys = {key for key, _, _ in changed_settings(then, now)}
-    return bool(keys - {"env_settings.env_path", "env_settings.env_args"})
+    if settings.evaluation:  # It plays the last lessons, whichever training has reached.
+        keys = {key for key in keys if not key.startswith("environment_parameters.")}
+    sections = ("env_settings", "evaluation")
+    return bool(keys - {f"{section}.{key}" for section in sections for key in _WHERE_IT_LIES})
 
 
 def has_other_rewards(saved: SavedBehavior, settings: BehaviorSettings) -> bool:
@@ -73,17 +80,23 @@ def _configured_task(run_state: Mapping[str, Any], folder: RunFolder) -> dict[st
 
 
 def _describe(config: Mapping[str, Any], lessons: Mapping[str, int]) -> dict[str, Any]:
-    parameters = config["environment_parameters"]
-    task: dict[str, Any] = _as_json(
-        {
-            "env_settings": {key: config["env_settings"][key] for key in _ENV_SETTINGS},
+    parameters, environment = config["environment_parameters"], config["env_settings"]
+    keys = [*_ENV_SETTINGS, *filter(environment.get, LATER_ENV_SETTINGS)]
+    task = {
+        "env_settings": {key: environment[key] for key in keys},
+        "environment_parameters": {
+            name: _value(parameters[name]["curriculum"][number]["value"])
+            for name, number in lessons.items()
+        },
+    }
+    if evaluation := config.get("evaluation"):
+        played = (parameters | evaluation["environment_parameters"]).items()
+        task["evaluation"] = {key: evaluation[key] for key in _EVALUATION} | {
             "environment_parameters": {
-                name: _value(parameters[name]["curriculum"][number]["value"])
-                for name, number in lessons.items()
-            },
+                name: _value(parameter["curriculum"][-1]["value"]) for name, parameter in played
+            }
         }
-    )
-    return task
+    return dict(_as_json(task))
 
 
 def _value(sampler: Mapping[str, Any]) -> Any:

@@ -1,0 +1,183 @@
+"""`kerasrl compare`: plays several models in one session of the game, and ranks them."""
+
+import argparse
+import contextlib
+import json
+import logging
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kerasrl.cli.play_flags import (
+    add_task_arguments,
+    open_task,
+    positive_count,
+    progress_bar,
+    task_from_args,
+)
+from kerasrl.errors import EditorStoppedError, EnvError, KerasRLError
+from kerasrl.files import user_path
+from kerasrl.reporting.console import print_line
+from kerasrl.settings import RunSettings
+from kerasrl.settings.env_kinds import find_kind
+from kerasrl.settings.evaluation import MAX_EPISODE_STEPS
+
+if TYPE_CHECKING:
+    from kerasrl.cli.contestants import Contestant
+    from kerasrl.evaluation.tournament import Tournament
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "models",
+        nargs="+",
+        metavar="MODEL",
+        help="runs, checkpoints or .onnx files; a run that is alone stands for all of its models",
+    )
+    add("--checkpoints", action="store_true", help="take all the models of every run")
+    add(
+        "--episodes",
+        type=positive_count,
+        default=100,
+        metavar="N",
+        help="episodes, or games, for each model (default: %(default)s)",
+    )
+    add(
+        "--max-episode-steps",
+        type=positive_count,
+        default=MAX_EPISODE_STEPS,
+        metavar="N",
+        help="count a longer episode as far as it has come (default: %(default)s)",
+    )
+    add("--by", choices=("reward", "rating"), help="by default, rating if the game has two teams")
+    add(
+        "--sample",
+        action=argparse.BooleanOptionalAction,
+        help="draw actions, or take the likeliest; by default drawn in Unity and for ratings",
+    )
+    add(
+        "--behavior",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="the behavior that the models play, in a game that has several; may be repeated",
+    )
+    add("--opponents", metavar="FOLDER", help="write an easy, a medium and a hard one there")
+    add("--json", action="store_true", help="print the result as JSON")
+    add("--debug", action="store_true", help="log in detail")
+    add_task_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from kerasrl.cli.contestants import find_contestants
+    from kerasrl.cli.standings import table_lines
+
+    # Stdout is for the result alone, whatever the environment and our own messages print.
+    with (
+        contextlib.redirect_stdout(sys.stderr),
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
+    ):
+        contestants = find_contestants(
+            args.models,
+            checkpoints=args.checkpoints,
+            behaviors=args.behavior,
+            scratch=Path(scratch),
+        )
+        report, failure = _compare(args, contestants)
+    if args.json:
+        print(json.dumps(report, indent=2))
+    else:
+        for line in table_lines(report):
+            print_line(line, sys.stdout)
+    if failure:
+        raise failure
+    return 0
+
+
+def _compare(
+    args: argparse.Namespace, contestants: Sequence["Contestant"]
+) -> tuple[dict[str, Any], KerasRLError | None]:
+    """The report, and what went wrong once there were results that should not be lost."""
+    from kerasrl.cli.standings import describe_ranking
+    from kerasrl.evaluation.opponents import prepare_folder, write_opponents
+
+    folder = None if args.opponents is None else user_path(args.opponents).absolute()
+    if folder:
+        prepare_folder(folder, [contestant.model for contestant in contestants])
+    settings, tournament = _arrange(args, contestants)
+    stop = _play(tournament, settings)
+    ranking = tournament.ranking()
+    if not ranking.placings:
+        raise stop or EnvError("No model finished an episode. Check that its agents ask to decide.")
+    if tournament.cut:
+        logger.warning(
+            "%d episodes had not ended after %d steps, and count as far as they had come. "
+            "--max-episode-steps raises that limit.",
+            tournament.cut,
+            args.max_episode_steps,
+        )
+
+    report = {
+        "complete": stop is None,
+        "sample": tournament.sample,
+        "seed": settings.env_settings.seed,
+        **describe_ranking(ranking, [contestant.source for contestant in contestants]),
+    }
+    is_users_wish = isinstance(stop, KeyboardInterrupt | EditorStoppedError)
+    failure = stop if isinstance(stop, KerasRLError) and not is_users_wish else None
+    if folder:
+        try:
+            written = write_opponents(
+                folder, ranking.placings, tournament.contestants, tournament.contested
+            )
+        except KerasRLError as error:
+            return report, failure or error
+        report["opponents"] = {
+            level: {"rank": ranking.placings.index(placing) + 1, "files": list(map(str, paths))}
+            for level, (placing, paths) in written.items()
+        }
+    return report, failure
+
+
+def _arrange(
+    args: argparse.Namespace, contestants: Sequence["Contestant"]
+) -> tuple[RunSettings, "Tournament"]:
+    """The first run among the models gives the task, and the models of the other behaviors."""
+    from kerasrl.cli.contestants import behavior_within
+    from kerasrl.cli.trained_task import find_run
+    from kerasrl.evaluation.lineup import Lineup
+    from kerasrl.evaluation.tournament import Rules, Tournament
+
+    runs = {x.source: run for x in contestants if (run := find_run(x.source))}
+    homes = list(dict.fromkeys(runs.values())) or [contestants[0].model]
+    settings = task_from_args(args, homes)
+    seed, behaviors = settings.env_settings.seed, args.behavior
+    implied = {behavior_within(run, source) for source, run in runs.items()}
+    if not behaviors and len(implied) == 1:
+        behaviors = list(filter(None, implied))
+    rules = Rules(
+        episodes=args.episodes,
+        max_length=args.max_episode_steps,
+        measure=args.by,
+        sample=args.sample,
+        behaviors=behaviors,
+    )
+    lineups = [Lineup(x.model, seed=seed + n) for n, x in enumerate(contestants, 1)]
+    background = Lineup(homes[0], dict(args.model_for), seed)
+    kind = find_kind(settings.env_settings.env_path)
+    return settings, Tournament(lineups, background, rules, kind)
+
+
+def _play(tournament: "Tournament", settings: RunSettings) -> BaseException | None:
+    """Returns what ended it early."""
+    try:
+        with open_task(settings) as environment, progress_bar("Comparing") as show:
+            tournament.play(environment, lambda share: show(int(100 * share), 100))
+    except (KeyboardInterrupt, KerasRLError) as error:
+        return error
+    return None
