@@ -5,7 +5,9 @@ from typing import Any
 
 import attrs
 
+from kerasrl.errors import ConfigError
 from kerasrl.settings.conversion import typed
+from kerasrl.settings.env_kinds import find_kind
 from kerasrl.settings.environments import EnvSettings
 from kerasrl.settings.parameters import Parameter, Sampler
 from kerasrl.settings.validation import LARGEST_INT32, SettingError, at_least, between
@@ -35,6 +37,14 @@ class EvaluationSettings:
                     "has several lessons, but scores compare only on one task. Write a number or "
                     "a sampler.",
                 )
+
+    def refuse_editor(self, training: EnvSettings) -> None:
+        if find_kind(self.environment(training).env_path).is_started_by_user:
+            raise ConfigError(
+                "evaluation needs a game of its own, and there is only one Unity Editor. Build the "
+                "scene, and give the build's path as evaluation.env_path. Or remove the section, "
+                "and choose among the checkpoints afterwards with `kerasrl compare`."
+            )
 
     def environment(self, training: EnvSettings) -> EnvSettings:
         """It is played on this machine, wherever training's workers are."""

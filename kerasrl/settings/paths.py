@@ -22,6 +22,12 @@ def missing_paths(run: RunSettings) -> list[str]:
     env = run.env_settings
     if _is_local_player(env) and env.env_path and not _player_exists(env.env_path):
         missing.append((("env_settings", "env_path"), env.env_path))
+    if run.evaluation:
+        own = run.evaluation.environment(env)
+        is_reported = own.env_path == env.env_path and _is_local_player(env)
+        is_player = _is_local_player(own) and not is_reported
+        if is_player and own.env_path and not _player_exists(own.env_path):
+            missing.append((("evaluation", "env_path"), own.env_path))
     return [
         f"{dotted(key)} is '{text}', which does not exist. Correct the path; a relative one "
         f"starts at {Path.cwd()}."

@@ -16,7 +16,7 @@ from kerasrl.spaces.alignment import as_fed_by
 from kerasrl.spaces.specs import BehaviorSpec
 from kerasrl.training.publishing import Export, Publisher
 from kerasrl.training.remaining import unexported
-from kerasrl.training.scoring.judge import Judge
+from kerasrl.training.scoring.judge import Judge, Score
 
 logger = logging.getLogger(__name__)
 
@@ -78,6 +78,30 @@ class Saver:
         self._try_saving()
         self._export_best()
 
+    def save_unnumbered(self, *, held: str | None = None) -> bool:
+        """Leaves what is owed to the next save. Tells whether it worked.
+
+        Args:
+            held: A behavior whose checkpoint is kept for `make_held_best`.
+        """
+        return self._try_saving(pays_owed=False, held=held)
+
+    def make_held_best(self, behavior: str, score: Score) -> bool:
+        """Tells whether it worked."""
+        try:
+            self._store.make_held_best({"reward": score.reward})
+        except OSError as error:
+            logger.error(
+                "Could not keep the best model of '%s': %s. Make sure that the disk has room.",
+                behavior,
+                error.strerror or error,
+            )
+            return False
+        self._judge.note_best(behavior, score)
+        self._unexported_best.add(behavior)
+        self.hasten_autosave()  # For the judge's record.
+        return True
+
     def hasten_autosave(self) -> None:
         self._next_autosave = time.monotonic()
 
@@ -105,9 +129,9 @@ class Saver:
         if not has_exported:
             raise ExportError("The run is saved, but its final model is not exported: see above.")
 
-    def _try_saving(self) -> None:
+    def _try_saving(self, *, pays_owed: bool = True, held: str | None = None) -> bool:
         try:
-            self._save()
+            self._save(pays_owed=pays_owed, held=held)
         except CheckpointError as error:
             self._judge.note_save(has_worked=False)
             if not self._is_failing:
@@ -118,25 +142,28 @@ class Saver:
             if self._is_failing:
                 logger.info("Saving works again.")
             self._is_failing = False
+        return not self._is_failing
 
-    def _save(self) -> None:
-        self._is_asked = False
+    def _save(self, *, pays_owed: bool = True, held: str | None = None) -> None:
+        owed, due_at = (self._owed, self._due_at) if pays_owed else (set(), {})
+        self._is_asked &= not pays_owed
         judge, (states, run_state) = self._judge, self._capture()
         states = {name: judge.stamp(name, state) for name, state in states.items()}
         best = set(judge.winners)
         self._store.save(
-            states, run_state | judge.save(), numbered=self._owed, best=best, due_at=self._due_at
+            states, run_state | judge.save(), numbered=owed, best=best, due_at=due_at, held=held
         )
         judge.note_save(has_worked=True)
         self._next_autosave = time.monotonic() + self._autosave_seconds
         self._unexported_best |= best
 
-        saved = ((name, self._store.newest(name)) for name in sorted(self._owed))
+        saved = ((name, self._store.newest(name)) for name in sorted(owed))
         exports = [Export(name, entry, is_served=True) for name, entry in saved if entry]
         if self._folder.is_resumed:
             for name in sorted(states.keys() - self._ever_saved):
                 exports += self._missed_exports(name, states[name].spec)
-        self._owed, self._due_at = set(), {}
+        if pays_owed:
+            self._owed, self._due_at = set(), {}
         self._ever_saved |= states.keys()
         self._on_saved()
         self._publisher.publish(exports)

@@ -46,6 +46,10 @@ class SelfPlay:
         if self.learning_team is None:
             self.learning_team = key.team
 
+    def teams_of(self, behavior: str) -> list[int]:
+        """Empty if it is not in self-play."""
+        return sorted(key.team for key in self._keys if key.behavior == behavior)
+
     def is_opponent(self, key: TeamKey) -> bool:
         return key.behavior in self.leagues and key.team != self.learning_team
 

@@ -1,6 +1,6 @@
 """The one place that decides which policy is a behavior's best, and whether it is good enough.
 
-Scores come in through `Judge.consider`, whoever measured them. Saving is told the result.
+It goes by training's scores, or by evaluations where the run has them. Saving is told the result.
 """
 
 import logging
@@ -51,12 +51,16 @@ class Candidate(Protocol):
 class Judge:
     """Holds the score that each behavior has to match on its present task.
 
+    Args:
+        by_evaluation: Training's scores then tell only a plateau.
+
     Attributes:
         winners: The behaviors whose present policy is their best. They must be saved before they
             learn on, and then `note_save` called.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, by_evaluation: bool = False) -> None:
+        self._by_evaluation = by_evaluation
         self.winners: dict[str, Score] = {}
         self._records: dict[str, Score] = {}
         self._plateaus = PlateauWatch()
@@ -64,27 +68,47 @@ class Judge:
     def consider(
         self, candidate: Candidate, score: Score, *, by_rating: bool, is_last_lesson: bool
     ) -> None:
+        """Takes the present policy's score in training."""
+        if not self._by_evaluation:
+            if self.is_new_best(candidate.name, score, by_rating=by_rating):
+                self.winners[candidate.name] = score
+            if is_last_lesson:
+                self.consider_target(candidate, score)
+        if is_last_lesson and candidate.is_training and not by_rating:
+            self._plateaus.add(candidate, score.reward)
+
+    def is_new_best(self, name: str, score: Score, *, by_rating: bool = False) -> bool:
         """A tie goes to the later policy, which has learned from more."""
-        name, record = candidate.name, self._records.get(candidate.name, Score())
+        record = self._records.get(name, Score())
         if by_rating:
             is_best = _matches(score.rating, record.rating)
         else:
             is_best = _matches(score.reward, record.reward if record.rating is None else None)
-        if is_best and score.is_trained:
-            self.winners[name] = score
+        return is_best and score.is_trained
 
+    def consider_target(self, candidate: Candidate, score: Score) -> None:
+        """Takes a score on the task that `target_reward` is meant for."""
         target = candidate.settings.target_reward
-        if is_last_lesson and candidate.is_training and meets_target(score.reward, target):
-            logger.info("'%s' has reached its target_reward of %g.", name, target)
+        if candidate.is_training and meets_target(score.reward, target):
+            logger.info("'%s' has reached its target_reward of %g.", candidate.name, target)
             candidate.reward_at_target = score.reward
-        if is_last_lesson and candidate.is_training and not by_rating:
-            self._plateaus.add(candidate, score.reward)
+
+    def note_best(self, name: str, score: Score) -> None:
+        """An evaluated checkpoint has been made the best."""
+        self._records[name] = score
 
     def note_save(self, *, has_worked: bool) -> None:
         """A policy that could not be saved sets no record, as it is about to be lost."""
         if has_worked:
             self._records |= self.winners
         self.winners = {}
+
+    def note_new_lesson(self) -> None:
+        """Evaluations play the last lessons all along, so their record stands."""
+        if self._by_evaluation:
+            self._plateaus.start_anew()
+        else:
+            self.start_anew()
 
     def start_anew(self, behavior: str | None = None) -> None:
         """The task has changed, for one behavior or all. The best stays until the next score."""
@@ -113,14 +137,16 @@ class Judge:
     def restore(self, saved: Mapping[str, Any], folder: RunFolder, store: CheckpointStore) -> None:
         """After a return to an earlier save, the checkpoint that set a record may be gone.
 
-        The record is then no higher than the best checkpoint that is left.
+        The record is then no higher than the best checkpoint that is left. An evaluation's result
+        comes after its save, so there that checkpoint alone tells the record.
         """
         self._plateaus.restore(saved.get("plateaus", {}))
         for measure in "reward", "rating":
             for name, record in saved.get(f"best_{measure}s", {}).items():
                 kept = best_score(folder, store, name)
                 if kept and kept.is_trained and (value := getattr(kept, measure)) is not None:
-                    self._records[name] = Score(**{measure: min(record, value)})
+                    lowest = value if self._by_evaluation else min(record, value)
+                    self._records[name] = Score(**{measure: lowest})
 
 
 def meets_target(reward: float | None, target: float | None) -> bool:

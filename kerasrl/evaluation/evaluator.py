@@ -1,0 +1,154 @@
+"""Plays the policies of a run in a game of its own, while the run goes on.
+
+The game and the policies run in a worker's process. The thread here only keeps the score.
+"""
+
+import functools
+import math
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import attrs
+
+from kerasrl.acting.orders import BehaviorPlan, Delivery, Orders, Pool, TeamOrders
+from kerasrl.envs.protocol import EnvRecipe
+from kerasrl.errors import EnvCrashError, EnvError
+from kerasrl.evaluation.heats import Collect, Heat, play_heat
+from kerasrl.pools.remote import RemotePool
+from kerasrl.pools.subprocesses import Subprocesses
+from kerasrl.settings import RunSettings
+from kerasrl.settings.paths import with_absolute_player
+from kerasrl.spaces.specs import TeamKey
+
+
+class Request(NamedTuple):
+    """One behavior to score, with every behavior's policy as it is at one moment.
+
+    Attributes:
+        sides: In self-play, the behavior's teams. It plays for each in turn,
+        rivals: while the other teams of these behaviors act at random.
+    """
+
+    behavior: str
+    plans: Mapping[str, BehaviorPlan]
+    policies: Mapping[str, TeamOrders]
+    sides: Sequence[int] = ()
+    rivals: Collection[str] = ()
+
+
+class Evaluator:
+    """Its game starts with the first request, and again with the one after a failure."""
+
+    def __init__(self, run: RunSettings, last_worker: EnvRecipe) -> None:
+        """Its game takes the id, and so the port and the seed, after training's `last_worker`."""
+        assert run.evaluation
+        self.settings = run.evaluation
+        self._parameters = self.settings.parameters(run.environment_parameters)
+        environment = with_absolute_player(self.settings.environment(run.env_settings))
+        self._recipe = attrs.evolve(
+            last_worker,
+            # A game that is started again in the middle would lose a sample's long episodes.
+            settings=attrs.evolve(environment, max_lifetime_restarts=0),
+            worker_id=last_worker.worker_id + 1,
+            seed=(last_worker.seed + 1) % 2**31,
+            directory=Path.cwd(),
+            factory=None if self.settings.env_path else last_worker.factory,
+        )
+        self._thread = ThreadPoolExecutor(1, "kerasrl-evaluation")
+        self._is_closed = False
+        # The rest belongs to the thread.
+        self._pool: Pool | None = None
+        self._teams: set[TeamKey] = set()
+        self._resets = 0
+
+    def submit(self, request: Request) -> Future[Heat]:
+        return self._thread.submit(self._evaluate, request)
+
+    def close(self) -> None:
+        """Gives up what is under way, and ends the game. May be called twice."""
+        self._is_closed = True
+        if pool := self._pool:
+            pool.interrupt()
+        self._thread.shutdown()
+        self._end_game()
+
+    def _evaluate(self, request: Request) -> Heat:
+        sides, heat = request.sides or [None], Heat()
+        try:
+            for side in sides:
+                heat += play_heat(
+                    functools.partial(self._reset, request, side),
+                    kind=self._recipe.kind,
+                    is_scored=functools.partial(self._is_scored, request, side),
+                    episodes=math.ceil(self.settings.episodes / len(sides)),
+                    max_length=self.settings.max_episode_steps,
+                    is_first=self._pool is None,
+                )
+        except Exception as error:
+            self._end_game()
+            # The same seed might fail in the same place.
+            self._recipe = attrs.evolve(self._recipe, seed=(self._recipe.seed + 1) % 2**31)
+            if isinstance(error.__cause__, EnvCrashError):
+                raise error.__cause__ from None  # Without the advice on training's restarts.
+            raise
+        if not len(heat):
+            raise EnvError(f"'{request.behavior}' played no episode in the evaluation's game.")
+        return heat
+
+    def _reset(self, request: Request, side: int | None) -> Collect:
+        if self._pool is None:
+            host = Subprocesses(self._recipe.directory)
+            self._pool, self._teams = RemotePool([self._recipe], host, threaded=False), set()
+        self._resets += 1
+        plans = {
+            name: attrs.evolve(
+                plan,
+                deterministic=plan.deterministic or not self.settings.sample,
+                holds_noise=False,
+            )
+            for name, plan in request.plans.items()
+        }
+        return functools.partial(self._collect, self._pool, request._replace(plans=plans), side)
+
+    def _collect(self, pool: Pool, request: Request, side: int | None, decisions: int) -> Delivery:
+        plans, teams = {}, {}
+        for key in self._teams:
+            name = self._trained_as(request, key)
+            is_random = side not in (None, key.team) and name in request.rivals
+            plans[key.behavior] = request.plans[name]
+            teams[key] = attrs.evolve(
+                request.policies[name], record=False, exploration=float(is_random)
+            )
+        orders = Orders(
+            plans=plans,
+            teams=teams,
+            parameters=self._parameters,
+            max_decisions=decisions,
+            resets=self._resets,
+        )
+        while not self._is_closed:
+            for delivery in pool.collect(orders):
+                self._teams.update(delivery.new_teams)
+                return delivery
+        raise CancelledError
+
+    def _is_scored(self, request: Request, side: int | None, key: TeamKey) -> bool:
+        return self._trained_as(request, key) == request.behavior and side in (None, key.team)
+
+    def _trained_as(self, request: Request, key: TeamKey) -> str:
+        """A Gymnasium behavior is named after its id, which may be another than in training."""
+        if key.behavior in request.plans:
+            return key.behavior
+        if self._recipe.kind.has_one_behavior:
+            return request.behavior
+        raise EnvError(
+            f"The evaluation's game has the behavior '{key.behavior}', but training has only "
+            f"{', '.join(map(repr, request.plans))}. Give both games the same behavior names."
+        )
+
+    def _end_game(self) -> None:
+        pool, self._pool = self._pool, None
+        if pool:
+            pool.close()
