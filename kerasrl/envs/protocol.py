@@ -4,6 +4,7 @@ The environment calls its controller, not the other way round: Unity is the clie
 server, and its call is answered soonest from inside the handler.
 """
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -15,6 +16,9 @@ from kerasrl.experience.statistics import Statistic
 from kerasrl.settings import EngineSettings, EnvSettings, Sampler
 from kerasrl.settings.env_kinds import FACTORY, EnvKind, find_kind
 from kerasrl.spaces.specs import BehaviorSpec, TeamKey
+
+# For what is amiss in how an environment is written. Every worker finds the same, so one speaks.
+remarks = logging.getLogger("kerasrl.envs.remarks")
 
 
 class Records(NamedTuple):

@@ -12,12 +12,12 @@ import cloudpickle
 
 from kerasrl.acting.orders import Delivery
 from kerasrl.acting.worker import Worker
-from kerasrl.envs.protocol import EnvRecipe
+from kerasrl.envs.protocol import EnvRecipe, remarks
 from kerasrl.errors import ConfigError, KerasRLError
 from kerasrl.plugins import user_code
 from kerasrl.pools.deltas import Delta, DeltaDecoder
 from kerasrl.pools.workers import open_worker
-from kerasrl.settings.env_kinds import gymnasium_id
+from kerasrl.settings.env_kinds import find_kind
 
 # Each worker gets one core, so the libraries that a game may use get one thread.
 ONE_THREAD = dict.fromkeys(
@@ -36,7 +36,7 @@ class Launch(NamedTuple):
     @staticmethod
     def of(recipe: EnvRecipe, number: int) -> "Launch":
         try:
-            pickled = cloudpickle.dumps((recipe, _gymnasium_entry(recipe)))
+            pickled = cloudpickle.dumps((recipe, _registry_entries(recipe)))
         except (TypeError, pickle.PicklingError) as error:
             raise ConfigError(
                 f"The environment's factory or env_kwargs cannot be sent to a worker: {error}. "
@@ -65,9 +65,10 @@ class Service:
         self._failure: Exception | None = None
         try:
             with user_code("Loading the environment's factory in a worker"):
-                recipe, entry = pickle.loads(launch.recipe)
-            if entry is not None:  # unpickling it has imported Gymnasium
-                sys.modules["gymnasium"].registry.setdefault(entry.id, entry)
+                recipe, entries = pickle.loads(launch.recipe)
+            for (package, registry), entry in entries:  # Unpickling it has imported the package.
+                getattr(sys.modules[package], registry).setdefault(entry.id, entry)
+            remarks.disabled = recipe.worker_id > 0
             self._worker = open_worker(recipe, launch.number)
         except Exception as error:
             self._failure = _portable(error)
@@ -97,12 +98,17 @@ class Service:
             self._worker.close()
 
 
-def _gymnasium_entry(recipe: EnvRecipe) -> Any:
+def _registry_entries(recipe: EnvRecipe) -> list[tuple[tuple[str, str], Any]]:
     """A worker does not run the user's script, so it lacks the ids that the script registered."""
-    env_id = gymnasium_id(recipe.settings.env_path)
-    if env_id is None or "gymnasium" not in sys.modules:
-        return None
-    return sys.modules["gymnasium"].registry.get(env_id)
+    env_path = recipe.settings.env_path
+    kind = find_kind(env_path)
+    wanted = (env_path or "").removeprefix(kind.prefix)
+    return [
+        ((package, registry), entry)
+        for package, registry in kind.registries
+        for entry in getattr(sys.modules.get(package), registry, {}).values()
+        if wanted in (entry.id, entry.id.rpartition("/")[2], entry.id.rpartition("-v")[0])
+    ]
 
 
 def _without_extras(record: logging.LogRecord) -> logging.LogRecord:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from kerasrl.envs.protocol import Environment, EnvRecipe
 
 PETTINGZOO_MAKERS = ("parallel_env", "env", "raw_env")  # in the order of preference
+_GYMNASIUM_REGISTRY = ("gymnasium", "registry")
 
 
 class Address(NamedTuple):
@@ -38,8 +39,16 @@ def _have_one_name(one: Address, other: Address) -> bool:
     return one.name == other.name and modules_agree
 
 
+def _as_module(address: Address) -> Address:
+    """The id classic/rps-v2 is the module classic.rps_v2, whichever module registered it."""
+    last = address.name or address.module
+    is_id = "/" in last or "-" in last
+    return Address(last.replace("/", ".").replace("-", "_"), "") if is_id else address
+
+
 def _are_one_game(one: Address, other: Address) -> bool:
     """A PettingZoo game may be named without its package, and without its usual maker."""
+    one, other = _as_module(one), _as_module(other)
     shorter, longer = sorted((one.module, other.module), key=len)
     names = {one.name, other.name}
     makers_agree = len(names) == 1 or ("" in names and names <= {"", *PETTINGZOO_MAKERS})
@@ -65,7 +74,8 @@ class EnvKind:
             cannot be taken for the configuration's only one.
         has_one_behavior: It never has more, so the configuration may call that one anything.
         has_named_agents: `env_settings.agents` puts them into behaviors, teams and groups.
-        uses_gymnasium_registry: What follows the prefix may be an id that only this process knows.
+        registries: The package and name of each dict of ids. What follows the prefix may be an id
+            that only this process knows.
     """
 
     name: str
@@ -80,7 +90,7 @@ class EnvKind:
     has_late_behaviors: bool = False
     has_one_behavior: bool = False
     has_named_agents: bool = False
-    uses_gymnasium_registry: bool = False
+    registries: tuple[tuple[str, str], ...] = ()
 
     def address(self, env_path: str | None) -> Address:
         return self.parse((env_path or "").removeprefix(self.prefix))
@@ -93,7 +103,7 @@ PREFIXED_KINDS = [
         open=imported_late("kerasrl.envs.python.gymnasium_ids:open_gymnasium"),
         parse=_module_and_id,
         has_one_behavior=True,
-        uses_gymnasium_registry=True,
+        registries=(_GYMNASIUM_REGISTRY,),
     ),
     EnvKind(
         name="pettingzoo",
@@ -101,6 +111,7 @@ PREFIXED_KINDS = [
         open=imported_late("kerasrl.envs.python.pettingzoo_modules:open_pettingzoo"),
         is_same=_are_one_game,
         has_named_agents=True,
+        registries=(("pettingzoo", "parallel_registry"), ("pettingzoo", "aec_registry")),
     ),
 ]
 _PLAYER = EnvKind(
@@ -126,7 +137,8 @@ def find_kind(env_path: str | None) -> EnvKind:
 def gymnasium_id(env_path: str | None) -> str | None:
     """What to look up in Gymnasium's registry, if anything."""
     kind = find_kind(env_path)
-    return env_path.removeprefix(kind.prefix) if env_path and kind.uses_gymnasium_registry else None
+    is_id = _GYMNASIUM_REGISTRY in kind.registries
+    return env_path.removeprefix(kind.prefix) if env_path and is_id else None
 
 
 def is_same_environment(one: str | None, other: str | None) -> bool:

@@ -1,13 +1,13 @@
 """Describes Gymnasium's spaces as a BehaviorSpec. `converters.py` translates their values."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 
 import numpy as np
 from gymnasium import spaces
 
 from kerasrl.errors import EnvError
-from kerasrl.spaces.converters import MASK_KEY
+from kerasrl.spaces.converters import MASK_KEY, show_path
 from kerasrl.spaces.specs import (
     ActionSpec,
     BehaviorSpec,
@@ -38,31 +38,57 @@ def describe_spaces(
 ) -> BehaviorSpec:
     """One sensor for each array of the observation, and the action's arrays side by side."""
     actions = _describe_actions(action_space)
-    leaves = list(_leaves(observation_space, "observation"))
+    texts = list(text_paths(observation_space))
+    leaves = list(_leaves(observation_space, "observation", left_out=texts))
+    leaves = leaves or list(_leaves(observation_space, "observation"))  # This refuses the text.
     if actions.branches:
         leaves = [(path, leaf) for path, leaf in leaves if path[:1] != (MASK_KEY,)] or leaves
     sensors = tuple(_sensor(path, leaf, image_order) for path, leaf in leaves)
     return BehaviorSpec(sensors, actions, ExportTarget.ONNX, source)
 
 
+def text_paths(space: spaces.Space, path: NativePath = ()) -> Iterator[NativePath]:
+    """The parts of an observation that get no sensor: `Text`, or MiniGrid's mission."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in _parts(space):
+            yield from text_paths(part, (*path, key))
+    elif getattr(getattr(space, "dtype", None), "kind", None) == "U":
+        yield path
+
+
+def _parts(space: spaces.Dict | spaces.Tuple) -> Iterable[tuple[str | int, spaces.Space]]:
+    return space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+
+
 def _leaves(
-    space: spaces.Space, role: str, path: NativePath = ()
+    space: spaces.Space, role: str, path: NativePath = (), left_out: Container[NativePath] = ()
 ) -> Iterator[tuple[NativePath, _Leaf]]:
+    # An action is built from its paths, in which a number means a Tuple.
+    key_types = {str} if role == "action" else {str, int}
+    is_nest = isinstance(space, spaces.Tuple) or (
+        isinstance(space, spaces.Dict) and {type(key) for key in space.spaces} <= key_types
+    )
     if isinstance(space, _Leaf) and math.prod(space.shape or ()) > 0:
         yield path, space
-    elif isinstance(space, spaces.Dict) and {type(key) for key in space.spaces} == {str}:
-        for key, part in space.spaces.items():
-            yield from _leaves(part, role, (*path, key))
-    elif isinstance(space, spaces.Tuple) and space.spaces:
-        for index, part in enumerate(space.spaces):
-            yield from _leaves(part, role, (*path, index))
-    else:
-        place = "".join(f"[{key!r}]" for key in path)
+    elif is_nest and isinstance(space, spaces.Dict | spaces.Tuple) and space.spaces:
+        for key, part in _parts(space):
+            yield from _leaves(part, role, (*path, key), left_out)
+    elif path not in left_out:
         raise EnvError(
-            f"The environment's {role}_space{place} is {space}, which kerasrl cannot use. Wrap "
-            "the environment so that it has only Box, Discrete, MultiDiscrete and MultiBinary "
-            "spaces, alone or in a Tuple or a Dict with string keys, and none of them empty."
+            f"The environment's {role}_space{show_path(path)} is {space}, which kerasrl cannot "
+            f"use. {_remedy(space)}"
         )
+
+
+def _remedy(space: object) -> str:
+    if type(space).__module__.startswith("gym."):
+        return "It is a space of the old package gym. Take it from gymnasium.spaces."
+    if isinstance(space, dict | list | tuple):
+        return "Put its parts into a gymnasium.spaces.Dict or Tuple."
+    return (
+        "Wrap the environment so that it has only Box, Discrete, MultiDiscrete and MultiBinary "
+        "spaces, alone or in a Tuple or a Dict with string keys, and none of them empty."
+    )
 
 
 def _sensor(path: NativePath, space: _Leaf, image_order: str) -> SensorSpec:

@@ -152,7 +152,8 @@ class PythonSource:
     """What made a Python environment's observations, and so what a model needs around it.
 
     Attributes:
-        wrappers: Import paths, innermost first.
+        wrappers: Import paths, innermost first: any that normalizes observations by running
+            statistics, and those of `env_settings.wrappers`.
     """
 
     env_path: str | None = None

@@ -98,7 +98,7 @@ def test_masks_belong_to_the_step_that_waits():
 
 def test_an_info_that_is_no_number_warns_once(monkeypatch):
     warnings = []
-    monkeypatch.setattr("kerasrl.envs.python.infos.logger.warning", lambda *a: warnings.append(a))
+    monkeypatch.setattr("kerasrl.envs.python.infos.remarks.warning", lambda *a: warnings.append(a))
     exchanges = exchanges_of(4, Counter, info_keys=("note", "absent"))
     assert not any(exchange.statistics for exchange in exchanges)
     assert len(warnings) == 1

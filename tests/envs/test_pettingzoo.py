@@ -1,10 +1,15 @@
+import pickle
+
+import pettingzoo
 import pytest
 from gymnasium import spaces
 
-from kerasrl.errors import ConfigError
-from kerasrl.settings import AgentAssignment
+from kerasrl.envs.protocol import EnvRecipe
+from kerasrl.errors import ConfigError, EnvError
+from kerasrl.pools.service import Launch
+from kerasrl.settings import AgentAssignment, EnvSettings
 from kerasrl.spaces.specs import TeamKey
-from tests.envs.toys import Relay, exchanges_of, opened, watch
+from tests.envs.toys import Relay, exchanges_of, only, opened, watch
 
 RUNNERS = TeamKey("runner")
 
@@ -88,13 +93,15 @@ def test_a_parallel_module_gets_its_kwargs():
         ({"agents": {"walker_*": AgentAssignment()}}, "matches no agent.*runner_0"),
         ({"agents": {"*": AgentAssignment(behavior="All")}}, "'judge'.*cannot share"),
         ({"env_path": "pettingzoo:tictactoe_v1"}, "pettingzoo.classic.tictactoe_v3"),
+        ({"env_path": "pettingzoo:classic/tictactoe-v1"}, "mean pettingzoo:classic/tictactoe-v3"),
+        ({"env_path": "pettingzoo:mine/Absent-v0"}, "write pettingzoo:MODULE:mine/Absent-v0"),
         ({"env_path": "pettingzoo:json"}, "no parallel_env"),
         ({"env_path": "pettingzoo:"}, "no module name"),
     ],
 )
 def test_wrong_settings_get_advice(settings, advice):
     with pytest.raises(ConfigError, match=advice):
-        opened(**{"env_path": "pettingzoo:tests.envs.toys:Relay", **settings})
+        exchanges_of(1, **{"env_path": "pettingzoo:tests.envs.toys:Relay", **settings})
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -109,3 +116,86 @@ def test_a_turn_based_game_may_end_by_emptying_its_list_of_agents():
     last = exchanges_of(8, Abrupt)[7].records[TeamKey("player")]
     assert (last.num_ended, last.rewards.tolist()) == (2, [1, -1, 0])
     assert not last.truncated.any()
+
+
+@pytest.mark.parametrize("name", ["classic/tictactoe-v3", "classic/tictactoe", "tictactoe-v3"])
+def test_an_id_in_the_registry_names_a_game(name):
+    assert only(exchanges_of(1, env_path=f"pettingzoo:{name}")[0]).spec.actions.branches == (9,)
+
+
+def test_an_id_is_played_in_parallel_if_it_can_be_and_gets_its_kwargs():
+    path, kwargs = "pettingzoo:classic/rps-v2", {"num_actions": 5}
+    records = only(exchanges_of(1, env_path=path, env_kwargs=kwargs)[0])
+    assert (records.agent_ids.tolist(), records.spec.actions.branches) == ([0, 1], (5,))
+
+
+@pytest.fixture
+def registered_relay():
+    pettingzoo.register("parallel", "mine/Race-v0", Relay)
+    yield
+    del pettingzoo.parallel_registry["mine/Race-v0"]
+
+
+@pytest.mark.parametrize("name", ["mine/Race-v0", "Race", "json:mine/Race-v0", "json:Race"])
+def test_a_users_own_id_works_too(name, registered_relay):
+    assert RUNNERS in exchanges_of(1, env_path=f"pettingzoo:{name}")[0].records
+
+
+def test_an_id_that_only_the_program_knows_travels_to_its_workers(registered_relay):
+    recipe = EnvRecipe(settings=EnvSettings(env_path="pettingzoo:mine/Race-v0"))
+    _, entries = pickle.loads(Launch.of(recipe, 0).recipe)
+    assert [(place[1], entry.id) for place, entry in entries] == [
+        ("parallel_registry", "mine/Race-v0")
+    ]
+
+
+def test_spaces_may_come_with_the_reset_or_with_the_agent():
+    class Late(Relay):
+        def action_space(self, agent):
+            if not self.clock and agent == "runner_2":  # The reset starts the clock.
+                raise KeyError(agent)
+            return super().action_space(agent)
+
+    assert exchanges_of(2, Late)[1].records[RUNNERS].agent_ids.tolist() == [0, 1, 3]
+
+
+class Pair(pettingzoo.ParallelEnv):
+    """Written loosely: one space for all, no options, one flag, and nothing to see at the end."""
+
+    possible_agents = ("a_0", "a_1")
+    observation_space, action_space = spaces.Discrete(2), spaces.Discrete(2)
+
+    def reset(self, seed=None):
+        self.agents = list(self.possible_agents)
+        return {"a_0": 0, "a_1": 1}, {}
+
+    def step(self, actions):
+        return dict.fromkeys(actions), dict(actions), True, False, None
+
+
+def test_a_loosely_written_game_is_read():
+    records = only(exchanges_of(2, Pair)[1])
+    assert (records.num_ended, records.truncated.any()) == (2, False)
+    assert records.observations[0].tolist() == [[1, 0], [0, 1]] * 2
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        lambda self, agent: [agent == "a_0", agent == "a_1"],
+        lambda self, name: [name == "a_0", name == "a_1"],
+        lambda self: {"a_0": [1, 0], "a_1": [0, 1]},
+    ],
+)
+def test_a_mask_method_takes_the_agent_or_answers_for_all(method):
+    exchanges = exchanges_of(1, type("Masked", (Pair,), {"action_masks": method}))
+    assert only(exchanges[0]).action_masks.tolist() == [[1, 0], [0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("result", "complaint"),
+    [(({}, {}, {}, {}), "four values"), (({}, [1, 1], {}, {}, {}), "a list for the rewards")],
+)
+def test_a_wrong_result_of_step_is_named(result, complaint):
+    with pytest.raises(EnvError, match=complaint):
+        exchanges_of(2, type("Odd", (Pair,), {"step": lambda *_: result}))

@@ -57,6 +57,9 @@ def test_an_environment_exports_for_what_its_kind_says(env_path, factory):
         ("gym:yours:A-v0", "gym:mine:A-v0", False),
         ("gym:make", "pettingzoo:mine:make", True),  # The first is what a factory leaves.
         ("pettingzoo:rps_v2", "pettingzoo:pettingzoo.classic.rps_v2:env", True),
+        ("pettingzoo:classic/rps-v2", "pettingzoo:pettingzoo.classic.rps_v2", True),
+        ("pettingzoo:mine/Race-v0", "pettingzoo:games:mine/Race-v0", True),
+        ("pettingzoo:classic/rps-v2", "pettingzoo:mine/rps-v2", False),
         ("pettingzoo:rps_v2", "pettingzoo:my_rps_v2", False),
         ("pettingzoo:rps_v2", "pettingzoo:rps_v2:harder", False),
         ("pettingzoo:rps_v2:env", "pettingzoo:rps_v2:raw_env", False),

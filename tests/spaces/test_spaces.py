@@ -77,7 +77,6 @@ def test_categories_are_one_hot_from_their_start():
         (VECTOR, np.zeros(1), r"shape \(1,\), not \(3,\)"),
         (VECTOR, None, "not numbers"),
         (pixels(30, 40, 3), np.zeros((3, 30, 40)), "has shape"),
-        (spaces.Discrete(3, start=1), 0, "holds 0, outside 1 to 3"),
         (spaces.Dict(position=VECTOR), {}, r"\['position'\] is missing"),
     ],
 )
@@ -161,3 +160,37 @@ def test_masks_come_flat_or_nested_and_never_forbid_a_whole_branch(mask):
 def test_a_mask_of_the_wrong_size_is_refused():
     with pytest.raises(EnvError, match="2 in all"):
         convert_action_mask([1, 1, 1], describe_spaces(VECTOR, CHOICE).actions)
+
+
+SWITCHES = spaces.MultiBinary(3)
+CODES = np.int8([2, 0, 1])
+FREE_OFF_ON = [1, 1, 1, 0, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("space", "mask", "allowed"),
+    [
+        (SWITCHES, CODES, FREE_OFF_ON),
+        (SWITCHES, np.array(FREE_OFF_ON, bool), FREE_OFF_ON),
+        (spaces.MultiBinary((3, 1)), CODES.reshape(3, 1), FREE_OFF_ON),
+        (spaces.Tuple([VECTOR, CHOICE, SWITCHES]), (None, None, CODES), [1, 1, *FREE_OFF_ON]),
+        (spaces.Dict(a=SWITCHES, b=CHOICE), {"a": CODES, "b": [0, 1]}, [*FREE_OFF_ON, 0, 1]),
+        (spaces.Tuple([spaces.Dict(a=CHOICE), CHOICE]), ({"a": [1, 0]}, [0, 1]), [1, 0, 0, 1]),
+        (spaces.MultiDiscrete([[2], [3]]), (([0, 1],), ([1, 0, 0],)), [0, 1, 1, 0, 0]),
+    ],
+)
+def test_a_mask_may_have_the_form_that_gymnasiums_sample_takes(space, mask, allowed):
+    assert convert_action_mask(mask, describe_spaces(VECTOR, space).actions).tolist() == allowed
+
+
+@pytest.mark.parametrize(
+    ("space", "mask"),
+    [
+        (SWITCHES, CODES > 0),
+        (SWITCHES, [3, 0, 0]),
+        (spaces.MultiDiscrete([2] * 3), CODES),
+    ],
+)
+def test_one_value_for_each_branch_is_refused_unless_it_is_multibinarys_code(space, mask):
+    with pytest.raises(EnvError, match="6 in all"):
+        convert_action_mask(mask, describe_spaces(VECTOR, space).actions)

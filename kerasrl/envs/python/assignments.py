@@ -1,5 +1,6 @@
 """Decides the behavior, team and group of each PettingZoo agent."""
 
+import contextlib
 import re
 from collections.abc import Hashable
 from fnmatch import fnmatchcase
@@ -21,27 +22,40 @@ class Role(NamedTuple):
 
 
 class Assignments:
-    """Knows the `possible_agents` from the start, and meets any others as they appear."""
+    """Meets the `possible_agents` after the first reset, and any others as they appear."""
 
     def __init__(self, environment: Any, settings: EnvSettings) -> None:
         self._settings = settings
         self._behaviors: dict[str, tuple[Hashable, BehaviorSpec]] = {}
         self._roles: dict[Hashable, Role] = {}
-        for agent in getattr(environment, "possible_agents", ()):
-            self.role(agent, environment)
-        names = [str(agent) for agent in self._roles]
-        for pattern in settings.agents:
+        self._has_met_all = False
+        self._check_patterns(environment)
+
+    def role(self, agent: Hashable, environment: Any) -> Role:
+        """Call it only after a reset, before which a game may have no spaces."""
+        if not self._has_met_all:
+            self._has_met_all = True
+            self._check_patterns(environment)
+            # In their listed order, so that behaviors are named alike whoever moves first.
+            for possible in getattr(environment, "possible_agents", ()):
+                with contextlib.suppress(LookupError):  # It gets its spaces when it joins.
+                    self._meet(possible, environment)
+        return self._meet(agent, environment)
+
+    def _check_patterns(self, environment: Any) -> None:
+        names = [str(agent) for agent in getattr(environment, "possible_agents", ())]
+        for pattern in self._settings.agents:
             if names and not any(_matches(name, pattern) for name in names):
                 raise ConfigError(
                     f"env_settings.agents: {pattern!r} matches no agent. The environment has "
                     f"{', '.join(names)}. Write one of these, or a pattern with * or ?."
                 )
 
-    def role(self, agent: Hashable, environment: Any) -> Role:
+    def _meet(self, agent: Hashable, environment: Any) -> Role:
         if agent not in self._roles:
             spec = describe_spaces(
-                environment.observation_space(agent),
-                environment.action_space(agent),
+                space_of(agent, environment, "observation_space"),
+                space_of(agent, environment, "action_space"),
                 image_order=self._settings.image_order,
                 source=describe_source(environment, self._settings),
             )
@@ -76,6 +90,14 @@ class Assignments:
         first_agent, _ = self._behaviors[behavior]
         name = str(first_agent)
         return behavior == _prefix(name) or self._assignment(name).behavior is None
+
+
+def space_of(agent: Hashable, environment: Any, name: str) -> Any:
+    """Some games set one space for all, or a dict by agent, in the place of the method."""
+    source = getattr(environment, name)
+    if callable(source):
+        return source(agent)
+    return source[agent] if isinstance(source, dict) else source
 
 
 def _prefix(name: str) -> str:

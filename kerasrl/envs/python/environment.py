@@ -11,7 +11,9 @@ import numpy as np
 from kerasrl.envs.protocol import Actions, Controller, EnvRecipe, Exchange
 from kerasrl.envs.python.making import Maker, make_copies
 from kerasrl.envs.python.multi_agent import MultiAgentAreas
+from kerasrl.envs.python.normalizers import warn_of_normalizers
 from kerasrl.envs.python.resets import Resets
+from kerasrl.envs.python.seeding import GlobalGenerators
 from kerasrl.envs.python.single_agent import SingleAgentAreas
 from kerasrl.envs.python.vector import VectorAreas
 from kerasrl.errors import KerasRLError
@@ -39,14 +41,19 @@ class PythonEnvironment:
         self._copies: list[Any] = []
         self._resets = Resets(recipe.seed, recipe.worker_id)
         self._paused: Exchange | None = None
+        self._generators = GlobalGenerators(recipe.seed, recipe.worker_id)
         try:
-            with user_code("Making the environment"):
+            with self._generators.in_place(), user_code("Making the environment"):
                 self._areas = self._make_areas(recipe, maker)
         except BaseException:
             self.close()
             raise
 
     def run(self, controller: Controller) -> None:
+        with self._generators.in_place():
+            self._play(controller)
+
+    def _play(self, controller: Controller) -> None:
         exchange = self._paused
         if exchange is None:
             with user_code(f"Resetting {self._name}"):
@@ -105,6 +112,7 @@ class PythonEnvironment:
         for copy in make_copies(recipe, maker):
             self._copies.append(copy)  # One by one, so that a failure closes those before it.
         self._name = maker.name(self._copies[0])
+        warn_of_normalizers(self._copies[0])
         if isinstance(self._copies[0], gymnasium.vector.VectorEnv):
             return VectorAreas(self._copies[0], TeamKey(self._name), recipe.settings, self._resets)
         if isinstance(self._copies[0], gymnasium.Env):

@@ -11,13 +11,11 @@ from kerasrl.envs.python.vector_making import vector_arguments
 
 def open_factory(recipe: EnvRecipe) -> PythonEnvironment:
     assert recipe.factory is not None
-    return open_made_by(recipe.factory, recipe, subject="The factory")
+    return PythonEnvironment(recipe, factory_maker(recipe.factory, recipe, subject="The factory"))
 
 
-def open_made_by(
-    factory: Callable[..., object], recipe: EnvRecipe, *, subject: str
-) -> PythonEnvironment:
+def factory_maker(factory: Callable[..., object], recipe: EnvRecipe, *, subject: str) -> Maker:
     def make(kwargs: dict[str, Any]) -> Any:
         return checked(factory(**vector_arguments(recipe, factory) | kwargs), subject)
 
-    return PythonEnvironment(recipe, Maker(make=make, name=own_name, subject=subject))
+    return Maker(make=make, name=own_name, subject=subject)

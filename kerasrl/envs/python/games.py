@@ -1,10 +1,14 @@
 """PettingZoo's two interfaces, parallel and turn-based, as one stream of reports."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from kerasrl.envs.python.single_agent import single_reward, unpack_reset
+import numpy as np
+
+from kerasrl.envs.python.signatures import single_reward, step_error, unpack_reset
 from kerasrl.errors import EnvError
+
+_STEP_PARTS = ("observations", "rewards", "terminations", "truncations", "infos")
 
 
 class AgentReport(NamedTuple):
@@ -46,11 +50,18 @@ class ParallelGame:
     def reset(self, arguments: Mapping[str, Any]) -> Iterator[AgentReport]:
         observations, infos = unpack_reset(self._environment.reset(**arguments))
         self._latest, self._met = {}, set()
+        if not hasattr(self._environment, "agents") or not isinstance(observations, Mapping):
+            raise EnvError(
+                "A parallel game's reset must list those who play in self.agents, and return a "
+                "dict with the observation of each."
+            )
         for agent in self._environment.agents:
             yield self._waiting(agent, observations, 0.0, infos)
 
     def step(self, actions: Mapping[Hashable, Any]) -> Iterator[AgentReport]:
-        observations, rewards, terminated, truncated, infos = self._environment.step(dict(actions))
+        observations, rewards, terminated, truncated, infos = _by_agent(
+            self._environment.step(dict(actions)), actions
+        )
         staying = dict.fromkeys(
             agent
             for agent in self._environment.agents
@@ -91,6 +102,24 @@ class ParallelGame:
         self._latest[agent] = observations[agent]
         self._met.add(agent)
         return AgentReport(agent, observations[agent], reward, infos.get(agent) or {})
+
+
+def _by_agent(result: Any, agents: Iterable[Hashable]) -> Sequence[Mapping[Hashable, Any]]:
+    """A parallel step's five dicts. One flag stands for all the agents, and None for nothing."""
+    if not isinstance(result, tuple | list) or len(result) != len(_STEP_PARTS):
+        raise step_error(result)
+    parts = []
+    for name, part in zip(_STEP_PARTS, result, strict=True):
+        if name in ("terminations", "truncations") and isinstance(part, bool | np.bool_):
+            parts.append(dict.fromkeys(agents, part))
+        elif isinstance(part, Mapping) or (part is None and name != "rewards"):
+            parts.append(part or {})
+        else:
+            raise EnvError(
+                f"The game's step returned a {type(part).__name__} for the {name}. Return a dict "
+                "with a value for each agent."
+            )
+    return parts
 
 
 class TurnBasedGame:

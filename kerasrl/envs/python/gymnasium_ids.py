@@ -8,7 +8,7 @@ import gymnasium
 
 from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.envs.python.environment import PythonEnvironment
-from kerasrl.envs.python.factories import open_made_by
+from kerasrl.envs.python.factories import factory_maker
 from kerasrl.envs.python.making import ENV_PATH, Maker
 from kerasrl.envs.python.vector_making import make_vector, vector_arguments
 from kerasrl.errors import ConfigError
@@ -17,17 +17,28 @@ from kerasrl.settings.env_kinds import Address
 
 
 def open_gymnasium(recipe: EnvRecipe) -> PythonEnvironment:
+    # Late, so that what the module draws or seeds as it is imported is the game's own.
+    found = functools.cache(functools.partial(_find_maker, recipe))
+    maker = Maker(
+        make=lambda kwargs: found().make(kwargs),
+        name=lambda environment: found().name(environment),
+        subject=f"What makes {recipe.settings.env_path}",
+    )
+    return PythonEnvironment(recipe, maker)
+
+
+def _find_maker(recipe: EnvRecipe) -> Maker:
     module, name = recipe.kind.address(recipe.settings.env_path)
     if module:
         factory = getattr(load_module(module, setting=ENV_PATH), name, None)
         if callable(factory) and not _is_registered(name):
-            return open_made_by(factory, recipe, subject=f"The factory {module}:{name}")
+            return factory_maker(factory, recipe, subject=f"The factory {module}:{name}")
     make: Callable[..., Any]
     if recipe.settings.vectorized:
         make = functools.partial(make_vector, **vector_arguments(recipe))
     else:
         make = functools.partial(gymnasium.make, disable_env_checker=True)
-    return PythonEnvironment(recipe, Maker.of_env_path(recipe, functools.partial(_make, make)))
+    return Maker.of_env_path(recipe, functools.partial(_make, make))
 
 
 def _is_registered(name: str) -> bool:

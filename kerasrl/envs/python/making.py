@@ -10,6 +10,8 @@ import gymnasium
 
 from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.envs.python.layers import is_environment, layers
+from kerasrl.envs.python.seeding import seed_own_generators
+from kerasrl.envs.python.signatures import complete_resets
 from kerasrl.envs.python.wrapping import wrap
 from kerasrl.errors import ConfigError
 from kerasrl.settings.env_kinds import Address
@@ -61,7 +63,10 @@ def make_copies(recipe: EnvRecipe, maker: Maker) -> Iterator[Any]:
         games[id(game)] = game
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(copy.close)
+            complete_resets(copy)  # A wrapper may reset it at once.
             copy = wrap(copy, settings.wrappers)
+            complete_resets(copy)
+            seed_own_generators(copy)
             on_failure.pop_all()
         yield copy
         if isinstance(copy, gymnasium.vector.VectorEnv):

@@ -1,22 +1,25 @@
 """Copies of a PettingZoo environment, with their agents sorted into teams."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
+from gymnasium import spaces
 
 from kerasrl.envs.protocol import Actions, Exchange, Records
-from kerasrl.envs.python.assignments import Assignments
+from kerasrl.envs.python.assignments import Assignments, space_of
 from kerasrl.envs.python.games import AgentReport, as_game
 from kerasrl.envs.python.infos import InfoStatistics
+from kerasrl.envs.python.masks import agent_mask_method
+from kerasrl.envs.python.observations import ObservationReader, Rows
 from kerasrl.envs.python.resets import Resets
+from kerasrl.envs.python.seeding import seed_spaces
 from kerasrl.errors import EnvError
 from kerasrl.settings import EnvSettings
 from kerasrl.spaces.converters import (
     ActionConverter,
-    ObservationConverter,
     convert_action_mask,
     find_action_mask,
 )
@@ -35,7 +38,9 @@ class _Agent:
     id: int
     group_id: int
     team: "_TeamBatch"
+    mask_method: Callable[[Hashable], Any] | None
     is_playing: bool = False
+    latest: Rows = ()  # its observation, per sensor [1, *shape]
     unpaid_reward: float = 0.0
 
 
@@ -51,21 +56,37 @@ class _Row(NamedTuple):
 class _TeamBatch:
     """Gathers one team's part of an exchange, and hands out the answers."""
 
-    def __init__(self, spec: BehaviorSpec) -> None:
+    def __init__(self, spec: BehaviorSpec, observation_space: spaces.Space) -> None:
         self._spec = spec
-        self._observations = ObservationConverter(spec.sensors)
+        self._observations = ObservationReader(observation_space, spec.sensors)
         self._actions = ActionConverter(spec.actions)
         self.ended: list[_Row] = []
         self.waiting: list[_Row] = []
 
     def add(self, player: _Agent, report: AgentReport, reward: float) -> None:
-        mask = None
-        if self._spec.actions.branches and not report.has_ended:
-            mask = find_action_mask(report.observation, report.info)
-            mask = None if mask is None else convert_action_mask(mask, self._spec.actions)
-        observations = self._observations.batch([report.observation])
-        rows = self.ended if report.has_ended else self.waiting
+        observations = self._observations.allocate(1)
+        if report.has_ended:
+            self._observations.write_final(
+                observations,
+                0,
+                report.observation,
+                before=player.latest,
+                is_truncated=report.is_truncated,
+            )
+            rows, mask = self.ended, None
+        else:
+            self._observations.write(observations, 0, report.observation)
+            rows, mask = self.waiting, self._mask(player, report)
+        player.latest = observations
         rows.append(_Row(player, player.id, observations, reward, report.is_truncated, mask))
+
+    def _mask(self, player: _Agent, report: AgentReport) -> np.ndarray | None:
+        if not self._spec.actions.branches:
+            return None
+        mask = find_action_mask(report.observation, report.info)
+        if mask is None and player.mask_method:
+            mask = player.mask_method(player.agent)
+        return None if mask is None else convert_action_mask(mask, self._spec.actions)
 
     def add_walkover(self, player: _Agent, report: AgentReport) -> None:
         """Nothing acts on its observation or learns from it, so that is left blank."""
@@ -120,6 +141,7 @@ class MultiAgentAreas:
             team.clear()
         for player in self._players.values():
             player.is_playing = False
+        self._infos.clear()
         for area in range(len(self._games)):
             self._reset(area)
         return self._exchange()
@@ -153,10 +175,10 @@ class MultiAgentAreas:
             if player.is_playing:
                 player.team.add(player, report, report.reward + player.unpaid_reward)
                 player.unpaid_reward = 0.0
-                self._infos.add(report.info)
+                self._infos.add(report.info, player.id, report.has_ended)
             elif report.has_ended:
                 player.team.add_walkover(player, report)
-                self._infos.add(report.info)
+                self._infos.add(report.info, player.id, report.has_ended)
             else:
                 # A reward before the first action has no step yet, and joins that action's.
                 player.team.add(player, report, 0.0)
@@ -166,14 +188,18 @@ class MultiAgentAreas:
         return goes_on
 
     def _enroll(self, area: int, agent: Hashable) -> _Agent:
-        role = self._assignments.role(agent, self._copies[area])
+        copy = self._copies[area]
+        role = self._assignments.role(agent, copy)
+        own_spaces = [space_of(agent, copy, name) for name in ("observation_space", "action_space")]
+        seed_spaces(own_spaces)
         if role.team not in self._teams:
-            self._teams[role.team] = _TeamBatch(role.spec)
+            self._teams[role.team] = _TeamBatch(role.spec, own_spaces[0])
         group_id = 0
         if role.group:
             group = (area, role.team.team, role.group)
             group_id = self._group_ids.setdefault(group, len(self._group_ids) + 1)
-        player = _Agent(area, agent, len(self._players), group_id, self._teams[role.team])
+        team = self._teams[role.team]
+        player = _Agent(area, agent, len(self._players), group_id, team, agent_mask_method(copy))
         self._players[area, agent] = player
         return player
 

@@ -1,4 +1,4 @@
-"""`pettingzoo:MODULE` and `pettingzoo:MODULE:NAME`: a game that a module makes."""
+"""`pettingzoo:[MODULE:]ID`, `pettingzoo:MODULE` and `pettingzoo:MODULE:NAME`."""
 
 import difflib
 import importlib.util
@@ -29,9 +29,29 @@ def open_pettingzoo(recipe: EnvRecipe) -> PythonEnvironment:
 def _make(address: Address, kwargs: dict[str, Any]) -> Any:
     if importlib.util.find_spec("pettingzoo") is None:
         raise ConfigError(f"{ENV_PATH}: PettingZoo is not installed. Run: pip install pettingzoo")
-    target = ":".join(address) if address.name else address.module
-    make = load_object(target, setting=ENV_PATH) if address.name else _usual_maker(target)
-    return checked(make(**kwargs), f"{ENV_PATH}: {target!r}")
+    from kerasrl.envs.python.pettingzoo_ids import find_registered, make_registered
+
+    module, name = address
+    if name:
+        make = getattr(load_module(module, setting=ENV_PATH), name, None)
+        if make is None and (_is_id(name) or find_registered(name)):
+            return make_registered(name, kwargs)
+        make = make or load_object(f"{module}:{name}", setting=ENV_PATH)
+    elif _is_id(module):
+        return make_registered(module, kwargs)
+    else:
+        try:
+            make = _usual_maker(module)
+        except ConfigError:
+            if not find_registered(module):
+                raise
+            return make_registered(module, kwargs)
+    return checked(make(**kwargs), f"{ENV_PATH}: {':'.join(filter(None, address))!r}")
+
+
+def _is_id(text: str) -> bool:
+    """Whether it can be nothing else. A path to a file is a mistake of its own."""
+    return ("/" in text or "-" in text) and not text.endswith(".py")
 
 
 def _usual_maker(module_name: str) -> Any:
@@ -48,7 +68,8 @@ def _usual_maker(module_name: str) -> Any:
 def _find_module(name: str) -> Any:
     if not all(part.isidentifier() for part in name.split(".")):
         raise ConfigError(
-            f"{ENV_PATH}: {name!r} is no module name. Write one like pettingzoo:tictactoe_v3."
+            f"{ENV_PATH}: {name!r} is no module name. Write a module as `import` does, or an id "
+            "like pettingzoo:classic/tictactoe-v3."
         )
     try:
         return load_module(name, setting=ENV_PATH)

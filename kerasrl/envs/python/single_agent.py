@@ -8,16 +8,14 @@ import numpy as np
 
 from kerasrl.envs.protocol import Actions, Exchange, Records
 from kerasrl.envs.python.infos import InfoStatistics
+from kerasrl.envs.python.masks import mask_method
+from kerasrl.envs.python.observations import ObservationReader, Rows
 from kerasrl.envs.python.resets import Resets
+from kerasrl.envs.python.signatures import flags_error, single_reward, step_error, unpack_reset
 from kerasrl.envs.python.wrapping import describe_source
 from kerasrl.errors import EnvError
 from kerasrl.settings import EnvSettings
-from kerasrl.spaces.converters import (
-    ActionConverter,
-    ObservationConverter,
-    convert_action_mask,
-    find_action_mask,
-)
+from kerasrl.spaces.converters import ActionConverter, convert_action_mask, find_action_mask
 from kerasrl.spaces.describing import describe_spaces
 from kerasrl.spaces.specs import TeamKey
 
@@ -33,24 +31,24 @@ class SingleAgentAreas:
         self._copies = copies
         self._team = team
         self._resets = resets
-        self._spec = describe_spaces(
-            copies[0].observation_space,
-            copies[0].action_space,
-            image_order=settings.image_order,
-            source=describe_source(copies[0], settings),
-        )
-        self._observations = ObservationConverter(self._spec.sensors)
-        self._actions = ActionConverter(self._spec.actions)
+        self._settings = settings
         self._infos = InfoStatistics(settings.info_keys) if settings.info_keys else None
-        self._has_branches = bool(self._spec.actions.branches)
+        self._mask_methods = [mask_method(copy) for copy in copies]
+        self._has_mask_method = any(self._mask_methods)
         self._ids = np.arange(len(copies), dtype=np.int64)
+        self._latest: Rows = ()  # what the copies showed last; nothing before the first reset
 
     def start(self) -> Exchange:
+        first = self._reset(0)
+        if not self._latest:
+            self._read_spaces()  # Some exist only after a reset.
+        if self._infos:
+            self._infos.clear()
         count = len(self._copies)
-        rows = self._observations.allocate(count)
+        self._latest = rows = self._observations.allocate(count)
         masks: dict[int, np.ndarray] = {}
         for area in range(count):
-            self._reset(area, rows, masks)
+            self._begin(area, *(self._reset(area) if area else first), rows, masks)
         rewards = np.zeros(count, np.float32)
         records = Records(self._spec, 0, self._ids, rows, rewards, _NO_ENDS, self._stack(masks, 0))
         return Exchange({self._team: records})
@@ -62,27 +60,55 @@ class SingleAgentAreas:
         masks: dict[int, np.ndarray] = {}
         ends: dict[int, bool] = {}  # area: whether a time limit ended it
         write, infos, has_branches = self._observations.write, self._infos, self._has_branches
+        has_mask_method = self._has_mask_method
 
         for area, copy in enumerate(self._copies):
-            observation, reward, terminated, truncated, info = copy.step(native_actions[area])
-            write(rows, area, observation)
+            result = copy.step(native_actions[area])
+            try:
+                observation, reward, terminated, truncated, info = result
+            except (TypeError, ValueError):
+                raise step_error(result) from None
             try:
                 rewards[area] = reward
             except (TypeError, ValueError):
                 rewards[area] = single_reward(reward)
-            if terminated or truncated:
-                ends[area] = not terminated
-            elif has_branches and (info or isinstance(observation, dict)):
-                self._note_mask(area, observation, info, masks)
-            if infos and info:
-                infos.add(info)
+            try:
+                if terminated or truncated:
+                    ends[area] = not terminated
+            except ValueError:
+                raise flags_error(terminated, truncated) from None
+            if area in ends:
+                self._observations.write_final(
+                    rows, area, observation, before=self._latest, is_truncated=ends[area]
+                )
+            else:
+                write(rows, area, observation)
+                if has_branches and (info or has_mask_method or isinstance(observation, dict)):
+                    self._note_mask(area, observation, info, masks)
+            if infos:
+                infos.add(info, area, area in ends)
 
         if ends:
             records = self._restart(ends, rows, rewards, masks)
         else:
-            stacked = self._stack(masks, 0)
+            self._latest, stacked = rows, self._stack(masks, 0)
             records = Records(self._spec, 0, self._ids, rows, rewards, _NO_ENDS, stacked)
         return Exchange({self._team: records}, infos.take() if infos else ())
+
+    def _read_spaces(self) -> None:
+        copy = self._copies[0]
+        for name in ("observation_space", "action_space"):
+            if getattr(copy, name, None) is None:
+                raise EnvError(f"The environment has no {name}. Set self.{name} in its __init__.")
+        self._spec = describe_spaces(
+            copy.observation_space,
+            copy.action_space,
+            image_order=self._settings.image_order,
+            source=describe_source(copy, self._settings),
+        )
+        self._observations = ObservationReader(copy.observation_space, self._spec.sensors)
+        self._actions = ActionConverter(self._spec.actions)
+        self._has_branches = bool(self._spec.actions.branches)
 
     def _restart(
         self,
@@ -95,16 +121,25 @@ class SingleAgentAreas:
         num_ended = len(ends)
         ids = np.array([*ends, *range(len(self._copies))], np.int64)
         rows, rewards = tuple([sensor.take(ids, axis=0) for sensor in rows]), rewards[ids]
-        waiting = [sensor[num_ended:] for sensor in rows]
+        self._latest = waiting = [sensor[num_ended:] for sensor in rows]
         for area in ends:
-            self._reset(area, waiting, masks)
+            self._begin(area, *self._reset(area), waiting, masks)
             rewards[num_ended + area] = 0
         truncated = np.array(list(ends.values()), bool)
         stacked = self._stack(masks, num_ended)
         return Records(self._spec, num_ended, ids, rows, rewards, truncated, stacked)
 
-    def _reset(self, area: int, rows: Sequence[np.ndarray], masks: dict[int, np.ndarray]) -> None:
-        observation, info = unpack_reset(self._copies[area].reset(**self._resets.arguments(area)))
+    def _reset(self, area: int) -> tuple[Any, Mapping[str, Any]]:
+        return unpack_reset(self._copies[area].reset(**self._resets.arguments(area)))
+
+    def _begin(
+        self,
+        area: int,
+        observation: Any,
+        info: Mapping[str, Any],
+        rows: Rows,
+        masks: dict[int, np.ndarray],
+    ) -> None:
         self._observations.write(rows, area, observation)
         if self._has_branches:
             self._note_mask(area, observation, info, masks)
@@ -113,6 +148,8 @@ class SingleAgentAreas:
         self, area: int, observation: Any, info: Mapping[str, Any], masks: dict[int, np.ndarray]
     ) -> None:
         mask = find_action_mask(observation, info)
+        if mask is None and (method := self._mask_methods[area]):
+            mask = method()
         if mask is not None:
             masks[area] = convert_action_mask(mask, self._spec.actions)
 
@@ -123,23 +160,3 @@ class SingleAgentAreas:
         for area, mask in masks.items():
             stacked[num_ended + area] = mask
         return stacked
-
-
-def single_reward(reward: Any) -> float:
-    """A reward computed from an action often comes as an array of one element."""
-    try:
-        return float(np.asarray(reward).item())
-    except (TypeError, ValueError):
-        raise EnvError(
-            f"The environment's step returned the reward {reward!r}. Return one number."
-        ) from None
-
-
-def unpack_reset(result: Any) -> tuple[Any, Mapping[Any, Any]]:
-    """Unpacking alone would take an old-style observation of two numbers for the pair."""
-    if isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping | None):
-        return result[0], result[1] or {}
-    raise EnvError(
-        f"The environment's reset returned a {type(result).__name__} that is not the pair "
-        "(observation, info). Return that pair, with a dict for info."
-    )

@@ -11,7 +11,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from kerasrl.envs.protocol import Actions, Exchange, Records
 from kerasrl.envs.python.infos import InfoStatistics
 from kerasrl.envs.python.resets import Resets
-from kerasrl.envs.python.single_agent import unpack_reset
+from kerasrl.envs.python.signatures import unpack_reset
 from kerasrl.envs.python.vector_batches import (
     read_masks,
     read_numbers,
@@ -82,6 +82,8 @@ class VectorAreas:
             self._warn_of_parameters()
         view = self._view(*unpack_reset(self._environment.reset(**arguments)))
         self._waiting = self._ids
+        if self._infos:
+            self._infos.clear()
         return Exchange({self._team: self._records(view, np.zeros(self._count, np.float32))})
 
     def step(self, actions: Mapping[TeamKey, Actions]) -> Exchange:
@@ -192,7 +194,7 @@ class VectorAreas:
     ) -> None:
         for row in np.flatnonzero(has_acted):
             own = info_of_copy(info, row, self._count)
-            infos.add(own.get("final_info", own))
+            infos.add(own.get("final_info", own), row, bool(is_over[row]))
 
     def _warn_of_parameters(self) -> None:
         if not self._has_warned:

@@ -1,16 +1,20 @@
 """`env_settings.wrappers`: puts an environment into the wrappers that the settings list."""
 
 import inspect
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from kerasrl.envs.python.layers import is_environment
+from kerasrl.envs.python.normalizers import running_normalizers
 from kerasrl.errors import ConfigError
 from kerasrl.plugins import load_object, user_code
 from kerasrl.settings import EnvSettings, Plugin
-from kerasrl.spaces.specs import PythonSource
+from kerasrl.spaces.specs import BehaviorSpec, PythonSource
+
+logger = logging.getLogger(__name__)
 
 
 def wrap(environment: Any, wrappers: Sequence[Plugin]) -> Any:
@@ -37,7 +41,31 @@ def wrap(environment: Any, wrappers: Sequence[Plugin]) -> Any:
 
 def describe_source(environment: Any, settings: EnvSettings) -> PythonSource:
     """What a model's metadata says of the environment. Options may be private, and stay out."""
-    return PythonSource(settings.env_path, tuple(each.import_path for each in settings.wrappers))
+    listed = [wrapper.import_path for wrapper in settings.wrappers]
+    built_in = [
+        normalizer.import_path
+        for normalizer in running_normalizers(environment)
+        if not normalizer.is_for_rewards and _name(normalizer.import_path) not in map(_name, listed)
+    ]
+    return PythonSource(settings.env_path, (*dict.fromkeys(built_in), *listed))
+
+
+def warn_of_missing_wrappers(model: object, trained: BehaviorSpec, played: BehaviorSpec) -> None:
+    """For a `model` that is about to play without a wrapper that it was trained under."""
+    if trained.source and played.source:
+        present = set(map(_name, played.source.wrappers))
+        if missing := [path for path in trained.source.wrappers if _name(path) not in present]:
+            logger.warning(
+                "%s was trained under %s, and plays without. Unless the environment applies "
+                "that itself, list it in env_settings.wrappers and give that file with --config.",
+                model,
+                ", ".join(missing),
+            )
+
+
+def _name(import_path: str) -> str:
+    """One class may be imported from several modules."""
+    return import_path.partition(":")[2]
 
 
 def _fitted(options: Mapping[str, Any], make: Callable[..., Any]) -> dict[str, Any]:

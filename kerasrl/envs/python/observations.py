@@ -1,0 +1,58 @@
+"""Reads a Python environment's observations: the first with a check, and final ones leniently."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from kerasrl.envs.protocol import remarks
+from kerasrl.envs.python.first_steps import SpaceCheck
+from kerasrl.errors import EnvError
+from kerasrl.spaces.converters import ObservationConverter
+from kerasrl.spaces.specs import SensorSpec
+
+Rows = Sequence[np.ndarray]  # per sensor [N, *shape]
+
+
+class ObservationReader:
+    """`write` is the converter's own once the check is over, so that it costs nothing then."""
+
+    def __init__(self, space: spaces.Space, sensors: Sequence[SensorSpec]) -> None:
+        self._converter = ObservationConverter(sensors)
+        self._check = SpaceCheck(space, sensors)
+        self._has_warned = False
+        self.allocate = self._converter.allocate
+        self.write: Callable[[Rows, int, Any], None] = self._write_and_check
+
+    def write_final(
+        self, rows: Rows, index: int, observation: Any, *, before: Rows, is_truncated: bool
+    ) -> None:
+        """Many a game has nothing to show once it is over. Row `index` of `before` stands in.
+
+        No value is estimated from a terminal observation, so only a truncated one is missed.
+        """
+        try:
+            self._converter.write(rows, index, observation)
+            if is_truncated or all(_is_finite(sensor[index]) for sensor in rows):
+                return
+        except EnvError as error:
+            if is_truncated and not self._has_warned:
+                self._has_warned = True
+                remarks.warning(
+                    "At a time limit: %s Until then, the observation before it stands in, to "
+                    "estimate what the rest of the episode was worth.",
+                    error,
+                )
+        for sensor, earlier in zip(rows, before, strict=True):
+            sensor[index] = earlier[index]
+
+    def _write_and_check(self, rows: Rows, index: int, observation: Any) -> None:
+        self._converter.write(rows, index, observation)
+        self._check.look_at(observation)
+        if not self._check.is_active:
+            self.write = self._converter.write
+
+
+def _is_finite(values: np.ndarray) -> bool:
+    return values.dtype.kind != "f" or bool(np.isfinite(values).all())

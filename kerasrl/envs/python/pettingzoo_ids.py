@@ -1,0 +1,61 @@
+"""Games in PettingZoo's two registries, the parallel and the turn-based."""
+
+import difflib
+import re
+from typing import Any, Literal
+
+import pettingzoo
+from pettingzoo.env_registry.exceptions import FailedToImport, PettingZooRegistryError
+
+from kerasrl.envs.python.making import ENV_PATH
+from kerasrl.errors import ConfigError
+
+_Interface = Literal["parallel", "aec"]
+_INTERFACES: tuple[_Interface, ...] = ("parallel", "aec")  # in the order of preference
+
+
+def find_registered(env_id: str) -> tuple[_Interface, pettingzoo.EnvSpec] | None:
+    """The id may lack its version, and its namespace if only one has such a game."""
+    namespaces = {known.rpartition("/")[0] for known in _known_ids()} - {""}
+    for candidates in ([env_id], [f"{namespace}/{env_id}" for namespace in namespaces]):
+        found = [entry for entry in map(_entry, candidates) if entry]
+        if len(found) == 1:
+            return found[0]
+    return None
+
+
+def make_registered(env_id: str, kwargs: dict[str, Any]) -> Any:
+    entry = find_registered(env_id)
+    if entry is None:
+        raise ConfigError(f"{ENV_PATH}: PettingZoo has no game {env_id!r}. {_advice(env_id)}")
+    try:
+        return pettingzoo.make(*entry, **kwargs)
+    except FailedToImport as error:
+        raise ConfigError(f"{ENV_PATH}: {error.__cause__}. {error}") from None
+
+
+def _entry(env_id: str) -> tuple[_Interface, pettingzoo.EnvSpec] | None:
+    for interface in _INTERFACES:
+        try:
+            return interface, pettingzoo.spec(interface, env_id)
+        except PettingZooRegistryError:
+            continue
+    return None
+
+
+def _known_ids() -> set[str]:
+    return {*pettingzoo.parallel_registry, *pettingzoo.aec_registry}
+
+
+def _advice(env_id: str) -> str:
+    by_name = {_bare(known): known for known in sorted(_known_ids())}
+    if close := difflib.get_close_matches(_bare(env_id), by_name, n=1, cutoff=0.75):
+        return f"Did you mean pettingzoo:{by_name[close[0]]}?"
+    return (
+        "For one that a module of your own or of another package registers, write "
+        f"pettingzoo:MODULE:{env_id}."
+    )
+
+
+def _bare(env_id: str) -> str:
+    return re.sub(r"^.*/|[-_]v\d+$", "", env_id)
