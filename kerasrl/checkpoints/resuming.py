@@ -1,7 +1,9 @@
 """Chooses the save that a run goes on from. Changes nothing on disk."""
 
 import contextlib
+import itertools
 import logging
+import os
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +13,7 @@ import attrs
 from kerasrl.checkpoints.aside import list_paths
 from kerasrl.checkpoints.checkpoint import DESCRIPTION, SavedBehavior, open_checkpoint
 from kerasrl.checkpoints.documents import DamagedError
-from kerasrl.checkpoints.folder import RunFolder
+from kerasrl.checkpoints.folder import RunFolder, run_path
 from kerasrl.checkpoints.history import History
 from kerasrl.checkpoints.manifests import Entry, Manifest, list_manifests, read_manifest
 from kerasrl.checkpoints.strays import find_copies, find_strays
@@ -43,6 +45,19 @@ class Choice(NamedTuple):
     history: History
     manifests: list[int]
     abandoned: list[Path]
+
+
+class CannotResume(ConfigError):
+    """The network or the scene has changed. A new run, `next_id`, can start from this one."""
+
+    def __init__(self, problem: str, *, run_id: str, results_dir: str) -> None:
+        ids = (f"{run_id}-{number}" for number in itertools.count(2))
+        self.problem, self.run_id = problem, run_id
+        self.next_id = next(x for x in ids if not os.path.lexists(run_path(results_dir, x)))
+        super().__init__(
+            f"{problem} start a new run from this one, with --run-id {self.next_id} "
+            f"--initialize-from {run_id} in place of --resume."
+        )
 
 
 def choose_save(folder: RunFolder, step: int | None, required: Collection[str]) -> Choice:

@@ -8,6 +8,7 @@ import keras
 import tensorflow as tf
 
 from kerasrl.networks.encoders import custom_encoder_for
+from kerasrl.networks.grids import find_grid
 from kerasrl.settings import NetworkSettings
 from kerasrl.spaces.specs import SensorKind, SensorSpec
 
@@ -40,7 +41,7 @@ def state_variables(state: State) -> dict[str, tf.Variable]:
 
 def prefers_xla(sensors: Sequence[SensorSpec], settings: NetworkSettings) -> bool:
     """Whether a loop of updates runs faster with XLA. On a CPU, its convolutions are very slow."""
-    if any(custom_encoder_for(sensor, settings) for sensor in sensors):
+    if any(custom_encoder_for(x, settings) or find_grid(x, settings) for x in sensors):
         return False  # It may hold convolutions, or operations that XLA lacks.
     has_images = any(sensor.kind is SensorKind.IMAGE for sensor in sensors)
     return not has_images or settings.vis_encode_type == "fully_connected"
