@@ -1,6 +1,8 @@
 """One start of a game, played an exchange at a time from the caller's thread."""
 
+import functools
 import logging
+import os
 import sys
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,6 +11,7 @@ from typing import SupportsBytes
 import attrs
 
 from kerasrl.envs.protocol import Actions, EnvRecipe, Exchange
+from kerasrl.errors import EnvError
 from kerasrl.settings import Sampler
 from kerasrl.settings.parameters import UNSEEDED
 from kerasrl.spaces.specs import TeamKey
@@ -22,6 +25,11 @@ class GameLink:
     """The game ends with `close`, with the last reference to this, or with the program."""
 
     def __init__(self, recipe: EnvRecipe, channels: Sequence[SideChannel]) -> None:
+        if _first_process() != os.getpid():
+            raise EnvError(
+                "This process was forked from one that had opened a Unity game, and gRPC would "
+                "hang in it. Start it with 'spawn', as in AsyncVectorEnv(..., context='spawn')."
+            )
         self._seed = recipe.seed
         self._relay = _Relay()
         self._environment = UnityEnvironment(recipe, channels)
@@ -47,6 +55,12 @@ class GameLink:
             self._relay.actions = actions
         self._environment.run(self._relay)
         return self._relay.exchange
+
+
+@functools.cache
+def _first_process() -> int:
+    """A forked process inherits its parent's answer."""
+    return os.getpid()
 
 
 class _Relay:

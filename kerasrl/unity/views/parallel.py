@@ -27,7 +27,7 @@ class UnityParallelEnv(GameAccess, ParallelEnv[str, Any, Any]):
     def __init__(self, game: SteppedGame, *, endless: bool) -> None:
         self.metadata = {"name": "unity", "render_modes": []}
         self.render_mode = None
-        self.agents = []
+        self.agents: list[str] = []
         self._game, self._is_endless = game, endless
         self._roster: Roster = EveryEpisode() if endless else OneEpisodeEach()
         self._team_spaces: dict[str, tuple[Space[Any], Space[Any]]] = {}
@@ -36,7 +36,9 @@ class UnityParallelEnv(GameAccess, ParallelEnv[str, Any, Any]):
         self._asking: set[str] = set()
         # PettingZoo lets an environment whose names never run out do without these.
         if not endless:
-            self.possible_agents, self.observation_spaces, self.action_spaces = [], {}, {}
+            self.possible_agents: list[str] = []
+            self.observation_spaces: dict[str, Space[Any]] = {}
+            self.action_spaces: dict[str, Space[Any]] = {}
         self._enroll(self._roster.admit(game.cast, ()))
 
     def observation_space(self, agent: str) -> Space[Any]:

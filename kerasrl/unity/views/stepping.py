@@ -54,6 +54,7 @@ class SteppedGame:
         self._playing: dict[int, str] = {}  # each agent's behavior
         self._waiting: list[Report] = []
         self._needs_reset = True
+        self._is_untouched = True  # as it was started, so that its seed still holds
         self._is_closed = self._has_warned = False
         self._start(self._recipe.seed)
 

@@ -1,7 +1,6 @@
 """One behavior in Gymnasium's terms: its spaces, and the values that belong to them."""
 
 import logging
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -37,7 +36,7 @@ class Translator:
         continuous = spaces.Box(-1.0, 1.0, (self._actions.continuous_size,), np.float32)
         if not sizes:
             return continuous
-        discrete = spaces.Discrete(sizes[0]) if len(sizes) == 1 else spaces.MultiDiscrete(sizes)
+        discrete = spaces.Discrete(sizes[0]) if len(sizes) == 1 else spaces.MultiDiscrete([*sizes])
         if self._is_mixed:
             return spaces.Dict({_CONTINUOUS: continuous, _DISCRETE: discrete})
         return discrete
@@ -63,7 +62,7 @@ class Translator:
         """Makes a member of the action space one that the game expects from a trainer."""
         try:
             continuous, discrete = self._parts(action)
-        except (KeyError, TypeError, ValueError):
+        except (LookupError, TypeError, ValueError):
             raise EnvError(
                 f"{self._behavior}: the action {action!r} cannot be played. Give one from "
                 f"{self.action_space()}."
@@ -83,9 +82,8 @@ class Translator:
 
     def _parts(self, action: Any) -> Choice:
         if not self._is_mixed:
-            action = {_CONTINUOUS: (), _DISCRETE: (), self._only_part: action}
-        elif not isinstance(action, Mapping):
-            raise TypeError
+            only_part = _DISCRETE if self._branches else _CONTINUOUS
+            action = {_CONTINUOUS: (), _DISCRETE: (), only_part: action}
         sizes = self._actions.branches
         continuous = np.asarray(action[_CONTINUOUS], np.float32)
         discrete = np.asarray(action[_DISCRETE], np.float64).reshape(len(sizes))
@@ -93,10 +91,6 @@ class Translator:
         if np.isnan(continuous).any() or not is_choice.all():
             raise ValueError
         return Choice(continuous.reshape(self._actions.continuous_size), discrete.astype(np.int64))
-
-    @property
-    def _only_part(self) -> str:
-        return _DISCRETE if self._branches else _CONTINUOUS
 
     def _nested(self, mask: np.ndarray) -> Any:
         branches = tuple(mask[branch] for branch in self._branches)

@@ -108,7 +108,8 @@ class UnityVectorEnv(GameAccess, VectorEnv[Any, Any, np.ndarray]):
     def _observations(self) -> Any:
         space = self.single_observation_space
         rows = [self._translator.observation(report) for report in self._waiting.values()]
-        return concatenate(space, rows, create_empty_array(space, self.num_envs))
+        batch: Any = create_empty_array(space, self.num_envs)
+        return concatenate(space, rows, batch)
 
     def _infos(self, ends: dict[Seat, Report]) -> _Info:
         infos: _Info = {}

@@ -162,6 +162,16 @@ def test_closing_tells_the_game_to_quit(unity_editor):
         env.reset()
 
 
+def test_a_forked_process_is_refused_where_grpc_would_hang(unity_editor, monkeypatch):
+    unity_editor.open(gym_env, [ONE, ONE]).close()
+    child = os.getpid() + 1
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "getpid", lambda: child)
+        with pytest.raises(EnvError, match="context='spawn'"):
+            gym_env(base_port=unity_editor.port)
+
+
 @pytest.mark.parametrize(
     ("options", "complaint"),
     [
