@@ -22,6 +22,7 @@ COMMANDS = {
     "check": "Check a configuration, and print it with every default filled in.",
     "init": "Look at an environment, and write a starting configuration for it.",
     "evaluate": "Play a trained model, and report its mean return.",
+    "compare": "Play several models in one session of the game, and rank them.",
     "export": "Export a kept checkpoint again.",
     "inspect": "Show a model's inputs and outputs, and whether Unity would accept it.",
     "demo": "Describe or record demonstrations.",
