@@ -16,6 +16,7 @@ COMMANDS = {
     "ablate": ("ablation", "what each of kerasrl's own options contributes"),
     "sb3-sac": ("peer_score", "Stable-Baselines3's score with one of our SAC configurations"),
     "figures": ("figures", "how well imitation, exploration and teams learn"),
+    "grow": ("growing", "what a grown scene keeps of its training, and the steps that saves"),
     "kill": ("kills", "kills and resumes a run, again and again"),
     "soak": ("soak", "checks that a long run does not grow"),
 }

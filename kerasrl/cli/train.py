@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from kerasrl.cli.flags import add_training_flags, settings_from_args
 from kerasrl.diagnosis.findings import Findings
+from kerasrl.errors import ConfigError
 from kerasrl.reporting.console import show_logs
 
 if TYPE_CHECKING:
@@ -33,9 +34,15 @@ def run(args: argparse.Namespace) -> int:
     stop, findings = StopRequest(), Findings(lambda step: resume_command(args.typed, step))
     # Ending at once is as safe as a power cut, and workers and players notice it by themselves.
     with stopping_on_signals(stop, abort=lambda: os._exit(_ABORTED)), findings:
+        from kerasrl.checkpoints.resuming import CannotResume
         from kerasrl.training.launch import launch
 
-        result = launch(settings, stop=stop, findings=findings)
+        try:
+            result = launch(settings, stop=stop, findings=findings)
+        except CannotResume as refusal:
+            start = ["--run-id", refusal.next_id, "--initialize-from", refusal.run_id]
+            command = _command(args.typed, start)
+            raise ConfigError(f"{refusal.problem} start a new run from it: {command}") from None
         if not settings.checkpoint_settings.inference:
             step_limit = "max_steps" if args.max_steps is None else "--max-steps"
             _say_how_it_went(result, args.typed, step_limit)
@@ -80,19 +87,24 @@ def _notes_on_best(behavior: "BehaviorResult") -> str | None:
 
 
 def resume_command(typed: Sequence[str], step: int | None = None) -> str:
-    """The arguments as typed, with --resume in place of the flags that would start elsewhere."""
+    return _command(typed, ["--resume"] if step is None else ["--resume-step", str(step)])
+
+
+def _command(typed: Sequence[str], start: Sequence[str]) -> str:
+    """The arguments as typed, with `start` in place of the flags that would start elsewhere."""
     kept, rest = ["kerasrl-train"], list(typed)
     while rest and not _abbreviates(rest[0], "--env-args", shortest="--env-"):
         word = rest.pop(0)
-        if _abbreviates(word, "--initialize-from", "--ini") or _abbreviates(
-            word, "--resume-step", "--resume-"
+        if (
+            _abbreviates(word, "--initialize-from", "--ini")
+            or _abbreviates(word, "--resume-step", "--resume-")
+            or ("--run-id" in start and _abbreviates(word, "--run-id", "--ru"))
         ):
             if "=" not in word:
                 rest.pop(0)
-        elif not (_abbreviates(word, "--force", "--f") or word == "--resume"):
+        elif not (_abbreviates(word, "--force", "--f") or word in ("--resume", "--load")):
             kept.append(word)
-    resume = ["--resume"] if step is None else ["--resume-step", str(step)]
-    words = [*kept, *resume, *rest]
+    words = [*kept, *start, *rest]
     return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
 
 

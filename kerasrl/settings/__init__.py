@@ -17,6 +17,7 @@ from kerasrl.settings.hyperparameters import (
     Schedule,
 )
 from kerasrl.settings.loading import behavior_from_dict, load_settings
+from kerasrl.settings.mapping import InitMapping
 from kerasrl.settings.networks import MemorySettings, NetworkSettings
 from kerasrl.settings.parameters import (
     CompletionCriteria,
@@ -59,6 +60,7 @@ __all__ = [
     "ExtrinsicSettings",
     "GAILSettings",
     "GaussianSampler",
+    "InitMapping",
     "Lesson",
     "MemorySettings",
     "MultiRangeUniformSampler",

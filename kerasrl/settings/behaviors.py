@@ -6,6 +6,7 @@ import attrs
 
 from kerasrl.settings.algorithms import Algorithm, find_algorithm, to_trainer_type
 from kerasrl.settings.conversion import typed
+from kerasrl.settings.mapping import InitMapping
 from kerasrl.settings.networks import NetworkSettings
 from kerasrl.settings.signals import (
     BUILT_IN_SIGNALS,
@@ -81,6 +82,7 @@ class BehaviorSettings:
     keep_checkpoints: int = 5
     even_checkpoints: bool = False
     init_path: str | None = None
+    init_mapping: InitMapping | None = None
     threaded: bool = False
     self_play: SelfPlaySettings | None = None
     behavioral_cloning: CloningSettings | None = None

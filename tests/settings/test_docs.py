@@ -25,6 +25,7 @@ CLASSES = {
     "memory": [s.MemorySettings],
     "reward_signals": [*BUILT_IN_SIGNALS.values(), s.CustomSignalSettings],
     "behavioral_cloning": [s.CloningSettings],
+    "init_mapping": [s.InitMapping],
     "self_play": [s.SelfPlaySettings],
     "sampler_parameters": list(SAMPLERS.values()),
     "A lesson": [s.Lesson],
