@@ -7,6 +7,7 @@ import attrs
 
 from kerasrl.checkpoints.folder import RunFolder
 from kerasrl.checkpoints.store import CheckpointStore, SavedRun
+from kerasrl.held_models import newest_model
 from kerasrl.training.scoring.judge import Score, best_score
 
 
@@ -76,8 +77,8 @@ def read_results(
                 best_reward=score.reward,
                 reached_target=name in at_target,
                 reached_plateau=name in at_plateau,
-                onnx=if_there(folder.model(name)),
-                best_onnx=if_there(folder.best_model(name)),
+                onnx=if_there(newest_model(folder.model(name))),
+                best_onnx=if_there(newest_model(folder.best_model(name))),
                 saved_model=if_there(folder.serving(name)),
                 best_rating=score.rating,
                 best_predates_resume=bool(best and began and best.serial <= began.serial),
