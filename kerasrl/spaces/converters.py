@@ -29,9 +29,14 @@ MASK_KEY = "action_mask"
 
 
 class ObservationConverter:
-    """Copies observations into rows, one array per sensor. Every sensor must have `native`."""
+    """Copies observations into rows, one array per sensor. Every sensor must have `native`.
 
-    def __init__(self, sensors: Sequence[SensorSpec]) -> None:
+    Args:
+        whose: Begins a warning, in a game with several agents.
+    """
+
+    def __init__(self, sensors: Sequence[SensorSpec], whose: str = "") -> None:
+        self._whose = whose
         self._layouts = [(sensor.shape, np.dtype(sensor.dtype)) for sensor in sensors]
         self._sources = [sensor.native for sensor in sensors if sensor.native]
         first = self._sources[0]
@@ -70,7 +75,7 @@ class ObservationConverter:
                 out[offset + int(element) - start] = 1
             elif source.path not in self._warned:
                 self._warned.add(source.path)
-                warn_of_unknown_choice(source, element, range(start, start + size))
+                warn_of_unknown_choice(source, element, range(start, start + size), self._whose)
             offset += size
 
 
@@ -105,10 +110,13 @@ class ActionConverter:
         ]
 
 
-def warn_of_unknown_choice(source: NativeObservation, value: Any, choices: range) -> None:
+def warn_of_unknown_choice(
+    source: NativeObservation, value: Any, choices: range, whose: str = ""
+) -> None:
     logger.warning(
-        "The observation%s holds %s, outside %d to %d. To the policy all such values look alike, "
-        "as none of the choices. Widen the observation space.",
+        "%sThe observation%s holds %s, outside %d to %d. To the policy all such values look "
+        "alike, as none of the choices. Widen the observation space.",
+        whose,
         show_path(source.path),
         value,
         choices[0],

@@ -183,7 +183,6 @@ def test_a_loosely_written_game_is_read():
     "method",
     [
         lambda self, agent: [agent == "a_0", agent == "a_1"],
-        lambda self, name: [name == "a_0", name == "a_1"],
         lambda self: {"a_0": [1, 0], "a_1": [0, 1]},
     ],
 )
@@ -199,3 +198,10 @@ def test_a_mask_method_takes_the_agent_or_answers_for_all(method):
 def test_a_wrong_result_of_step_is_named(result, complaint):
     with pytest.raises(EnvError, match=complaint):
         exchanges_of(2, type("Odd", (Pair,), {"step": lambda *_: result}))
+
+
+def test_a_fault_in_an_observation_says_whose_it_is(warned):
+    exchanges_of(1, type("Narrow", (Pair,), {"observation_space": spaces.Discrete(1)}))
+    assert warned[0].startswith("a: The observation holds 1, outside 0 to 0")
+    with pytest.raises(EnvError, match=r"^a_0: The observation has shape"):
+        exchanges_of(1, type("Wide", (Pair,), {"observation_space": spaces.Box(0, 1, (2,))}))

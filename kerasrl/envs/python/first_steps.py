@@ -25,18 +25,24 @@ _DECORATION = re.compile(r"\x1b\[\d+m|WARN: |The obs returned by the `step\(\)` 
 
 
 class SpaceCheck:
-    """Says each thing once. What cannot be read at all is for the converter to refuse, first."""
+    """Says each thing once. What cannot be read at all is for the converter to refuse, first.
 
-    def __init__(self, space: spaces.Space, sensors: Sequence[SensorSpec]) -> None:
+    Args:
+        whose: Begins each warning, in a game with several agents.
+    """
+
+    def __init__(self, space: spaces.Space, sensors: Sequence[SensorSpec], whose: str = "") -> None:
+        self._whose = whose
         self._space = space
         self._sensors = {sensor.native.path: sensor for sensor in sensors if sensor.native}
         self._remaining = _OBSERVATIONS
         self._said: set[tuple[NativePath, str]] = set()
         for path in text_paths(space):
             remarks.warning(
-                "The observation%s is text, which the policy does not see. If it matters, encode "
+                "%sThe observation%s is text, which the policy does not see. If it matters, encode "
                 "it as numbers in a wrapper. If not, gymnasium.wrappers:FilterObservation in "
                 "env_settings.wrappers drops it.",
+                whose,
                 show_path(path),
             )
 
@@ -65,8 +71,9 @@ class SpaceCheck:
             return
         if extra and self._is_new(path, "extra"):
             remarks.warning(
-                "The observation%s has %s, which its space lacks, so the policy does not see "
+                "%sThe observation%s has %s, which its space lacks, so the policy does not see "
                 "that. Add it to the observation space.",
+                self._whose,
                 show_path(path),
                 ", ".join(show_path((key,)) for key in extra),
             )
@@ -100,7 +107,9 @@ class SpaceCheck:
             level, effect = logging.DEBUG, "That does no harm."
         if self._is_new(path, effect.rpartition(". ")[2]):
             verdict = _gymnasiums_verdict(value, space)
-            remarks.log(level, "%s %s Make the two agree. (%s)", found, effect, verdict)
+            remarks.log(
+                level, "%s%s %s Make the two agree. (%s)", self._whose, found, effect, verdict
+            )
 
     def _is_new(self, path: NativePath, finding: str) -> bool:
         is_new = (path, finding) not in self._said

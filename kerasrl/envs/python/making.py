@@ -96,6 +96,11 @@ def checked(made: Any, subject: str) -> Any:
     """`made`, if it is an environment."""
     if is_environment(made):
         return made
+    if any(kind.__module__ == "gym.core" for kind in type(made).__mro__):
+        raise ConfigError(
+            f"{subject} returned an environment of the old package gym. Derive it from "
+            "gymnasium.Env, or return it inside one of Shimmy's compatibility wrappers."
+        )
     raise ConfigError(
         f"{subject} returned a {type(made).__name__}. Return one gymnasium.Env or VectorEnv, or "
         "one PettingZoo ParallelEnv or AECEnv; kerasrl makes the copies itself, as num_areas says."

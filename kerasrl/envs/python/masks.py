@@ -18,14 +18,15 @@ def mask_method(environment: Any) -> Callable[[], Any] | None:
 def agent_mask_method(environment: Any) -> Callable[[Hashable], Any] | None:
     """A PettingZoo game's. It may take the agent, or return a dict by agent."""
     method = _find(environment)
-    if method is None or not _can_take(method):
-        return method if method and _can_take(method, "agent") else None
+    if method is None or _can_take(method, "agent"):
+        return method
+    if not _can_take(method):
+        return None
 
     def mask_of(agent: Hashable) -> Any:
-        masks = method(agent) if takes_agent else method()
+        masks = method()
         return masks[agent] if isinstance(masks, Mapping) and agent in masks else masks
 
-    takes_agent = "agent" in inspect.signature(method).parameters
     return mask_of
 
 

@@ -56,9 +56,9 @@ class _Row(NamedTuple):
 class _TeamBatch:
     """Gathers one team's part of an exchange, and hands out the answers."""
 
-    def __init__(self, spec: BehaviorSpec, observation_space: spaces.Space) -> None:
+    def __init__(self, spec: BehaviorSpec, observation_space: spaces.Space, behavior: str) -> None:
         self._spec = spec
-        self._observations = ObservationReader(observation_space, spec.sensors)
+        self._observations = ObservationReader(observation_space, spec.sensors, f"{behavior}: ")
         self._actions = ActionConverter(spec.actions)
         self.ended: list[_Row] = []
         self.waiting: list[_Row] = []
@@ -75,8 +75,11 @@ class _TeamBatch:
             )
             rows, mask = self.ended, None
         else:
-            self._observations.write(observations, 0, report.observation)
-            rows, mask = self.waiting, self._mask(player, report)
+            try:
+                self._observations.write(observations, 0, report.observation)
+                rows, mask = self.waiting, self._mask(player, report)
+            except EnvError as error:
+                raise EnvError(f"{player.agent}: {error}") from None
         player.latest = observations
         rows.append(_Row(player, player.id, observations, reward, report.is_truncated, mask))
 
@@ -193,7 +196,7 @@ class MultiAgentAreas:
         own_spaces = [space_of(agent, copy, name) for name in ("observation_space", "action_space")]
         seed_spaces(own_spaces)
         if role.team not in self._teams:
-            self._teams[role.team] = _TeamBatch(role.spec, own_spaces[0])
+            self._teams[role.team] = _TeamBatch(role.spec, own_spaces[0], role.team.behavior)
         group_id = 0
         if role.group:
             group = (area, role.team.team, role.group)

@@ -18,9 +18,9 @@ Rows = Sequence[np.ndarray]  # per sensor [N, *shape]
 class ObservationReader:
     """`write` is the converter's own once the check is over, so that it costs nothing then."""
 
-    def __init__(self, space: spaces.Space, sensors: Sequence[SensorSpec]) -> None:
-        self._converter = ObservationConverter(sensors)
-        self._check = SpaceCheck(space, sensors)
+    def __init__(self, space: spaces.Space, sensors: Sequence[SensorSpec], whose: str = "") -> None:
+        self._converter = ObservationConverter(sensors, whose)
+        self._check = SpaceCheck(space, sensors, whose)
         self._has_warned = False
         self.allocate = self._converter.allocate
         self.write: Callable[[Rows, int, Any], None] = self._write_and_check

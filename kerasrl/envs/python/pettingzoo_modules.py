@@ -3,6 +3,7 @@
 import difflib
 import importlib.util
 import pkgutil
+from types import ModuleType
 from typing import Any
 
 from kerasrl.envs.protocol import EnvRecipe
@@ -32,20 +33,18 @@ def _make(address: Address, kwargs: dict[str, Any]) -> Any:
     from kerasrl.envs.python.pettingzoo_ids import find_registered, make_registered
 
     module, name = address
-    if name:
-        make = getattr(load_module(module, setting=ENV_PATH), name, None)
-        if make is None and (_is_id(name) or find_registered(name)):
-            return make_registered(name, kwargs)
-        make = make or load_object(f"{module}:{name}", setting=ENV_PATH)
-    elif _is_id(module):
+    env_id = name or module
+    if not name and _is_id(module):
         return make_registered(module, kwargs)
-    else:
-        try:
-            make = _usual_maker(module)
-        except ConfigError:
-            if not find_registered(module):
-                raise
-            return make_registered(module, kwargs)
+    try:
+        found = load_object(":".join(address), setting=ENV_PATH) if name else _find_module(module)
+        make = _usual_maker(found) if isinstance(found, ModuleType) else found
+    except ConfigError:
+        if name:
+            load_module(module, setting=ENV_PATH)  # It is no id if the module is what is missing.
+        if not (_is_id(env_id) or find_registered(env_id)):
+            raise
+        return make_registered(env_id, kwargs)
     return checked(make(**kwargs), f"{ENV_PATH}: {':'.join(filter(None, address))!r}")
 
 
@@ -54,14 +53,13 @@ def _is_id(text: str) -> bool:
     return ("/" in text or "-" in text) and not text.endswith(".py")
 
 
-def _usual_maker(module_name: str) -> Any:
-    module = _find_module(module_name)
+def _usual_maker(module: ModuleType) -> Any:
     for name in PETTINGZOO_MAKERS:
         if callable(make := getattr(module, name, None)):
             return make
     raise ConfigError(
-        f"{ENV_PATH}: module {module_name!r} has no parallel_env(), env() or raw_env(). Add one, "
-        f"or name what makes the environment, as pettingzoo:{module_name}:NAME."
+        f"{ENV_PATH}: module {module.__name__!r} has no parallel_env(), env() or raw_env(). Add "
+        f"one, or name what makes the environment, as pettingzoo:{module.__name__}:NAME."
     )
 
 
