@@ -15,6 +15,7 @@ class Event(NamedTuple):
     time: float
     decisions: int
     score: float | None = None
+    waited: float | None = None  # seconds so far in which the game stood still for an answer
 
 
 def read_events(path: Path) -> list[Event]:
@@ -23,7 +24,9 @@ def read_events(path: Path) -> list[Event]:
         rows = [json.loads(line) for line in file if line.endswith("\n")]
     if sum(row.get("event") == "connected" for row in rows) > 1:
         raise ValueError("the player was restarted")
-    return [Event(row["time"], row["decisions"], row.get("score")) for row in rows]
+    return [
+        Event(row["time"], row["decisions"], row.get("score"), row.get("waited")) for row in rows
+    ]
 
 
 def merge(logs: Iterable[Sequence[Event]]) -> list[Event]:
@@ -39,10 +42,17 @@ def merge(logs: Iterable[Sequence[Event]]) -> list[Event]:
 
 def steady_rate(events: Sequence[Event]) -> float | None:
     """Decisions per second over the second half of the decisions."""
-    last = events[-1]
-    half = next(event for event in events if event.decisions >= last.decisions / 2)
+    half, last = _second_half(events)
     seconds = last.time - half.time
     return (last.decisions - half.decisions) / seconds if seconds > 0 else None
+
+
+def waiting_share(events: Sequence[Event]) -> float | None:
+    """The share of that same time in which the game stood still. The events are one game's."""
+    half, last = _second_half(events)
+    if half.waited is None or last.waited is None or last.time == half.time:
+        return None
+    return (last.waited - half.waited) / (last.time - half.time)
 
 
 def describe(events: Sequence[Event], *, launched: float, goal: Goal | None) -> dict[str, Any]:
@@ -65,6 +75,11 @@ def describe(events: Sequence[Event], *, launched: float, goal: Goal | None) -> 
             for event, mean in last_of_each_span.values()
         ]
     return facts
+
+
+def _second_half(events: Sequence[Event]) -> tuple[Event, Event]:
+    last = events[-1]
+    return next(event for event in events if event.decisions >= last.decisions / 2), last
 
 
 def _running_means(events: Sequence[Event], window: int) -> list[tuple[Event, float]]:

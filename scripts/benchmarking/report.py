@@ -4,14 +4,16 @@ import re
 from pathlib import Path
 
 from .chart import draw_chart
-from .plan import OURS, Job
+from .plan import ALL_OF_CENSUS, OURS, Job
 from .results import Results, Row
-from .tables import headline, number, sections
+from .tables import census_headline, headline, number, sections
+from .workloads import CENSUS
 
 # What | Figure | Version | Command, where the command runs one workload.
 _ROW = re.compile(r"^(\|[^|\n]*)\|[^|\n]*\|[^|\n]*\|( `--only (\S+)` \|)$", re.MULTILINE)
 _LINE = {
     "rate": "{} steps/s",
+    "waiting": "still for {} of the time",
     "seconds": "{} s",
     "megabytes": "{} MB",
     "goal_steps": "goal at step {}",
@@ -39,10 +41,11 @@ def with_measured_rows(page: str, results: Results) -> str:
 
     def renewed(row: re.Match[str]) -> str:
         what, command, workload = row.groups()
-        figure = headline(results, workload)
+        is_census = workload == ALL_OF_CENSUS
+        figure = census_headline(results) if is_census else headline(results, workload)
         if figure is None:
             return row[0]
-        runs = results.runs(workload, OURS)
+        runs = min((results.runs(x, OURS) for x in (CENSUS if is_census else [workload])), key=len)
         notes = [run["versions"]["kerasrl"] for run in runs]
         notes += [f"{len(runs)} runs"] if len(runs) > 1 else []
         notes += [run["hardware"] for run in runs if run["hardware"] not in page]

@@ -15,7 +15,7 @@ from . import progress
 from .peers import python_of
 from .plan import CEILING, OURS, TENSORFLOW, Job
 from .processes import Usage, free_ports, measure
-from .workloads import INTAKE, PLAYER, WORKLOADS, GymWorkload, PlayerWorkload
+from .workloads import CENSUS, INTAKE, PLAYER, WORKLOADS, GymWorkload, PlayerWorkload
 
 _PROGRAMS = "benchmarking.programs"
 _TIMED_ENV = f"{_PROGRAMS}.timed_env:Timed-v0"
@@ -95,6 +95,8 @@ def _figures(job: Job, command: Command, place: Path) -> dict[str, Any]:
     events = progress.merge(map(progress.read_events, place.glob("progress*.jsonl")))
     goal = None if job.side == CEILING else WORKLOADS[job.workload].goal
     figures = progress.describe(events, launched=usage.launched, goal=goal)
+    if job.workload in CENSUS:
+        figures["waiting"] = progress.waiting_share(events)
     return figures | {"seconds": usage.seconds, "megabytes": usage.megabytes}
 
 

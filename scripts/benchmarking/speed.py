@@ -15,7 +15,7 @@ from tests.player.launch import ROOT
 from . import flags
 from .hardware import describe_hardware
 from .peers import PEER_OF_SIDE, prepare
-from .plan import OURS, SIDES, Job, round_of
+from .plan import ALL_OF_CENSUS, OURS, SIDES, Job, round_of
 from .processes import RunError
 from .report import progress_line, with_measured_rows, write_report
 from .results import Results
@@ -94,7 +94,7 @@ def parse_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> arg
         "--only",
         nargs="+",
         default=[],
-        choices=[*WORKLOADS, *SIDES],
+        choices=[ALL_OF_CENSUS, *WORKLOADS, *SIDES],
         metavar="NAME",
         help="only these workloads, sides, or both: %(choices)s",
     )

@@ -6,8 +6,8 @@ from statistics import median
 
 from .plan import CEILING, OURS, TENSORFLOW, TRAINERS, trainers_of
 from .results import Results
-from .targets import check_targets
-from .workloads import GYM, PLAYER, Workload
+from .targets import census_mean, census_ratios, check_targets
+from .workloads import CENSUS, GYM, PLAYER, Workload
 
 NOTHING = "–"
 
@@ -32,6 +32,7 @@ def sections(results: Results) -> dict[str, str]:
     return {
         "Targets": _targets(results),
         "Hardware and versions": _hardware(results),
+        "Real projects": _census(results),
         "Speed in Unity": _speed(results, PLAYER),
         "Learning in Unity": _learning(results, PLAYER, "model_score", "Exported model's score"),
         "Settings in Gymnasium": _gym_settings(),
@@ -55,7 +56,26 @@ def headline(results: Results, name: str) -> str | None:
     ]
     megabytes = results.median(name, OURS, "megabytes")
     memory = "" if math.isnan(megabytes) else f"; {number(megabytes)} MB"
-    return f"{number(rate)} steps/s{''.join(ratios)}{memory}"
+    waiting = results.median(name, OURS, "waiting")
+    still = "" if math.isnan(waiting) else f"; still for {_percent(waiting)} of the time"
+    return f"{number(rate)} steps/s{''.join(ratios)}{still}{memory}"
+
+
+def census_headline(results: Results) -> str | None:
+    """The range and the mean over all projects. None unless both trainers ran them all."""
+    mean, ratios = census_mean(results, "mlagents"), census_ratios(results, "mlagents").values()
+    if math.isnan(mean):
+        return None
+    span = f"{number(min(ratios))}× to {number(max(ratios))}×"
+    return f"{span} ML-Agents, and {number(mean)}× as a geometric mean"
+
+
+def _percent(share: float) -> str:
+    return NOTHING if math.isnan(share) else f"{100 * share:.0f} %"
+
+
+def _times(ratio: float) -> str:
+    return NOTHING if math.isnan(ratio) else f"{ratio:.2f}×"
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -89,6 +109,27 @@ def _hardware(results: Results) -> str:
         names = "; ".join(f"{job.workload}, {job.side}, seed {job.seed}" for job in failed)
         facts.append(("Failed runs, left out", names))
     return _table(["Part", "Description"], dict.fromkeys(facts))
+
+
+def _census(results: Results) -> str:
+    sides = (OURS, "mlagents", CEILING)
+    speedups, shares = census_ratios(results, "mlagents"), census_ratios(results, CEILING)
+    rows = [
+        [
+            name,
+            ", ".join(str(len(results.runs(name, side))) for side in sides),
+            *(spread(results.values(name, side, "rate")) for side in sides),
+            _times(speedups[name]),
+            _percent(shares[name]),
+            ", ".join(_percent(results.median(name, side, "waiting")) for side in sides),
+        ]
+        for name in CENSUS
+    ]
+    means = _times(census_mean(results, "mlagents")), _percent(census_mean(results, CEILING))
+    rows.append(["Geometric mean", "", "", "", "", *means, ""])
+    header = ["Project", "Runs of each side", "kerasrl, steps/s", "ML-Agents", "The ceiling"]
+    header += ["Against ML-Agents", "Share of the ceiling", "Time the game stands still, by side"]
+    return _table(header, rows)
 
 
 def _speed(results: Results, workloads: Mapping[str, Workload]) -> str:

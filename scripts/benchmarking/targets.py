@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .plan import CEILING, OURS, TENSORFLOW, TRAINERS
 from .results import Results, median_or_nan
-from .workloads import PLAYER
+from .workloads import CENSUS, PLAYER
 
 _PEER = "mlagents"
 _SIX = ("Recall", "Grid", "Pick", "Rescue", "Duel", "Trek-gail")
@@ -25,7 +25,21 @@ class Check(NamedTuple):
 
 
 def check_targets(results: Results) -> list[Check]:
-    return [*_against_mlagents(results), *_on_gymnasium(results), *_footprint(results)]
+    return [
+        *_on_the_census(results),
+        *_against_mlagents(results),
+        *_on_gymnasium(results),
+        *_footprint(results),
+    ]
+
+
+def census_ratios(results: Results, other: str) -> dict[str, float]:
+    """Our rate against another side's, for each project."""
+    return {name: _ratio(results, name, other, "rate") for name in CENSUS}
+
+
+def census_mean(results: Results, other: str) -> float:
+    return _over_all(geometric_mean, list(census_ratios(results, other).values()))
 
 
 def steps_ratio(results: Results, name: str) -> float | None:
@@ -40,6 +54,16 @@ def steps_ratio(results: Results, name: str) -> float | None:
     if math.isinf(ours) and math.isinf(theirs):
         return None
     return ours / (results.median(name, _PEER, "steps") if math.isinf(theirs) else theirs)
+
+
+def _on_the_census(results: Results) -> Iterable[Check]:
+    subject = "Seven real projects: rate against ML-Agents, as a geometric mean"
+    runs = _fewest(results, CENSUS, [OURS, _PEER])
+    yield _at_least(3, subject, census_mean(results, _PEER), runs)
+    for name, share in census_ratios(results, CEILING).items():
+        target = 0.6 if name == "Soccer" else 0.8
+        subject, runs = f"{name}: share of the ceiling", _fewest(results, [name], [OURS, CEILING])
+        yield Check(subject, share, f"{share:.0%}", f"at least {target:.0%}", share >= target, runs)
 
 
 def _against_mlagents(results: Results) -> Iterable[Check]:

@@ -1,10 +1,12 @@
 """What is trained. Every side takes its settings from here."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from tests.player.launch import CONFIGS
 
+from .census import PROJECTS
 from .driving import read_config
 
 
@@ -16,7 +18,7 @@ class Goal(NamedTuple):
 
 
 class PlayerWorkload(NamedTuple):
-    """A configuration of the stand-in player, and a variation on it.
+    """A configuration of the stand-in player or a project of the census, and a variation on it.
 
     Attributes:
         episodes: How many the exported model plays for its score.
@@ -36,7 +38,10 @@ class PlayerWorkload(NamedTuple):
         return self.config.partition("-")[0]
 
     def settings(self, scale: float) -> dict[str, Any]:
-        settings = read_config(CONFIGS / f"{self.config}.yaml")
+        if project := PROJECTS.get(self.config):
+            settings = {"behaviors": {self.game: copy.deepcopy(dict(project.behavior))}}
+        else:
+            settings = read_config(CONFIGS / f"{self.config}.yaml")
         behavior = settings["behaviors"][self.game]
         behavior["max_steps"] = round((self.steps or behavior["max_steps"]) * scale)
         behavior["hyperparameters"]["buffer_size"] *= self.buffer_factor
@@ -111,6 +116,11 @@ class GymWorkload(NamedTuple):
 
 Workload = PlayerWorkload | GymWorkload
 
+CENSUS = {
+    name: PlayerWorkload(name, player_args=("--tick-ms", str(project.tick_ms)))
+    for name, project in PROJECTS.items()
+}
+
 _BALANCED, _SOLVED = Goal(90, 12), Goal(0.8, 100)
 PLAYER = {
     "Balance": PlayerWorkload("Balance", _BALANCED, episodes=24),
@@ -176,4 +186,4 @@ INTAKE = {
     "intake-ppo": PlayerWorkload("Balance", steps=480_000),
     "intake-sac": PlayerWorkload("Balance-sac", steps=120_000),
 }
-WORKLOADS: dict[str, Workload] = {**PLAYER, **GYM, **SCALING, **INTAKE}
+WORKLOADS: dict[str, Workload] = {**CENSUS, **PLAYER, **GYM, **SCALING, **INTAKE}

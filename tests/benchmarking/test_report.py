@@ -3,10 +3,12 @@ import math
 import pytest
 
 from scripts.benchmarking.plan import Job, round_of
+from scripts.benchmarking.progress import Event, waiting_share
 from scripts.benchmarking.report import with_measured_rows
 from scripts.benchmarking.results import Results
 from scripts.benchmarking.tables import sections, spread
 from scripts.benchmarking.targets import check_targets, steps_ratio
+from scripts.benchmarking.workloads import CENSUS
 from tests.player.launch import ROOT
 
 
@@ -109,4 +111,27 @@ def test_the_report_and_the_page_take_no_results_or_all(results):
     for job in round_of(1):
         add(results, *job, rate=5, seconds=4, megabytes=3, first_seconds=2, steps=9, goal_steps=1)
     assert "not measured" not in "".join(sections(results).values())
-    assert with_measured_rows(page, results).count("| 5 steps/s") == page.count("| `--only ") > 0
+    assert (
+        with_measured_rows(page, results).count("| 9.9, Abacus |") == page.count("| `--only ") > 0
+    )
+
+
+def test_the_census_can_be_run_on_one_side_and_its_mean_needs_every_project(results):
+    assert [job.workload for job in round_of(1, ["census", "mlagents"])] == list(CENSUS)
+    page = "| All | old | 0.1 | `--only census` |"
+    for name in CENSUS:
+        assert with_measured_rows(page, results) == page
+        add(results, name, "kerasrl", rate=2**8 if name == "Soccer" else 2, waiting=0.25)
+        add(results, name, "mlagents", rate=1, waiting=0.5)
+    add(results, "Soccer", "ceiling", rate=400)
+    add(results, "Maze", "ceiling", rate=3)
+
+    assert "| 2× to 256× ML-Agents, and 4× as a" in with_measured_rows(page, results)  # 2¹⁴ is 4⁷.
+    assert [check(results, f"{name}: share").is_met for name in ("Soccer", "Maze")] == [True, False]
+    row = "| Maze | 1, 1, 1 | 2 | 1 | 3 | 2.00× | 67 % | 25 %, 50 %, – |"
+    assert row in sections(results)["Real projects"]
+
+
+def test_the_time_that_a_game_stands_still_is_of_the_second_half_of_its_decisions():
+    events = [Event(0, 0, waited=0), Event(10, 500, waited=9), Event(14, 1000, waited=10)]
+    assert waiting_share(events) == 1 / 4

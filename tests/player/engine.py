@@ -27,6 +27,7 @@ class Engine:
         self.encoders = [sensor.encoder(args.package_2) for sensor in self.game.sensors]
         self.samplers, self.reports, self.side_data = {}, [], b""
         self.scores, self.decisions = [], 0
+        self.waited = 0.0  # seconds, for the trainer's answers
         self.log = None
         if args.score:  # open until the process ends, so that a kill loses no line
             self.log = open(args.score, "a", buffering=1, encoding="utf-8")  # noqa: SIM115
@@ -59,9 +60,8 @@ class Engine:
 
     def note(self, **facts) -> None:
         if self.log:
-            self.log.write(
-                json.dumps({"time": time.time(), "decisions": self.decisions, **facts}) + "\n"
-            )
+            row = {"time": time.time(), "decisions": self.decisions, "waited": self.waited}
+            self.log.write(json.dumps(row | facts) + "\n")
 
     def report(self, agent: Agent, done: bool = False, truncated: bool = False) -> None:
         values = agent.area.observe(agent)

@@ -27,10 +27,13 @@ def train(engine: Engine) -> None:
     call = channel.unary_unary("/communicator_objects.UnityToExternalProto/Exchange")
 
     def exchange(output: bytes | None) -> dict:
+        request, asked = wire.message(output), time.perf_counter()
         try:
-            reply = dict(fields(call(wire.message(output))))
+            answer = call(request)
         except grpc.RpcError:
             sys.exit(0)
+        engine.waited += time.perf_counter() - asked
+        reply = dict(fields(answer))
         if dict(fields(reply.get(1, b""))).get(1) != 200:
             sys.exit(0)
         return dict(fields(reply.get(3, b"")))

@@ -12,7 +12,7 @@ from kerasrl.envs import open_environment
 from kerasrl.envs.protocol import Actions, EnvRecipe, Exchange, Records
 from kerasrl.spaces.specs import TeamKey
 
-_SECONDS = 2.0
+_SECONDS = 5.0
 
 
 class ConstantController:

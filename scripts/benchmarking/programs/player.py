@@ -1,9 +1,13 @@
-"""The stand-in player, with a score file for each port, so that several can share their flags."""
+"""The stand-in player, with the census's games and a score file for each port."""
 
 import argparse
-import runpy
 import sys
 from pathlib import Path
+
+from tests.player import player
+
+from ..census import PROJECTS
+from .mimic import mimic
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False, add_help=False)
@@ -12,4 +16,4 @@ if __name__ == "__main__":
     args, _ = parser.parse_known_args()
     if args.score_folder:
         sys.argv += ["--score", str(args.score_folder / f"progress-{args.mlagents_port}.jsonl")]
-    runpy.run_module("tests.player", run_name="__main__")
+    player.main(player.GAMES | {name: mimic(project) for name, project in PROJECTS.items()})
