@@ -103,9 +103,13 @@ def _read_sensor(batch: Any, sensor: SensorSpec, count: int) -> np.ndarray:
         values = values.reshape(shape)
     if source.categories:
         return _one_hot(values.reshape(count, -1), source)
-    if source.axes:
-        values = values.transpose(0, *(axis + 1 for axis in source.axes))
-    return values.astype(sensor.dtype, order="C").reshape(count, *sensor.shape)
+    if not source.axes:
+        return values.astype(sensor.dtype, order="C").reshape(count, *sensor.shape)
+    values = values.transpose(0, *(axis + 1 for axis in source.axes))
+    images = np.empty(values.shape, sensor.dtype)
+    for channel in range(values.shape[-1]):  # NumPy copies whole planes several times faster.
+        images[..., channel] = values[..., channel]
+    return images.reshape(count, *sensor.shape)
 
 
 def _one_hot(values: np.ndarray, source: NativeObservation) -> np.ndarray:
