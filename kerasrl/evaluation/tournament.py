@@ -114,7 +114,7 @@ class Tournament:
         play_heat(
             self._seating(environment, 0, 0, 0),
             kind=self._kind,
-            is_scored=lambda _: True,
+            is_scored=lambda key: self._is_contested(key) or not self.contested,
             episodes=1,
             max_length=rules.max_length,
             is_first=True,
