@@ -11,6 +11,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1]))  # The stand-in player
 # Each module has `main(parser, argv)`, and is imported only when it is run.
 COMMANDS = {
     "speed": ("speed", "rates and memory beside other trainers; the default"),
+    "vector": ("vector", "rates on vector environments, beside Stable-Baselines3"),
     "scores": ("scores", "retrains the configurations in config/gym/"),
     "steps": ("steps", "steps and seconds to a goal in the stand-in player's games"),
     "ablate": ("ablation", "what each of kerasrl's own options contributes"),
