@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from kerasrl.acting.choices import Choices
+from kerasrl.envs.python.wrapping import warn_of_missing_wrappers
 from kerasrl.errors import ModelError
 from kerasrl.inference.models import ExportedModel
 from kerasrl.spaces.alignment import align
@@ -35,6 +36,7 @@ class ModelPolicy:
                 f"for it, with the same environment settings.\n  model:       "
                 f"{model.spec.describe()}\n  environment: {spec.describe()}"
             )
+        warn_of_missing_wrappers(f"The model for {behavior!r}", model.spec, spec)
         self._low, self._high = np.array([aligned.actions.low, aligned.actions.high], np.float32)
         own = model.spec.actions
         if not np.allclose([own.low, own.high], [self._low, self._high]):
