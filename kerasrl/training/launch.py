@@ -11,6 +11,7 @@ from kerasrl.checkpoints.store import CheckpointStore, SavedRun
 from kerasrl.diagnosis.findings import Findings
 from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.errors import ConfigError
+from kerasrl.evaluation.evaluator import Evaluator
 from kerasrl.pools.starting import start_pool
 from kerasrl.reporting.console import ConsoleWriter
 from kerasrl.reporting.summaries import StatsWriter, load_writer
@@ -71,6 +72,9 @@ def launch(
                 )
 
         recipes = _recipes(settings, folder, saved, factory)  # Before any plug-in can chdir.
+        evaluator = None
+        if settings.evaluation and not settings.checkpoint_settings.inference:
+            evaluator = stack.enter_context(contextlib.closing(Evaluator(settings, recipes[-1])))
         writers = [ConsoleWriter(), *writers]
         for plugin in settings.stats_writers:
             writers.append(
@@ -95,6 +99,7 @@ def launch(
                 findings=findings,
                 timers=timers,
                 writers=writers,
+                evaluator=evaluator,
             )
             if pool is None:
                 names = sorted(left.finished if left.is_over else settings.behaviors)
@@ -124,6 +129,8 @@ def _refuse_hopeless(settings: RunSettings) -> None:
     if missing := missing_paths(settings):
         raise ConfigError("\n".join(missing))
     given = settings.checkpoint_settings
+    if settings.evaluation and not given.inference:
+        settings.evaluation.refuse_editor(settings.env_settings)
     if given.initialize_from:
         source = source_path(given.results_dir, given.initialize_from)
         if not source.exists():

@@ -13,6 +13,7 @@ from kerasrl.checkpoints.store import CheckpointStore, SavedRun
 from kerasrl.diagnosis.findings import Findings
 from kerasrl.diagnosis.watch import Diagnosis
 from kerasrl.errors import EnvError, KerasRLError
+from kerasrl.evaluation.evaluator import Evaluator
 from kerasrl.reporting.summaries import StatsWriter
 from kerasrl.reporting.timers import Timers
 from kerasrl.settings import RunSettings
@@ -21,6 +22,7 @@ from kerasrl.training.registry import BehaviorRegistry
 from kerasrl.training.reports import Reports
 from kerasrl.training.saving import Saver
 from kerasrl.training.scheduling.scheduler import Scheduler
+from kerasrl.training.scoring.evaluations import Evaluations
 from kerasrl.training.scoring.judge import Judge, Score
 from kerasrl.training.scoring.task import describe_task, has_other_rewards, task_changes
 from kerasrl.training.stopping import StopRequest
@@ -51,6 +53,7 @@ class Run:
         findings: Findings,
         timers: Timers,
         writers: Sequence[StatsWriter],
+        evaluator: Evaluator | None = None,
     ) -> None:
         self._settings = settings
         self._stop = stop
@@ -62,7 +65,7 @@ class Run:
         self._is_waiting = False
         self._learning_thread = ThreadPoolExecutor(1, "kerasrl-learning")
         self._saved = saved.behaviors
-        self._judge = Judge()
+        self._judge = Judge(by_evaluation=evaluator is not None)
         self._reports = Reports(folder, settings, timers, writers)
         self.registry = BehaviorRegistry(
             settings,
@@ -99,6 +102,9 @@ class Run:
             autosave_seconds=given.autosave_seconds,
             on_saved=self._write_status,
         )
+        self._evaluations = evaluator and Evaluations(
+            evaluator, self.registry, self._judge, self._saver, self._reports
+        )
         if given.initialize_from:
             # --resume drops that flag, so without a save it would start from random weights.
             self._saver.hasten_autosave()
@@ -115,6 +121,8 @@ class Run:
                     if is_offline and not self._stop.is_set():
                         self._learn(trainer)
                         self._judge_and_save()
+                if self._evaluations and not self._stop.is_set():
+                    self._evaluations.advance()
                 if self._has_advanced():
                     self._saver.save_if_due()
         except BaseException as error:  # The user's code may call sys.exit.
@@ -125,6 +133,8 @@ class Run:
         else:
             self.registry.warn_of_misspelt_behaviors()
             self._take_scores(is_over=True)
+            if self._evaluations:
+                self._evaluations.finish(self._stop.is_set)
             self._finish(pool)
         finally:
             self._learning_thread.shutdown()
@@ -226,7 +236,8 @@ class Run:
                 self._learn(trainer)
         self._judge_and_save()
         if self._scheduler.advance():
-            self._start_anew()
+            self._judge.note_new_lesson()
+            self._diagnosis.start_anew(None)
         if delivery.editor_stopped:
             self.registry.expect_another_game()
             if self._has_advanced():
