@@ -5,7 +5,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 
 from kerasrl.envs.protocol import Actions
-from kerasrl.envs.python.vector_batches import read_masks, read_observations, write_actions
+from kerasrl.envs.python.vector_batches import BatchConverter, read_masks, write_actions
 from kerasrl.errors import ConfigError, EnvError
 from kerasrl.settings import ConstantSampler
 from kerasrl.spaces.describing import describe_spaces
@@ -67,6 +67,12 @@ def story(exchanges):
     return told
 
 
+def assert_masks_follow_the_steps(exchanges):
+    for records in map(only, exchanges):
+        steps = records.observations[0][records.num_ended :, 1:]
+        assert (records.action_masks[records.num_ended :] == (steps == [0, 1, 2])).all()
+
+
 OPENING = [({}, [(0, 1, 0, 0), (1, 1, 0, 0)]), ({}, [(0, 1, 1, 1), (1, 1, 1, 1)])]
 RESET_AT_ONCE = [
     *OPENING,
@@ -87,9 +93,7 @@ RESET_A_STEP_LATER = [
 def test_no_step_crosses_a_reset_and_each_has_its_own_mask(mode, mask_type):
     exchanges = exchanges_of(5, lambda: counters(mode, mask_type=mask_type))
     assert story(exchanges) == (RESET_A_STEP_LATER if mode is NEXT else RESET_AT_ONCE)
-    for records in map(only, exchanges):
-        steps = records.observations[0][records.num_ended :, 1:]
-        assert (records.action_masks[records.num_ended :] == (steps == [0, 1, 2])).all()
+    assert_masks_follow_the_steps(exchanges)
 
 
 def test_final_observations_may_come_as_a_whole_batch():
@@ -128,6 +132,20 @@ def test_info_keys_count_each_step_once_and_no_reset(mode):
     assert values == [[], [1, 1], [2, 2], [3] if mode is NEXT else [1, 3]]
 
 
+# Gymnasium's wrapper takes a reset of some copies for one of all, so it cannot count in DISABLED.
+@pytest.mark.parametrize("mode", [NEXT, SAME])
+def test_info_keys_may_be_nested_and_count_once_for_each_episode(mode):
+    def recorded():
+        return gymnasium.wrappers.vector.RecordEpisodeStatistics(counters(mode))
+
+    exchanges = exchanges_of(4, recorded, info_keys=("step:sum", "episode.l"))
+    values = [sorted(each[:2] for each in exchange.statistics) for exchange in exchanges[2:]]
+    assert values == [
+        [("Info/episode.l", 2), ("Info/step (sum)", 1 + 2)],
+        [("Info/episode.l", 3), ("Info/step (sum)", 1 + 2 + 3)],
+    ]
+
+
 @each_mode
 def test_each_copy_of_each_worker_is_seeded_once_and_repeatably(mode):
     def seeds(seed, worker_id):
@@ -141,7 +159,7 @@ def test_each_copy_of_each_worker_is_seeded_once_and_repeatably(mode):
 
 
 @each_mode
-def test_parameters_reach_every_episode_or_the_user_is_told(mode, caplog):
+def test_parameters_reach_every_episode_or_the_user_is_told(mode, warned):
     log = []
     with opened(lambda: counters(mode, log)) as environment:
         environment.set_parameters({"size": ConstantSampler(value=4.0)})
@@ -149,7 +167,7 @@ def test_parameters_reach_every_episode_or_the_user_is_told(mode, caplog):
     given = {"environment_parameters": {"size": 4.0}}
     later = given if mode is DISABLED else None
     assert [entry["options"] for entry in log] == [given, given, later, later][: len(log)]
-    assert ("resets its copies itself" in caplog.text) == (mode is not DISABLED)
+    assert ("resets its copies itself" in " ".join(warned)) == (mode is not DISABLED)
 
 
 def test_the_vector_entry_point_is_used_only_when_asked():
@@ -192,7 +210,7 @@ def test_a_batch_that_cannot_be_read_rightly_is_refused(mode, change, complaint)
         exchanges_of(4, lambda: Changed(counters(mode), change))
 
 
-def test_a_batch_of_dicts_becomes_sensors():
+def test_a_batch_of_dicts_becomes_sensors(warned):
     space = spaces.Dict(
         frames=spaces.Box(0, 255, (2, 8, 9), np.uint8),
         place=spaces.MultiDiscrete([2, 3], start=[1, -1]),
@@ -200,12 +218,45 @@ def test_a_batch_of_dicts_becomes_sensors():
     frames = np.zeros((2, 2, 8, 9), np.uint8)
     frames[1, 0, 3, 4] = 200
     batch = {"frames": frames, "place": np.array([[1, 1], [2, -1]])}
-    sensors = describe_spaces(space, spaces.Discrete(2)).sensors
-    images, places = read_observations(batch, sensors, 2)
+    converter = BatchConverter(describe_spaces(space, spaces.Discrete(2)).sensors)
+    images, places = converter.read(batch, 2)
     assert (images.shape, np.argwhere(images).tolist()) == ((2, 8, 9, 2), [[1, 3, 4, 0]])
     assert places.tolist() == [[1, 0, 0, 0, 1], [0, 1, 1, 0, 0]]
-    with pytest.raises(EnvError, match=r"\['place'\] holds 3"):
-        read_observations(batch | {"place": np.array([[1, 1], [3, 0]])}, sensors, 2)
+    _, places = converter.read(batch | {"place": np.array([[1, 1], [3, 0]])}, 2)
+    assert places.tolist() == [[1, 0, 0, 0, 1], [0, 0, 0, 1, 0]]
+    assert "['place'] holds 3, outside 1 to 2" in warned[0]
+
+
+class Asked(Counter):
+    """Shows a dict with text in it, and gives its mask when it is asked."""
+
+    observation_space = spaces.Dict(state=Counter.observation_space, mission=spaces.Text(2))
+
+    def reset(self, **arguments):
+        return {"state": super().reset(**arguments)[0].copy(), "mission": "go"}, {}
+
+    def step(self, action):
+        state, *results, _ = super().step(action)
+        return {"state": state.copy(), "mission": "go"}, *results, {}
+
+    def action_masks(self):
+        return np.arange(3) == self.state[1] % 3
+
+
+@each_mode
+def test_copies_may_show_dicts_and_have_a_mask_method(mode):
+    makers = [lambda: gymnasium.wrappers.TimeLimit(Asked(9), 3), lambda: Asked(2)]
+    exchanges = exchanges_of(5, lambda: SyncVectorEnv(makers, autoreset_mode=mode))
+    assert story(exchanges) == (RESET_A_STEP_LATER if mode is NEXT else RESET_AT_ONCE)
+    assert_masks_follow_the_steps(exchanges)
+
+
+def test_the_first_steps_are_held_against_the_space(warned):
+    def negated(observations, *others):
+        return -observations, *others
+
+    exchanges_of(3, lambda: Changed(counters(NEXT), negated))
+    assert ["Element [0] is -1, outside 0 to inf" in message for message in warned] == [True]
 
 
 def test_nested_actions_and_their_masks_are_batches():

@@ -1,42 +1,25 @@
 """The copies in a Gymnasium vector environment as the agents of one team, stepped as one batch."""
 
-import logging
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import concatenate, create_empty_array
 
-from kerasrl.envs.protocol import Actions, Exchange, Records
+from kerasrl.envs.protocol import Actions, Exchange, Records, remarks
 from kerasrl.envs.python.infos import InfoStatistics
 from kerasrl.envs.python.resets import Resets
 from kerasrl.envs.python.signatures import unpack_reset
-from kerasrl.envs.python.vector_batches import (
-    read_masks,
-    read_numbers,
-    read_observations,
-    write_actions,
-)
-from kerasrl.envs.python.vector_infos import given_rows, info_of_copy
+from kerasrl.envs.python.vector_batches import read_numbers, write_actions
+from kerasrl.envs.python.vector_infos import split_info
+from kerasrl.envs.python.vector_views import FINAL_KEYS, View, ViewReader
 from kerasrl.envs.python.wrapping import describe_source
 from kerasrl.errors import EnvError
 from kerasrl.settings import EnvSettings
-from kerasrl.spaces.converters import MASK_KEY
 from kerasrl.spaces.describing import describe_spaces
 from kerasrl.spaces.specs import TeamKey
 
-logger = logging.getLogger(__name__)
-
 _NO_ENDS = np.zeros(0, bool)
-_FINAL_KEYS = ("final_obs", "final_observation")  # The second is from before Gymnasium 1.0.
-
-
-class _View(NamedTuple):
-    """What all the copies show at one moment."""
-
-    observations: tuple[np.ndarray, ...]
-    masks: np.ndarray | None
 
 
 class VectorAreas:
@@ -67,6 +50,7 @@ class VectorAreas:
             image_order=settings.image_order,
             source=describe_source(environment, settings),
         )
+        self._reader = ViewReader(environment, self._spec)
         self._infos = InfoStatistics(settings.info_keys) if settings.info_keys else None
         self._ids = self._waiting = np.arange(count, dtype=np.int64)
         # A copy that sits out repeats its last action, which is sure to be in the space.
@@ -80,7 +64,7 @@ class VectorAreas:
         arguments = self._resets.arguments(0)  # The environment derives each copy's seed from it.
         if arguments["options"] and self._mode is not AutoresetMode.DISABLED:
             self._warn_of_parameters()
-        view = self._view(*unpack_reset(self._environment.reset(**arguments)))
+        view = self._reader.read(*unpack_reset(self._environment.reset(**arguments)))
         self._waiting = self._ids
         if self._infos:
             self._infos.clear()
@@ -92,8 +76,9 @@ class VectorAreas:
             self._actions.continuous[acting], self._actions.discrete[acting] = actions[self._team]
         batch = write_actions(self._actions, self._spec.actions, environment.single_action_space)
         observations, rewards, terminated, truncated, info = environment.step(batch)
+        info = info or {}
 
-        view = self._view(observations, info)
+        view = self._reader.read(observations, info)
         rewards = read_numbers(rewards, np.float32, count, "rewards")
         terminated = read_numbers(terminated, bool, count, "terminations")
         is_over = terminated | read_numbers(truncated, bool, count, "truncations")
@@ -101,7 +86,7 @@ class VectorAreas:
         has_acted[acting] = True
         rewards[~has_acted] = 0  # A wrapper may pay for the step that resets.
         if self._infos:
-            self._note_infos(self._infos, info, has_acted, is_over)
+            self._note_infos(self._infos, info, is_over)
 
         if is_over.any():
             ended = np.flatnonzero(is_over & has_acted)
@@ -113,7 +98,7 @@ class VectorAreas:
 
     def _cross_reset(
         self,
-        view: _View,
+        view: View,
         rewards: np.ndarray,
         info: Mapping[str, Any],
         is_over: np.ndarray,
@@ -122,7 +107,7 @@ class VectorAreas:
     ) -> Records:
         """The final steps of the `ended` copies, followed by the copies that wait."""
         if self._mode is AutoresetMode.SAME_STEP:
-            finals = self._final_observations(info, ended)
+            finals = self._reader.read_finals(info, ended)
         else:
             _reject_final_observations(info, self._mode)
             finals = tuple([rows[ended] for rows in view.observations])
@@ -143,22 +128,13 @@ class VectorAreas:
             masks[: len(ended)] = True
         return Records(self._spec, len(ended), ids, tuple(observations), rewards, truncated, masks)
 
-    def _records(self, view: _View, rewards: np.ndarray) -> Records:
+    def _records(self, view: View, rewards: np.ndarray) -> Records:
         return Records(self._spec, 0, self._ids, view.observations, rewards, _NO_ENDS, view.masks)
 
-    def _view(self, observations: Any, info: Mapping[str, Any]) -> _View:
-        count, actions = self._count, self._spec.actions
-        masks = None
-        if actions.branches and isinstance(observations, dict) and MASK_KEY in observations:
-            masks = read_masks(observations[MASK_KEY], np.ones(count, bool), actions)
-        elif actions.branches and info.get(MASK_KEY) is not None:
-            masks = read_masks(info[MASK_KEY], given_rows(info, MASK_KEY, count), actions)
-        return _View(read_observations(observations, self._spec.sensors, count), masks)
-
-    def _reset_some(self, view: _View, is_over: np.ndarray) -> _View:
+    def _reset_some(self, view: View, is_over: np.ndarray) -> View:
         """The other copies keep their masks, which the `info` of such a reset leaves out."""
         options = {**(self._resets.arguments(0)["options"] or {}), "reset_mask": is_over.copy()}
-        fresh = self._view(*unpack_reset(self._environment.reset(options=options)))
+        fresh = self._reader.read(*unpack_reset(self._environment.reset(options=options)))
         for rows, first_rows in zip(view.observations, fresh.observations, strict=True):
             rows[is_over] = first_rows[is_over]
         if view.masks is None and fresh.masks is None:
@@ -166,40 +142,18 @@ class VectorAreas:
         old, new = (True if masks is None else masks for masks in (view.masks, fresh.masks))
         return view._replace(masks=np.where(is_over[:, np.newaxis], new, old))
 
-    def _final_observations(
-        self, info: Mapping[str, Any], ended: np.ndarray
-    ) -> tuple[np.ndarray, ...]:
-        """Gymnasium gives one object for each copy, and ALE a whole batch."""
-        finals = next((info[key] for key in _FINAL_KEYS if key in info), None)
-        is_unbatched = isinstance(finals, np.ndarray) and finals.dtype == object
-        if finals is None or (is_unbatched and any(final is None for final in finals[ended])):
-            raise EnvError(
-                "The vector environment's autoreset mode is same-step, but an episode ended "
-                "without its final observation in info['final_obs']. Put it there, or correct "
-                "metadata['autoreset_mode']."
-            )
-        if is_unbatched:
-            space = self._environment.single_observation_space
-            batch = concatenate(space, list(finals[ended]), create_empty_array(space, len(ended)))
-            return read_observations(batch, self._spec.sensors, len(ended))
-        batch = read_observations(finals, self._spec.sensors, self._count)
-        return tuple([rows[ended] for rows in batch])
-
     def _note_infos(
-        self,
-        infos: InfoStatistics,
-        info: Mapping[str, Any],
-        has_acted: np.ndarray,
-        is_over: np.ndarray,
+        self, infos: InfoStatistics, info: Mapping[str, Any], is_over: np.ndarray
     ) -> None:
-        for row in np.flatnonzero(has_acted):
-            own = info_of_copy(info, row, self._count)
-            infos.add(own.get("final_info", own), row, bool(is_over[row]))
+        """In same-step mode, a last step's own `info` lies within that of the reset."""
+        each, ends = split_info(info, self._count), is_over.tolist()
+        for row in self._waiting.tolist():
+            infos.add(each[row] | (each[row].get("final_info") or {}), row, ends[row])
 
     def _warn_of_parameters(self) -> None:
         if not self._has_warned:
             self._has_warned = True
-            logger.warning(
+            remarks.warning(
                 "environment_parameters: this vector environment resets its copies itself, so it "
                 "gets new values only at the start and after a lesson with require_reset. For new "
                 "values in each episode, make it with the autoreset mode Disabled."
@@ -219,7 +173,7 @@ def _autoreset_mode(environment: VectorEnv) -> AutoresetMode:
 
 def _reject_final_observations(info: Mapping[str, Any], mode: AutoresetMode) -> None:
     """Taking a same-step environment for another kind would let each last step cross a reset."""
-    if any(key in info for key in _FINAL_KEYS):
+    if any(key in info for key in FINAL_KEYS):
         raise EnvError(
             "The vector environment puts final observations into its info, as in same-step "
             f"autoreset, but its mode is {mode.value}. Set its metadata['autoreset_mode'] to "
@@ -230,7 +184,7 @@ def _reject_final_observations(info: Mapping[str, Any], mode: AutoresetMode) -> 
 def _count_copies(environment: VectorEnv, settings: EnvSettings) -> int:
     count = int(environment.num_envs)
     if settings.num_areas not in (1, count):
-        logger.warning(
+        remarks.warning(
             "num_areas is %d, but the vector environment has %d copies, and those are played. "
             "With env_settings.vectorized, a factory is given num_areas as num_envs.",
             settings.num_areas,

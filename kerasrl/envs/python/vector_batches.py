@@ -1,7 +1,7 @@
 """Translates a vector environment's batches, as `spaces/converters.py` does single values."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,15 +10,52 @@ from gymnasium.vector.utils import create_empty_array
 
 from kerasrl.envs.protocol import Actions
 from kerasrl.errors import EnvError
-from kerasrl.spaces.converters import MASK_KEY, convert_action_mask, follow_path
-from kerasrl.spaces.specs import ActionSpec, NativeObservation, SensorSpec
+from kerasrl.spaces.converters import (
+    convert_action_mask,
+    follow_path,
+    show_path,
+    warn_of_unknown_choice,
+)
+from kerasrl.spaces.specs import ActionSpec, NativeObservation, NativePath, SensorSpec
 
 
-def read_observations(
-    batch: Any, sensors: tuple[SensorSpec, ...], count: int
-) -> tuple[np.ndarray, ...]:
-    """Per sensor [count, *shape]. They are copies, so the environment may reuse its arrays."""
-    return tuple([_read_sensor(batch, sensor, count) for sensor in sensors])
+class BatchConverter:
+    """Copies a batch of observations, so that the environment may go on to reuse its arrays."""
+
+    def __init__(self, sensors: Sequence[SensorSpec]) -> None:
+        self._sensors = sensors
+        self._warned: set[NativePath] = set()
+
+    def read(self, batch: Any, count: int) -> tuple[np.ndarray, ...]:
+        """Per sensor [count, *shape]."""
+        return tuple([self._read_sensor(batch, sensor, count) for sensor in self._sensors])
+
+    def _read_sensor(self, batch: Any, sensor: SensorSpec, count: int) -> np.ndarray:
+        source = sensor.native
+        assert source is not None
+        values = _find_values(batch, source, count)
+        if source.categories:
+            return self._one_hot(values.reshape(count, -1), source)
+        if not source.axes:
+            return values.astype(sensor.dtype, order="C").reshape(count, *sensor.shape)
+        values = values.transpose(0, *(axis + 1 for axis in source.axes))
+        images = np.empty(values.shape, sensor.dtype)
+        for channel in range(values.shape[-1]):  # NumPy copies whole planes several times faster.
+            images[..., channel] = values[..., channel]
+        return images.reshape(count, *sensor.shape)
+
+    def _one_hot(self, values: np.ndarray, source: NativeObservation) -> np.ndarray:
+        sizes, starts = np.array(source.categories), np.array(source.starts)
+        is_known = (starts <= values) & (values < starts + sizes)
+        if not is_known.all() and source.path not in self._warned:
+            self._warned.add(source.path)
+            row, element = np.argwhere(~is_known)[0]
+            choices = range(starts[element], starts[element] + sizes[element])
+            warn_of_unknown_choice(source, values[row, element], choices)
+        columns = np.where(is_known, values, starts).astype(np.int64) - starts
+        rows = np.zeros((len(values), sizes.sum()), np.float32)
+        np.put_along_axis(rows, columns + sizes.cumsum() - sizes, is_known, axis=1)
+        return rows
 
 
 def read_numbers(values: Any, dtype: type, count: int, what: str) -> np.ndarray:
@@ -40,10 +77,10 @@ def read_masks(batch: Any, given: np.ndarray, spec: ActionSpec) -> np.ndarray:
     except (LookupError, TypeError, ValueError):
         allowed = np.empty((count, 0))
     if allowed.shape[1] != spec.num_choices or allowed.dtype == object:
-        # Gymnasium cannot batch a list or a tuple in `info`, and leaves one object for each copy.
+        # Rare forms, such as a list or a tuple in `info`, which Gymnasium leaves unbatched.
         allowed = np.ones((count, spec.num_choices), bool)
         for row in np.flatnonzero(given):
-            allowed[row] = convert_action_mask(row_of(batch, row, count, MASK_KEY), spec)
+            allowed[row] = convert_action_mask(row_of(batch, row, count), spec)
     allowed = (allowed != 0) | ~given[:, np.newaxis]
     for branch in spec.branch_slices:
         allowed[:, branch] |= ~allowed[:, branch].any(axis=1, keepdims=True)
@@ -63,18 +100,18 @@ def write_actions(actions: Actions, spec: ActionSpec, single_space: Space) -> An
     return batch
 
 
-def row_of(batch: Any, row: int, count: int, what: str) -> Any:
-    """One copy's part of a batch, nested as that is."""
+def is_batch(values: Any, count: int) -> bool:
+    is_sequence = isinstance(values, list | tuple) or getattr(values, "ndim", 0) > 0
+    return is_sequence and len(values) == count
+
+
+def row_of(batch: Any, row: int, count: int) -> Any:
+    """One copy's part of a batch, nested as that is. What is no batch is the same for all."""
     if isinstance(batch, Mapping):
-        return {key: row_of(part, row, count, what) for key, part in batch.items()}
+        return {key: row_of(part, row, count) for key, part in batch.items()}
     if isinstance(batch, tuple):
-        return tuple(row_of(part, row, count, what) for part in batch)
-    if not hasattr(batch, "__len__") or len(batch) != count:
-        raise EnvError(
-            f"The vector environment's {what} is {batch!r}. Give one for each of its {count} "
-            "copies."
-        )
-    return batch[row]
+        return tuple(row_of(part, row, count) for part in batch)
+    return batch[row] if is_batch(batch, count) else batch
 
 
 def _mask_parts(batch: Any, spec: ActionSpec) -> Iterator[np.ndarray]:
@@ -87,9 +124,7 @@ def _mask_parts(batch: Any, spec: ActionSpec) -> Iterator[np.ndarray]:
         yield np.asarray(batch)
 
 
-def _read_sensor(batch: Any, sensor: SensorSpec, count: int) -> np.ndarray:
-    source = sensor.native
-    assert source is not None
+def _find_values(batch: Any, source: NativeObservation, count: int) -> np.ndarray:
     try:
         values = np.asarray(follow_path(batch, source.path))
     except (LookupError, TypeError, ValueError):
@@ -97,34 +132,15 @@ def _read_sensor(batch: Any, sensor: SensorSpec, count: int) -> np.ndarray:
     if values.dtype.kind not in "biuf":
         raise _misfit(source, f"holds {values.dtype.name} values, not numbers")
     shape = (count, *source.shape)
-    if values.shape != shape:
-        if values.squeeze().shape != tuple(size for size in shape if size != 1):
-            raise _misfit(source, f"has shape {values.shape}, not {shape}")
-        values = values.reshape(shape)
-    if source.categories:
-        return _one_hot(values.reshape(count, -1), source)
-    if not source.axes:
-        return values.astype(sensor.dtype, order="C").reshape(count, *sensor.shape)
-    values = values.transpose(0, *(axis + 1 for axis in source.axes))
-    images = np.empty(values.shape, sensor.dtype)
-    for channel in range(values.shape[-1]):  # NumPy copies whole planes several times faster.
-        images[..., channel] = values[..., channel]
-    return images.reshape(count, *sensor.shape)
-
-
-def _one_hot(values: np.ndarray, source: NativeObservation) -> np.ndarray:
-    sizes = np.array(source.categories)
-    choices = values.astype(np.int64) - source.starts
-    is_outside = (choices < 0) | (choices >= sizes)
-    if is_outside.any():
-        raise _misfit(source, f"holds {values[is_outside][0]}, which is none of its choices")
-    rows = np.zeros((len(values), sizes.sum()), np.float32)
-    np.put_along_axis(rows, choices + sizes.cumsum() - sizes, 1, axis=1)
-    return rows
+    if values.shape == shape:
+        return values
+    if values.squeeze().shape != tuple(size for size in shape if size != 1):
+        raise _misfit(source, f"has shape {values.shape}, not {shape}")
+    return values.reshape(shape)
 
 
 def _misfit(source: NativeObservation, problem: str) -> EnvError:
-    place = "".join(f"[{key!r}]" for key in source.path)
+    place = show_path(source.path)
     return EnvError(
         f"The vector environment's observation{place} {problem}. Make it a batch of "
         "single_observation_space, with a row for each of the num_envs copies."

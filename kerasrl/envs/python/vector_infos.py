@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from kerasrl.envs.python.vector_batches import is_batch
+
 
 def given_rows(info: Mapping[str, Any], key: str, count: int) -> np.ndarray:
     """[count] bool: which copies have a value under `key`."""
@@ -16,15 +18,16 @@ def given_rows(info: Mapping[str, Any], key: str, count: int) -> np.ndarray:
     return np.full(count, info.get(key) is not None)
 
 
-def info_of_copy(info: Mapping[str, Any], row: int, count: int) -> dict[str, Any]:
-    """What one copy would have returned on its own."""
-    own = {}
-    for key, value in info.items():
-        if str(key).startswith("_") or not given_rows(info, key, count)[row]:
+def split_info(info: Mapping[str, Any], count: int) -> list[dict[str, Any]]:
+    """What each copy would have returned on its own."""
+    infos: list[dict[str, Any]] = [{} for _ in range(count)]
+    for key, values in info.items():
+        if str(key).startswith("_") and key[1:] in info:
             continue
-        if isinstance(value, Mapping):
-            own[key] = info_of_copy(value, row, count)
-        else:
-            is_batch = isinstance(value, np.ndarray | list) and np.shape(value)[:1] == (count,)
-            own[key] = value[row] if is_batch else value
-    return own
+        if isinstance(values, Mapping):
+            values = split_info(values, count)
+        elif not is_batch(values, count):
+            values = [values] * count
+        for row in np.flatnonzero(given_rows(info, key, count)).tolist():
+            infos[row][key] = values[row]
+    return infos
