@@ -7,7 +7,8 @@ from typing import Self
 logger = logging.getLogger(__name__)
 
 # These checks need the game's own process, so their findings arrive as its log records.
-_WORKERS_CHECKS = ("kerasrl.unity.cameras", "kerasrl.unity.silence")
+_SILENCE = "kerasrl.unity.silence"
+_WORKERS_CHECKS = ("kerasrl.unity.cameras", _SILENCE)
 
 
 def _resume_step_setting(step: int) -> str:
@@ -52,6 +53,10 @@ class Findings:
         elif self._standing.pop(key, None) and key not in self._withdrawn:
             self._withdrawn.add(key)
             logger.info("The warning about %s of '%s' no longer holds.", topic, behavior)
+
+    def end_silence(self) -> None:
+        """A game asks for decisions, though an earlier one, or an earlier Play, may not have."""
+        self._from_workers.pop(_SILENCE, None)
 
     def _overhear(self, record: logging.LogRecord) -> bool:
         """Lets only one worker's copy of a warning pass. Any lesser record withdraws them."""

@@ -59,6 +59,7 @@ class Diagnosis:
 
     def meet(self, delivery: Delivery) -> None:
         """Call before new teams get their trainers. Raises ConfigError for one that cannot."""
+        self._findings.end_silence()
         games = self._settings.env_settings.num_envs
         for key in sorted(delivery.new_teams.keys() - self._introduced):
             spec, agents = delivery.new_teams[key], delivery.new_agents[key]

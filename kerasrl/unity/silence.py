@@ -12,7 +12,7 @@ LATER_TICKS = 60
 
 
 class SilenceWatch:
-    """Warns once of a game that never asks, and once of an Editor that has stopped asking.
+    """Warns once of a game that never asks, and once of one that has stopped asking.
 
     Args:
         is_awaited: Whether somebody is there to answer the game.
@@ -23,7 +23,7 @@ class SilenceWatch:
         self._is_awaited = is_awaited
         half_of_timeout = FIRST_TICKS if timeout is None else timeout / 2 / TICK_SECONDS
         self._first_ticks = max(1, int(min(FIRST_TICKS, half_of_timeout)))
-        self._watches_later = timeout is None
+        self._has_stopped_before = False
         self._ticks = 0
         self._has_decided = self._is_warning = False
         self._closed = threading.Event()
@@ -50,10 +50,10 @@ class SilenceWatch:
                 "is active, that its Behavior Type is Default, and that the game is not paused.",
                 self._ticks * TICK_SECONDS,
             )
-        elif self._has_decided and self._watches_later and self._ticks == LATER_TICKS:
-            self._is_warning, self._watches_later = True, False
+        elif self._has_decided and self._ticks == LATER_TICKS and not self._has_stopped_before:
+            self._is_warning = self._has_stopped_before = True
             logger.warning(
-                "The run is waiting: no agent has asked for a decision in %g s. Unless the Editor "
+                "The run is waiting: no agent has asked for a decision in %g s. Unless the game "
                 "is paused, check that agents are enabled again after they are disabled or "
                 "destroyed, and that Run In Background is on in the Player settings.",
                 self._ticks * TICK_SECONDS,
