@@ -242,6 +242,16 @@ def test_running_statistics_are_reported_however_deep_they_lie(wrapper, advice, 
     assert re.match(advice, message)
 
 
+def test_running_statistics_are_reported_in_and_around_a_vector_environment(warned):
+    def make():
+        inner = [gymnasium.wrappers.NormalizeObservation]
+        copies = gymnasium.make_vec("CartPole-v1", 2, "sync", wrappers=inner)
+        return gymnasium.wrappers.vector.NormalizeReward(copies)
+
+    exchanges_of(1, make)
+    assert [message.split()[0] for message in warned] == ["NormalizeReward", "NormalizeObservation"]
+
+
 def test_a_model_that_plays_without_its_normalizer_is_warned_of(warned):
     listed = [Plugin("gymnasium.wrappers:NormalizeObservation")]
     built_in = only(exchanges_of(1, lambda: gymnasium.wrappers.NormalizeObservation(Counter()))[0])

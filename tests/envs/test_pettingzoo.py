@@ -95,6 +95,8 @@ def test_a_parallel_module_gets_its_kwargs():
         ({"env_path": "pettingzoo:tictactoe_v1"}, "pettingzoo.classic.tictactoe_v3"),
         ({"env_path": "pettingzoo:classic/tictactoe-v1"}, "mean pettingzoo:classic/tictactoe-v3"),
         ({"env_path": "pettingzoo:mine/Absent-v0"}, "write pettingzoo:MODULE:mine/Absent-v0"),
+        ({"env_path": "pettingzoo:rps"}, "no module 'rps'"),
+        ({"env_path": "pettingzoo:json:rps"}, "has no 'rps'"),
         ({"env_path": "pettingzoo:json"}, "no parallel_env"),
         ({"env_path": "pettingzoo:"}, "no module name"),
     ],

@@ -108,7 +108,7 @@ def _by_agent(result: Any, agents: Iterable[Hashable]) -> Sequence[Mapping[Hasha
     """A parallel step's five dicts. One flag stands for all the agents, and None for nothing."""
     if not isinstance(result, tuple | list) or len(result) != len(_STEP_PARTS):
         raise step_error(result)
-    parts = []
+    parts: list[Mapping[Hashable, Any]] = []
     for name, part in zip(_STEP_PARTS, result, strict=True):
         if name in ("terminations", "truncations") and isinstance(part, bool | np.bool_):
             parts.append(dict.fromkeys(agents, part))

@@ -20,6 +20,5 @@ def layers(environment: Any) -> Iterator[Any]:
     while is_environment(environment) and id(environment) not in seen:
         seen.add(id(environment))
         yield environment
-        held = getattr(environment, "__dict__", {})
-        inner = (held[name] for name in ("env", "aec_env") if is_environment(held.get(name)))
-        environment = next(inner, None) or environment.unwrapped
+        held = (getattr(environment, name, None) for name in ("env", "aec_env", "unwrapped"))
+        environment = next(filter(is_environment, held), None)

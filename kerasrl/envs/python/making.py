@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -75,7 +76,8 @@ def make_copies(recipe: EnvRecipe, maker: Maker) -> Iterator[Any]:
 
 def _make_for_filming(maker: Maker, kwargs: dict[str, Any]) -> Any:
     """One that refuses to draw, in whatever way, is made as it was for training."""
-    with contextlib.suppress(Exception):
+    with contextlib.suppress(Exception), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*not in the possible render_modes")
         return maker.make({**kwargs, "render_mode": _PICTURES})
     environment = maker.make(kwargs)
     # A factory without the keyword may still make a game that can draw.

@@ -34,10 +34,11 @@ def _find(environment: Any) -> Callable[..., Any] | None:
     """The outermost, since a wrapper that changes the actions must change the mask too."""
     for layer in layers(environment):
         for name in _METHODS:
-            if inspect.getattr_static(layer, name, None) is not None:
-                found = getattr(layer, name)
-                if callable(found):
-                    return found  # type: ignore[no-any-return]
+            # A property may not work before the first reset.
+            if not isinstance(getattr(type(layer), name, None), property):
+                method: object = getattr(layer, name, None)
+                if callable(method):
+                    return method
     return None
 
 

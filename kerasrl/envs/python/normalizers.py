@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+
 from kerasrl.envs.protocol import remarks
 from kerasrl.envs.python.layers import layers
 
@@ -12,9 +14,20 @@ class RunningNormalizer(NamedTuple):
     is_for_rewards: bool
 
 
+# A vector environment's copies may lie in other processes, and can only be asked.
+_IN_COPIES = {
+    "obs_rms": RunningNormalizer("gymnasium.wrappers:NormalizeObservation", False),
+    "return_rms": RunningNormalizer("gymnasium.wrappers:NormalizeReward", True),
+}
+
+
 def running_normalizers(environment: Any) -> Iterator[RunningNormalizer]:
     """Gymnasium's, and the many copies of its `RunningMeanStd` in other people's wrappers."""
     for layer in layers(environment):
+        if isinstance(layer, SyncVectorEnv | AsyncVectorEnv):
+            for attribute, normalizer in _IN_COPIES.items():
+                if any(layer.call("has_wrapper_attr", attribute)):
+                    yield normalizer
         kind = type(layer)
         for name, held in {kind.__name__: layer, **vars(layer)}.items():
             is_inner = held is not layer and hasattr(type(held), "unwrapped")

@@ -1,5 +1,6 @@
 """Reads a Python environment's observations: the first with a check, and final ones leniently."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -34,7 +35,7 @@ class ObservationReader:
         """
         try:
             self._converter.write(rows, index, observation)
-            if is_truncated or all(_is_finite(sensor[index]) for sensor in rows):
+            if is_truncated or _is_finite(rows, index):
                 return
         except EnvError as error:
             if is_truncated and not self._has_warned:
@@ -54,5 +55,6 @@ class ObservationReader:
             self.write = self._converter.write
 
 
-def _is_finite(values: np.ndarray) -> bool:
-    return values.dtype.kind != "f" or bool(np.isfinite(values).all())
+def _is_finite(rows: Rows, index: int) -> bool:
+    """A dot product is the cheapest test. A row so large that it overflows is as good as lost."""
+    return all(math.isfinite(np.vdot(sensor[index], sensor[index])) for sensor in rows)

@@ -14,7 +14,23 @@ _Interface = Literal["parallel", "aec"]
 _INTERFACES: tuple[_Interface, ...] = ("parallel", "aec")  # in the order of preference
 
 
-def find_registered(env_id: str) -> tuple[_Interface, pettingzoo.EnvSpec] | None:
+def is_users_id(name: str) -> bool:
+    """A bare `rps` is never PettingZoo's own game: it is likelier a module that was not found."""
+    entry = _find(name)
+    return entry is not None and not str(entry[1].entry_point).startswith("pettingzoo.")
+
+
+def make_registered(env_id: str, kwargs: dict[str, Any]) -> Any:
+    entry = _find(env_id)
+    if entry is None:
+        raise ConfigError(f"{ENV_PATH}: PettingZoo has no game {env_id!r}. {_advice(env_id)}")
+    try:
+        return pettingzoo.make(*entry, **kwargs)
+    except FailedToImport as error:
+        raise ConfigError(f"{ENV_PATH}: {error.__cause__}. {error}") from None
+
+
+def _find(env_id: str) -> tuple[_Interface, pettingzoo.EnvSpec] | None:
     """The id may lack its version, and its namespace if only one has such a game."""
     namespaces = {known.rpartition("/")[0] for known in _known_ids()} - {""}
     for candidates in ([env_id], [f"{namespace}/{env_id}" for namespace in namespaces]):
@@ -22,16 +38,6 @@ def find_registered(env_id: str) -> tuple[_Interface, pettingzoo.EnvSpec] | None
         if len(found) == 1:
             return found[0]
     return None
-
-
-def make_registered(env_id: str, kwargs: dict[str, Any]) -> Any:
-    entry = find_registered(env_id)
-    if entry is None:
-        raise ConfigError(f"{ENV_PATH}: PettingZoo has no game {env_id!r}. {_advice(env_id)}")
-    try:
-        return pettingzoo.make(*entry, **kwargs)
-    except FailedToImport as error:
-        raise ConfigError(f"{ENV_PATH}: {error.__cause__}. {error}") from None
 
 
 def _entry(env_id: str) -> tuple[_Interface, pettingzoo.EnvSpec] | None:

@@ -30,7 +30,7 @@ def open_pettingzoo(recipe: EnvRecipe) -> PythonEnvironment:
 def _make(address: Address, kwargs: dict[str, Any]) -> Any:
     if importlib.util.find_spec("pettingzoo") is None:
         raise ConfigError(f"{ENV_PATH}: PettingZoo is not installed. Run: pip install pettingzoo")
-    from kerasrl.envs.python.pettingzoo_ids import find_registered, make_registered
+    from kerasrl.envs.python.pettingzoo_ids import is_users_id, make_registered
 
     module, name = address
     env_id = name or module
@@ -42,7 +42,7 @@ def _make(address: Address, kwargs: dict[str, Any]) -> Any:
     except ConfigError:
         if name:
             load_module(module, setting=ENV_PATH)  # It is no id if the module is what is missing.
-        if not (_is_id(env_id) or find_registered(env_id)):
+        if not (_is_id(env_id) or is_users_id(env_id)):
             raise
         return make_registered(env_id, kwargs)
     return checked(make(**kwargs), f"{ENV_PATH}: {':'.join(filter(None, address))!r}")

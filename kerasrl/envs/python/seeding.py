@@ -8,8 +8,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-
-from kerasrl.envs.python.layers import layers
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 _SPACES = ("observation_space", "action_space", "observation_spaces", "action_spaces")
 
@@ -35,18 +34,17 @@ class GlobalGenerators:
             self._swap()
 
     def _swap(self) -> None:
-        python, numpy = random.getstate(), np.random.get_bit_generator()
+        python, numpy = random.getstate(), get_bit_generator()
         random.setstate(self._python)
-        np.random.set_bit_generator(self._numpy)
+        set_bit_generator(self._numpy)
         self._python, self._numpy = python, numpy
 
 
 def seed_own_generators(environment: Any) -> None:
     """For a game that samples its spaces, or whose `reset` does not pass its seed on."""
-    for layer in layers(environment):
-        # Only what exists already: asking for a space before the first reset may fail.
-        seed_spaces(inspect.getattr_static(layer, name, None) for name in _SPACES)
     game = environment.unwrapped
+    # Only what exists already: asking for a space before the first reset may fail.
+    seed_spaces(inspect.getattr_static(game, name, None) for name in _SPACES)
     if isinstance(game, gymnasium.Env) and game._np_random is None:
         gymnasium.Env.reset(game, seed=_draw())
 
