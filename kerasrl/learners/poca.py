@@ -16,8 +16,8 @@ from kerasrl.experience.team_rewards import TeamLedger
 from kerasrl.experience.trajectories import Rows, Trajectories
 from kerasrl.learners.ppo import PPO
 from kerasrl.learners.protocol import LearnerSetup
-from kerasrl.learners.state_values import Assessment, ScoreRewards, describe_values
-from kerasrl.learners.unroll import Unroll
+from kerasrl.learners.state_values import Assessment, Preprocess, ScoreRewards, describe_values
+from kerasrl.learners.unroll import Estimates, Unroll
 from kerasrl.losses.masking import masked_mean
 from kerasrl.losses.policy_gradient import clipped_value_loss
 from kerasrl.networks.actions import flat_actions
@@ -68,6 +68,7 @@ def make_poca(setup: LearnerSetup) -> PPO:
 class TeamValues:
     def __init__(self, setup: LearnerSetup, streams: RewardStreams, *, lambd: float) -> None:
         policy = setup.policy
+        self.shares_body = False
         self._setup = setup
         self._streams = streams
         self._lambd = lambd
@@ -84,19 +85,28 @@ class TeamValues:
             length=setup.sequence_length,
         )
 
+    @property
+    def largest_group(self) -> int:
+        return self._slots + 1
+
+    def estimate(self, trajectories: Trajectories, carry: EpisodeCarry) -> Estimates:
+        rows, teammates = trajectories.rows, self._find_teammates(trajectories)
+
+        def gather(at: np.ndarray) -> tuple[Any, Varying]:
+            return take_observations(rows, at), Teammates.gather(rows, teammates[at])
+
+        chunks = Chunks.cut(trajectories, self._setup.sequence_length)
+        return self._unroll(trajectories, chunks, gather, carry)
+
     def assess(
-        self, trajectories: Trajectories, chunks: Chunks, score: ScoreRewards, carry: EpisodeCarry
+        self, trajectories: Trajectories, estimates: Estimates, score: ScoreRewards
     ) -> Assessment:
         rows, streams, is_step = trajectories.rows, self._streams, trajectories.is_step
         teammates = self._find_teammates(trajectories)
         extrinsic, survivor_rows, goes_on = self._ledger.settle(trajectories)
         rewards = score(trajectories, extrinsic)
-
-        def gather(at: np.ndarray) -> tuple[Any, Varying]:
-            return take_observations(rows, at), Teammates.gather(rows, teammates[at])
-
-        estimates, memory = self._unroll(trajectories, chunks, gather, carry)
-        values, baselines = np.split(estimates, 2, axis=1)
+        values, baselines = np.split(estimates.outputs, 2, axis=1)
+        memory = estimates.memory
 
         # The return of an agent that is gone runs on through its survivors. A stream that ignores
         # episode ends stays with the agent's own last observation.
@@ -127,13 +137,14 @@ class TeamValues:
         self,
         targets: TeamTargets,
         observations: Sequence[tf.Tensor],
-        actor_features: tf.Tensor,
+        actor_features: tf.Tensor | None,
         valid: tf.Tensor,
         epsilon: tf.Tensor,
+        preprocess: Preprocess,
     ) -> tuple[tf.Tensor, Metrics]:
         """Both heads learn the same return. As in ML-Agents, only the baseline is clipped."""
         values, baselines, _ = self._estimate(
-            observations, targets.teammates, targets.memory, self._setup.sequence_length
+            observations, targets.teammates, targets.memory, self._setup.sequence_length, preprocess
         )
         value_loss = masked_mean(tf.square(targets.returns - values), valid)
         errors = clipped_value_loss(baselines, targets.old_baselines, targets.returns, epsilon)
@@ -154,7 +165,12 @@ class TeamValues:
         return np.pad(teammates, padding, constant_values=teams.NOBODY)
 
     def _estimate(
-        self, own: Sequence[tf.Tensor], others: Varying, memory: tf.Tensor, length: int
+        self,
+        own: Sequence[tf.Tensor],
+        others: Varying,
+        memory: tf.Tensor,
+        length: int,
+        preprocess: Preprocess,
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         policy, teammates = self._setup.policy, others.arrays
         count = tf.size(teammates.present)
@@ -162,13 +178,12 @@ class TeamValues:
         actions = flat_actions(
             teammates.continuous_actions, teammates.discrete_actions, policy.spec.actions
         )
-        return self.network(
-            own, policy.preprocessor(flat), actions, teammates.present, memory, length
-        )
+        return self.network(own, preprocess(flat), actions, teammates.present, memory, length)
 
     def _estimate_side_by_side(
         self, inputs: tuple[Any, Varying], memory: tf.Tensor, length: int
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        own = self._setup.policy.preprocessor(inputs[0])
-        values, baselines, memories = self._estimate(own, inputs[1], memory, length)
+        preprocess = self._setup.policy.preprocessor
+        own, others = preprocess(inputs[0]), inputs[1]
+        values, baselines, memories = self._estimate(own, others, memory, length, preprocess)
         return tf.concat([values, baselines], axis=1), memories

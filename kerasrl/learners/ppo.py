@@ -1,39 +1,35 @@
 """Proximal policy optimization: Schulman et al. 2017, arXiv:1707.06347.
 
-MA-POCA is this same update, with a critic that sees the whole team.
+MA-POCA is this same update, with a critic that sees the whole team. The game waits only for
+the actor: `estimates.py` rates the buffer while it fills, and `deferred.py` trains the critic and
+the reward models while the next one does.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from kerasrl.experience.batches import Chunks, Steps, Transitions
+from kerasrl.experience.batches import Chunks
 from kerasrl.experience.returns import EpisodeCarry
 from kerasrl.experience.trajectories import Trajectories
 from kerasrl.learners.cloning import make_cloning
+from kerasrl.learners.deferred import DeferredSteps
+from kerasrl.learners.estimates import BufferEstimates
+from kerasrl.learners.minibatches import ActorBatch, Minibatches
 from kerasrl.learners.protocol import LearnerSetup
-from kerasrl.learners.state_values import Assessment, OnPolicyCritic, StateValues
+from kerasrl.learners.state_values import VALUE_WEIGHT, OnPolicyCritic, StateValues
 from kerasrl.losses.masking import masked_mean
 from kerasrl.losses.policy_gradient import approximate_kl, clipped_policy_loss, is_clipped
 from kerasrl.networks.variables import named_variables
 from kerasrl.optimization.adam import Adam
 from kerasrl.optimization.compiled import Metrics
 from kerasrl.optimization.schedules import FINAL_BETA, FINAL_EPSILON, FINAL_LEARNING_RATE, scheduled
-from kerasrl.rewards.streams import RewardStreams, draw_seeds
+from kerasrl.rewards.streams import RewardStreams
 from kerasrl.settings import PPOSettings
 
-VALUE_WEIGHT = 0.5
 KL_TAG = "Policy/Approx KL"
-
-
-class Minibatch(NamedTuple):
-    steps: Steps
-    old_log_probs: Any  # [N, K + D], recorded when acting
-    advantages: Any  # [N]
-    critic_targets: Any
-    for_reward_models: tuple[Any, ...]  # transitions and a seed, if there are such models
 
 
 class Annealed(NamedTuple):
@@ -63,16 +59,20 @@ class PPO:
         self._buffer: list[Trajectories] = []
         self._buffered = 0
         self._unpadded_share = 1.0
-        self._critic_memory = EpisodeCarry(critic.memory_size)
+        normalizes = bool(setup.policy.preprocessor.normalizers)
+        self._estimates = BufferEstimates(critic, setup.backlog, early=not normalizes)
         trained = named_variables(setup.policy, "policy") | critic.variables()
         self._optimizer = Adam(trained, name="optimizer", max_grad_norm=settings.max_grad_norm)
         self.optimizers = [self._optimizer, *(x.optimizer for x in streams.signals.values())]
         self.optimizers += [cloning.optimizer] if cloning else []
+
+        # One body, or one norm for both gradients, ties each of the actor's steps to the critic's.
+        self._is_coupled = critic.shares_body or bool(settings.max_grad_norm)
         per_epoch = max(1, settings.buffer_size // settings.batch_size)
-        self._loop = setup.compile(
-            self._gradient_step,
-            max_block=min(256, 2 * per_epoch * max(1, settings.num_epoch)),
-            allow_xla=streams.prefers_xla,
+        block = min(256, 2 * per_epoch * max(1, settings.num_epoch))
+        self._loop = setup.compile(self._gradient_step, max_block=block)
+        self._deferred = DeferredSteps(
+            setup, streams, None if self._is_coupled else critic, self._optimizer, max_block=block
         )
 
     def exploration(self, step: int) -> float:
@@ -91,6 +91,7 @@ class PPO:
         self._unpadded_share = trajectories.num_steps / padded
         if not self._loop.is_prepared:
             self._rehearse(trajectories)
+        self._estimates.add(trajectories)
 
     def learn(self, step: int) -> int:
         if self._buffered > self._settings.buffer_size:
@@ -102,56 +103,37 @@ class PPO:
     def _update(self, trajectories: Trajectories, step: int) -> None:
         setup, settings = self._setup, self._settings
 
-        # The weights have stood still since the last update, so one pass rates the whole buffer.
-        chunks = Chunks.cut(trajectories, setup.sequence_length)
-        assessment = self._critic.assess(
-            trajectories, chunks, self._streams.score, self._critic_memory
-        )
+        estimates = self._estimates.take(trajectories)
+        assessment = self._critic.assess(trajectories, estimates, self._streams.score)
         setup.report(assessment.metrics)
+        minibatches = Minibatches(setup, trajectories, assessment)
 
         # Epochs run together in the graph, unless each may have to be the last.
-        schedule = self._schedule(step)
+        self._deferred.await_compiled()
+        schedule, before, taken = self._schedule(step), self._optimizer.counts(), 0
         epochs_at_once = 1 if settings.target_kl else max(1, settings.num_epoch)
         for _ in range(settings.num_epoch // epochs_at_once):
-            count, gather = self._minibatches(trajectories, chunks, assessment, epochs_at_once)
-            metrics = self._loop.run(count, gather, schedule).metrics
+            count, gather = minibatches.draw(epochs_at_once, with_critic=self._is_coupled)
+            steps, metrics = self._loop.run(count, gather, schedule)
+            taken += steps
             setup.report(metrics)
             # A KL that is NaN is within no target.
-            if settings.target_kl and not metrics[KL_TAG] <= settings.target_kl:
+            is_off_target = settings.target_kl and not metrics[KL_TAG] <= settings.target_kl
+            if is_off_target or setup.should_stop():
                 break
 
         if self._cloning:
             self._cloning.update(step)
         self.updates += 1
+        self._deferred.follow(
+            minibatches,
+            taken,
+            before,
+            learning_rate=schedule.learning_rate,
+            epsilon=schedule.epsilon,
+        )
 
-    def _minibatches(
-        self, trajectories: Trajectories, chunks: Chunks, assessment: Assessment, epochs: int
-    ) -> tuple[int, Callable[[slice], Minibatch]]:
-        """Shuffles. Returns the number of minibatches, and a function that gathers some."""
-        setup, rows, terminates = self._setup, trajectories.rows, trajectories.terminates
-        advantages = assessment.advantages.mean(axis=1)
-        of_steps = advantages[trajectories.is_step]
-        advantages = ((advantages - of_steps.mean()) / (of_steps.std() + 1e-10)).astype(np.float32)
-        per_minibatch = setup.chunks_in(self._settings.batch_size)
-        order = chunks.shuffle(setup.rng, per_minibatch=per_minibatch, epochs=epochs)
-        seeds = draw_seeds(setup.rng, len(order))
-
-        def gather(part: slice) -> Minibatch:
-            selection = chunks.select(order[part])
-            for_reward_models: tuple[Any, ...] = ()
-            if self._streams.signals:
-                for_reward_models = (Transitions.gather(rows, terminates, selection), seeds[part])
-            return Minibatch(
-                steps=Steps.gather(rows, selection),
-                old_log_probs=rows.log_probs.take(selection.rows, 0),
-                advantages=advantages.take(selection.rows),
-                critic_targets=assessment.gather_targets(selection),
-                for_reward_models=for_reward_models,
-            )
-
-        return len(order), gather
-
-    def _gradient_step(self, batch: Minibatch, schedule: Annealed) -> Metrics:
+    def _gradient_step(self, batch: ActorBatch, schedule: Annealed) -> Metrics:
         policy, steps, valid = self._setup.policy, batch.steps, batch.steps.valid
         observations = policy.preprocessor(steps.observations)
         with tf.GradientTape() as tape:
@@ -167,13 +149,13 @@ class PPO:
             policy_losses = clipped_policy_loss(log_ratios, batch.advantages, schedule.epsilon)
             policy_loss = masked_mean(policy_losses, valid)
             entropy = masked_mean(distribution.entropy(), valid)
-            critic_loss, critic_metrics = self._critic.loss(
-                batch.critic_targets, observations, features, valid, schedule.epsilon
+            critic_loss, critic_metrics = self._coupled_loss(
+                batch, observations, features, schedule.epsilon
             )
             loss = policy_loss + VALUE_WEIGHT * critic_loss - schedule.beta * entropy
         self._optimizer.minimize(tape, loss, schedule.learning_rate)
 
-        metrics = {
+        return {
             "Losses/Policy Loss": tf.abs(policy_loss),
             KL_TAG: masked_mean(approximate_kl(log_ratios), valid),
             "Policy/Clip Fraction": masked_mean(is_clipped(log_ratios, schedule.epsilon), valid),
@@ -182,9 +164,21 @@ class PPO:
             "Policy/Beta": schedule.beta,
             **critic_metrics,
         }
-        if batch.for_reward_models:
-            metrics |= self._streams.gradient_step(*batch.for_reward_models)
-        return metrics
+
+    def _coupled_loss(
+        self,
+        batch: ActorBatch,
+        observations: Sequence[tf.Tensor],
+        features: tf.Tensor,
+        epsilon: tf.Tensor,
+    ) -> tuple[tf.Tensor, Metrics]:
+        """The critic's loss, if it must step with the actor."""
+        if not self._is_coupled:
+            return tf.zeros(()), {}
+        valid, preprocess = batch.steps.valid, self._setup.policy.preprocessor
+        return self._critic.loss(
+            batch.critic_targets, observations, features, valid, epsilon, preprocess
+        )
 
     def _schedule(self, step: int) -> Annealed:
         given, progress = self._settings, step / self._setup.settings.max_steps
@@ -198,11 +192,13 @@ class PPO:
 
     def _rehearse(self, trajectories: Trajectories) -> None:
         """Gets the update compiled while the first buffer fills. Nothing is learned or kept."""
-        chunks = Chunks.cut(trajectories, self._setup.sequence_length)
+        self._setup.backlog.finish()
         no_rewards = np.zeros((len(trajectories.rows), len(self._streams.names)), np.float32)
-        scratch = EpisodeCarry(self._critic.memory_size)
-        assessment = self._critic.assess(trajectories, chunks, lambda *_: no_rewards, scratch)
-        _, gather = self._minibatches(trajectories, chunks, assessment, epochs=1)
+        estimates = self._critic.estimate(trajectories, EpisodeCarry(self._critic.memory_size))
+        assessment = self._critic.assess(trajectories, estimates, lambda *_: no_rewards)
+        minibatches = Minibatches(self._setup, trajectories, assessment)
+        _, gather = minibatches.draw(1, with_critic=self._is_coupled)
+        self._deferred.prepare(minibatches)
         self._loop.prepare(gather, self._schedule(0))
 
     def variables(self) -> dict[str, tf.Variable]:

@@ -12,6 +12,7 @@ from kerasrl.experience.trajectories import Trajectories
 from kerasrl.networks.policy import Policy
 from kerasrl.networks.variables import State, prefers_xla, state_variables
 from kerasrl.optimization.adam import Adam
+from kerasrl.optimization.backlog import Backlog
 from kerasrl.optimization.compiled import Metrics, MinibatchLoop
 from kerasrl.reporting.summaries import Statistics
 from kerasrl.rewards.experts import DemonstrationCache, as_if_played_by
@@ -27,6 +28,7 @@ class LearnerSetup:
         rng: The source of every seed, shuffle and noise. The trainer checkpoints it.
         should_stop: Whether the user has asked the run to end.
         is_pretrained: The policy is about to be given another run's weights.
+        backlog: For work that the game need not wait for. A save and a summary do wait for it.
     """
 
     policy: Policy
@@ -36,6 +38,7 @@ class LearnerSetup:
     demonstrations: DemonstrationCache = attrs.Factory(DemonstrationCache)
     should_stop: Callable[[], bool] = lambda: False
     is_pretrained: bool = False
+    backlog: Backlog = attrs.Factory(lambda: Backlog(threaded=False))
 
     @property
     def sequence_length(self) -> int:
@@ -78,11 +81,20 @@ class LearnerSetup:
         return as_if_played_by(self.policy, demonstrations.trajectories)
 
     def compile(
-        self, step: Callable[[Any, Any], Metrics], *, max_block: int, allow_xla: bool = True
+        self,
+        step: Callable[[Any, Any], Metrics],
+        *,
+        max_block: int,
+        allow_xla: bool = True,
+        grace_seconds: float = 0.0,
     ) -> MinibatchLoop:
         use_xla = allow_xla and prefers_xla(self.policy.spec.sensors, self.policy.settings)
         return MinibatchLoop(
-            step, use_xla=use_xla, max_block=max_block, should_stop=self.should_stop
+            step,
+            use_xla=use_xla,
+            max_block=max_block,
+            should_stop=self.should_stop,
+            grace_seconds=grace_seconds,
         )
 
     def report(self, metrics: Mapping[str, Any]) -> None:

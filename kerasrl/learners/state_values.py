@@ -10,13 +10,19 @@ import tensorflow as tf
 from kerasrl.experience.batches import Chunks, Selection, take_observations
 from kerasrl.experience.returns import EpisodeCarry, lambda_returns
 from kerasrl.experience.trajectories import Trajectories
+from kerasrl.learners.estimates import Estimator
 from kerasrl.learners.protocol import LearnerSetup
-from kerasrl.learners.unroll import Unroll
+from kerasrl.learners.unroll import Estimates, Unroll
 from kerasrl.losses.masking import masked_mean
 from kerasrl.networks.critic import Critic, ValueHeads
 from kerasrl.networks.variables import named_variables
 from kerasrl.optimization.compiled import Metrics
 from kerasrl.rewards.streams import RewardStreams
+
+VALUE_WEIGHT = 0.5  # of the critic's loss, beside the actor's
+
+Preprocess = Callable[[Sequence[tf.Tensor]], Sequence[tf.Tensor]]
+"""From observations as they are stored to what networks take."""
 
 ScoreRewards = Callable[[Trajectories, np.ndarray], np.ndarray]
 """From a table and its [R] extrinsic rewards to the [R, S] rewards of all streams."""
@@ -30,22 +36,25 @@ class Assessment(NamedTuple):
     metrics: Mapping[str, float]
 
 
-class OnPolicyCritic(Protocol):
+class OnPolicyCritic(Estimator, Protocol):
     @property
-    def memory_size(self) -> int: ...
+    def shares_body(self) -> bool:
+        """Whether its loss needs `actor_features`."""
 
     def assess(
-        self, trajectories: Trajectories, chunks: Chunks, score: ScoreRewards, carry: EpisodeCarry
+        self, trajectories: Trajectories, estimates: Estimates, score: ScoreRewards
     ) -> Assessment: ...
 
     def loss(
         self,
         targets: Any,
         observations: Sequence[tf.Tensor],
-        actor_features: tf.Tensor,
+        actor_features: tf.Tensor | None,
         valid: tf.Tensor,
         epsilon: tf.Tensor,
-    ) -> tuple[tf.Tensor, Metrics]: ...
+        preprocess: Preprocess,
+    ) -> tuple[tf.Tensor, Metrics]:
+        """`observations` have been through `preprocess`, and any in `targets` have not."""
 
     def variables(self) -> dict[str, tf.Variable]: ...
 
@@ -63,10 +72,11 @@ class StateValues:
     ) -> None:
         policy, seed = setup.policy, setup.next_seed()
         self.memory_size = policy.memory_size
+        self.largest_group = 1
+        self.shares_body = shared
         self._setup = setup
         self._streams = streams
         self._lambd = lambd
-        self._shared = shared
         if shared:
             orthogonal = policy.settings.initialization == "orthogonal"
             self._body = policy.body
@@ -85,13 +95,16 @@ class StateValues:
             length=setup.sequence_length,
         )
 
+    def estimate(self, trajectories: Trajectories, carry: EpisodeCarry) -> Estimates:
+        chunks = Chunks.cut(trajectories, self._setup.sequence_length)
+        gather = functools.partial(take_observations, trajectories.rows)
+        return self._unroll(trajectories, chunks, gather, carry)
+
     def assess(
-        self, trajectories: Trajectories, chunks: Chunks, score: ScoreRewards, carry: EpisodeCarry
+        self, trajectories: Trajectories, estimates: Estimates, score: ScoreRewards
     ) -> Assessment:
-        rows, streams = trajectories.rows, self._streams
+        rows, streams, (values, memory) = trajectories.rows, self._streams, estimates
         rewards = score(trajectories, rows.rewards + rows.group_rewards)
-        gather = functools.partial(take_observations, rows)
-        values, memory = self._unroll(trajectories, chunks, gather, carry)
 
         # Only a true end is worth 0. A time limit or the horizon bootstraps from the next row.
         ends = trajectories.terminates[:, np.newaxis] & streams.is_episodic
@@ -113,12 +126,13 @@ class StateValues:
         self,
         targets: ValueTargets,
         observations: Sequence[tf.Tensor],
-        actor_features: tf.Tensor,
+        actor_features: tf.Tensor | None,
         valid: tf.Tensor,
         epsilon: tf.Tensor,
+        preprocess: Preprocess,
     ) -> tuple[tf.Tensor, Metrics]:
         """The plain squared error. ML-Agents' configs were tuned without value clipping."""
-        if self._shared:
+        if self.shares_body:
             values = self._heads(actor_features)
         else:
             values, _ = self._values(observations, targets.memory, self._setup.sequence_length)

@@ -1,10 +1,18 @@
 """Adam, with slots that have names and steps that cannot poison the weights."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import tensorflow as tf
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-8
+
+
+class Counts(NamedTuple):
+    steps: int
+    skipped: int
+    skipped_in_a_row: int
 
 
 class Adam:
@@ -38,6 +46,24 @@ class Adam:
         if skipped:
             self._skips.assign([0, in_a_row])
         return skipped, in_a_row
+
+    def counts(self) -> Counts:
+        return Counts(int(self.steps.numpy()), *self._skips.numpy().tolist())
+
+    @contextlib.contextmanager
+    def retracing(self, before: Counts) -> Iterator[None]:
+        """For taking the steps since `before` again, with losses that reach other variables.
+
+        Each step then has the bias correction that it had the first time, and counts once.
+        """
+        after = self.counts()
+        self.steps.assign(before.steps)
+        self._skips.assign(before[1:])
+        try:
+            yield
+        finally:
+            self.steps.assign(after.steps)
+            self._skips.assign(list(map(max, after[1:], self.counts()[1:])))
 
     def gradients(self, tape: tf.GradientTape, loss: tf.Tensor) -> list[tf.Tensor | None]:
         return list(tape.gradient(loss, list(self._trained.values()))) if self._trained else []

@@ -6,6 +6,7 @@ lets Ctrl-C through, and spares XLA from compiling again for every new length.
 """
 
 import threading
+import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -42,6 +43,7 @@ class MinibatchLoop:
         step: Takes one gradient step, and returns scalar metrics by name.
         max_block: The most minibatches in one call. A shorter last block is padded to that.
         should_stop: Asked between blocks, and while the loop compiles.
+        grace_seconds: How long it goes on taking steps, once it has seen a stop.
     """
 
     def __init__(
@@ -51,11 +53,14 @@ class MinibatchLoop:
         use_xla: bool,
         max_block: int,
         should_stop: Callable[[], bool],
+        grace_seconds: float = 0.0,
     ) -> None:
         self._step = step
         self._use_xla = use_xla
         self._block = max_block
         self._should_stop = should_stop
+        self._grace_seconds = grace_seconds
+        self._stop_seen_at: float | None = None
         self._function: Any = None
         self._metric_names: list[str] = []
         self._compiling: dict[_Shapes, threading.Thread] = {}
@@ -72,6 +77,15 @@ class MinibatchLoop:
             self._trace(example, constants)
             self._start_compiling(example, constants)
 
+    def await_compiled(self) -> None:
+        """Waits for what `prepare` has begun.
+
+        Raises:
+            StoppedWhileCompiling: A stop came first.
+        """
+        if not self._join_compilers():
+            raise StoppedWhileCompiling
+
     def run(self, count: int, gather: Callable[[slice], Any], constants: Any) -> LoopResult:
         """Takes `count` steps. `gather` gives the minibatches in a range, stacked on axis 0.
 
@@ -82,7 +96,7 @@ class MinibatchLoop:
         if not self.is_prepared:
             raise StoppedWhileCompiling
         done, totals = 0, np.zeros(len(self._metric_names))
-        while done < count and not (done and self._should_stop()):
+        while done < count and not (done and self._is_out_of_time()):
             size = min(self._block, count - done)
             minibatches = gather(slice(done, done + size))
             if not self._await_compiled(minibatches, constants):
@@ -94,6 +108,12 @@ class MinibatchLoop:
         means = (totals / max(done, 1)).tolist()
         return LoopResult(done, dict(zip(self._metric_names, means, strict=True)))
 
+    def _is_out_of_time(self) -> bool:
+        if not self._should_stop():
+            return False
+        self._stop_seen_at = self._stop_seen_at or time.monotonic()
+        return time.monotonic() - self._stop_seen_at >= self._grace_seconds
+
     def _start_compiling(self, minibatches: Any, constants: Any) -> None:
         """A call of no steps compiles. On the main thread it would keep signals waiting."""
         shapes = self._shapes(minibatches)
@@ -104,16 +124,21 @@ class MinibatchLoop:
 
     def _await_compiled(self, minibatches: Any, constants: Any) -> bool:
         """False if a stop comes first."""
-        shapes = self._shapes(minibatches)
-        while shapes not in self._compiled:
-            if self._should_stop():
-                return False
-            self._start_compiling(minibatches, constants)
-            # All of them, since even a call of no steps writes the variables back.
-            if busy := [thread for thread in self._compiling.values() if thread.is_alive()]:
-                busy[0].join(_WAIT_SECONDS)
-            else:
-                self._compiled.update(self._compiling)
+        if self._shapes(minibatches) in self._compiled:
+            return True
+        if self._should_stop():
+            return False
+        self._start_compiling(minibatches, constants)
+        return self._join_compilers()
+
+    def _join_compilers(self) -> bool:
+        """All of them, since even a call of no steps writes the variables back."""
+        for thread in self._compiling.values():
+            while thread.is_alive():
+                if self._should_stop():
+                    return False
+                thread.join(_WAIT_SECONDS)
+        self._compiled.update(self._compiling)
         return True
 
     def _shapes(self, minibatches: Any) -> _Shapes:

@@ -56,6 +56,9 @@ class EagerLoop:
             gather(slice(0, 1))  # Keeps the random numbers in step with the real loop's.
         self.is_prepared = True
 
+    def await_compiled(self):
+        pass
+
     def run(self, count, gather, constants):
         block = gather(slice(0, count))
         each = [
@@ -82,9 +85,11 @@ class EagerSetup(LearnerSetup):
 
 
 class Bench:
-    def __init__(self, settings, spec=SPEC, *, compiled=False, intercept=lambda batch: batch):
+    def __init__(
+        self, settings, spec=SPEC, *, compiled=False, intercept=lambda batch: batch, **fields
+    ):
         eager = {} if compiled else {"kind": EagerSetup, "intercept": intercept}
-        self.setup = make_setup(settings, spec, **eager)
+        self.setup = make_setup(settings, spec, **eager, **fields)
         self.policy = self.setup.policy
         self.learner = self.setup.settings.algorithm.make_learner(self.setup)
         self.variables = named_variables(self.policy, "policy") | self.learner.variables()
@@ -117,7 +122,8 @@ class Bench:
 
 def spoil_padding(batch):
     """Fills the padded rows of every float array with garbage."""
-    valid, rng = batch.steps.valid, np.random.default_rng(0)
+    valid = batch.steps.valid if hasattr(batch, "steps") else batch.critic.valid
+    rng = np.random.default_rng(0)
     assert not valid.all()
 
     def spoil(array):

@@ -27,7 +27,9 @@ class Judge:
         """[R] returns, [R] baselines, and the whole assessment."""
         chunks = Chunks.cut(table, self.setup.sequence_length)
         carry = carry or EpisodeCarry(self.critic.memory_size)
-        assessment = self.critic.assess(table, chunks, lambda _, x: x[:, np.newaxis], carry)
+        assessment = self.critic.assess(
+            table, self.critic.estimate(table, carry), lambda _, x: x[:, np.newaxis]
+        )
         at = chunks.select(np.arange(len(chunks)))
         returns = np.zeros(len(table.rows))
         returns[at.rows] = assessment.gather_targets(at).returns[:, 0]
@@ -114,7 +116,7 @@ def test_an_agent_that_dies_earns_its_teams_later_reward_and_the_losses_follow()
     targets = targets._replace(old_baselines=targets.old_baselines - 1)
     seen = [tf.constant(rows.observations[0][at.rows])]
     loss, metrics = judge.critic.loss(
-        tf.nest.map_structure(tf.constant, targets), seen, None, at.valid, 0.2
+        tf.nest.map_structure(tf.constant, targets), seen, None, at.valid, 0.2, list
     )
     value_loss, baseline_loss = (
         np.mean((expected - v[:4]) ** 2),

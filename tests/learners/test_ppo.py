@@ -96,7 +96,7 @@ def test_an_update_waits_for_more_than_a_buffer_and_uses_whole_minibatches_of_it
         bench.learn(TABLE)
         assert (bench.learner.steps_wanted(), len(batches)) == (1, 0)
         bench.learn(make_table([Segment(6)]))
-        assert len(batches) == 3 * (22 // 5)
+        assert len(batches) == 2 * 3 * (22 // 5)  # The actor's, and then the critic's.
         batches.clear()
     assert bench.learner.updates == 2
 

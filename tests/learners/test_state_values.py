@@ -91,7 +91,7 @@ def test_advantages_and_loss_match_a_recurrent_critic_stepped_by_hand(shared):
             return np.stack([extrinsic, table.rows.log_probs[:, 0]], axis=1)
 
         values, _ = step_by_hand(step, segments, memories, np.zeros((1, 4), np.float32))
-        assessment = critic.assess(table, chunks, score, carry)
+        assessment = critic.assess(table, critic.estimate(table, carry), score)
 
         # Curiosity goes on through a true end.
         extrinsic = plain_advantages(segments, rewards[:, 0], values[:, 0], 0.9, 0.8)
@@ -106,7 +106,7 @@ def test_advantages_and_loss_match_a_recurrent_critic_stepped_by_hand(shared):
         seen, targets = [tf.constant(rows.observations[0][at.rows])], assessment.gather_targets(at)
         targets = tf.nest.map_structure(tf.constant, targets)
         features, _ = setup.policy.body(seen, memory=targets.memory, length=3)
-        loss, _ = critic.loss(targets, seen, features, at.valid, 0.2)
+        loss, _ = critic.loss(targets, seen, features, at.valid, 0.2, list)
         assert loss.numpy() == pytest.approx(np.mean(expected**2), rel=1e-4)
 
 

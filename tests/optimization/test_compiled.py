@@ -15,10 +15,12 @@ from kerasrl.optimization.compiled import (
 class Tally:
     """A step whose result depends on every minibatch, and on their order."""
 
-    def __init__(self, *, use_xla=False, should_stop=lambda: False):
+    def __init__(self, *, use_xla=False, should_stop=lambda: False, **options):
         self.total = tf.Variable(1.0)
         self.traces = 0
-        self.loop = MinibatchLoop(self._step, use_xla=use_xla, max_block=4, should_stop=should_stop)
+        self.loop = MinibatchLoop(
+            self._step, use_xla=use_xla, max_block=4, should_stop=should_stop, **options
+        )
 
     def run(self, own, others, decay=0.5):
         return self.loop.run(
@@ -53,10 +55,11 @@ def test_any_count_and_group_size_gives_plain_steps_from_one_trace(use_xla):
     assert tally.traces == 1
 
 
-def test_a_stop_is_heeded_after_the_first_block():
-    tally = Tally(should_stop=lambda: tally.total.numpy() > 1)
-    assert tally.run(np.ones((10, 2), np.float32), minibatches(10, 0)[1], decay=1).steps == 4
-    assert tally.total.numpy() == 1 + 4 * 2
+@pytest.mark.parametrize(("grace_seconds", "steps"), [(0, 4), (3600, 10)])
+def test_a_stop_is_heeded_after_the_first_block_and_its_grace(grace_seconds, steps):
+    tally = Tally(should_stop=lambda: tally.total.numpy() > 1, grace_seconds=grace_seconds)
+    assert tally.run(np.ones((10, 2), np.float32), minibatches(10, 0)[1], decay=1).steps == steps
+    assert tally.total.numpy() == 1 + steps * 2
 
 
 @pytest.mark.parametrize("group_sizes", [[1], [1, 2]], ids=["first", "for a new group size"])

@@ -28,7 +28,7 @@ NOT_SAVED = {
     # Of episodes, a buffer and a summary that were under way. docs/reliability.md tells users.
     *("ConditionLog", "Scheduler.resets", "EpisodeCarry", "RunningReturns", "Statistics"),
     "Scorer",
-    *("PPO._buffer", "PPO._buffered", "PPO._unpadded_share"),
+    *("PPO._buffer", "PPO._buffered", "PPO._unpadded_share", "BufferEstimates"),
 }
 
 

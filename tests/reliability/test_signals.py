@@ -4,6 +4,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 
 import psutil
 import pytest
@@ -102,7 +103,7 @@ def test_a_signal_ends_an_update_early(monkeypatch):
 
     def run_with_a_signal(loop, count, gather, constants):
         def gather_and_signal(part):
-            if part.start:
+            if part.start and threading.current_thread() is threading.main_thread():
                 signal.raise_signal(signal.SIGTERM)
             return gather(part)
 

@@ -1,0 +1,135 @@
+"""The part of PPO's update that the game does not wait for: the critic and the reward models.
+
+Their targets are fixed before an update, and the actor's steps never read their weights. So they
+can go through the same minibatches afterwards, and end where they would have beside the actor.
+"""
+
+import contextlib
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from kerasrl.learners.minibatches import CriticBatch, Minibatches, RewardBatch
+from kerasrl.learners.protocol import LearnerSetup
+from kerasrl.learners.state_values import VALUE_WEIGHT, OnPolicyCritic
+from kerasrl.networks.normalizer import Moments
+from kerasrl.networks.preprocessing import prepare
+from kerasrl.optimization.adam import Adam, Counts
+from kerasrl.optimization.compiled import Metrics, StoppedWhileCompiling
+from kerasrl.rewards.streams import RewardStreams
+
+GRACE_SECONDS = 5.0
+"""How long a run that is to stop waits for these steps. Those that are left are not taken."""
+
+
+class DeferredBatch(NamedTuple):
+    """A part that nobody needs is an empty tuple."""
+
+    critic: Any
+    reward_models: Any
+
+
+class Constants(NamedTuple):
+    learning_rate: Any
+    epsilon: Any
+    moments: tuple[Moments, ...]  # as at the update; the normalizers move on with the game
+
+
+class DeferredSteps:
+    """`critic` is None if it steps with the actor. `optimizer` is the one that they share."""
+
+    def __init__(
+        self,
+        setup: LearnerSetup,
+        streams: RewardStreams,
+        critic: OnPolicyCritic | None,
+        optimizer: Adam,
+        *,
+        max_block: int,
+    ) -> None:
+        self._setup = setup
+        self._streams = streams
+        self._critic = critic
+        self._optimizer = optimizer
+        self._has_work = bool(critic or streams.signals)
+        self._loop = setup.compile(
+            self._gradient_step,
+            max_block=max_block,
+            allow_xla=streams.prefers_xla,
+            grace_seconds=GRACE_SECONDS,
+        )
+
+    def prepare(self, minibatches: Minibatches) -> None:
+        if self._has_work:
+            zero = np.float32(0)
+            gather = functools.partial(self._gather, minibatches)
+            self._loop.prepare(gather, self._constants(zero, zero))
+
+    def await_compiled(self) -> None:
+        """Call before the actor steps, since compiling holds the optimizer's counts."""
+        self._loop.await_compiled()
+
+    def follow(
+        self,
+        minibatches: Minibatches,
+        count: int,
+        before: Counts,
+        *,
+        learning_rate: np.float32,
+        epsilon: np.float32,
+    ) -> None:
+        """Leaves to the backlog the `count` steps that the actor took from the counts `before`."""
+        if not self._has_work or not count:
+            return
+        constants = self._constants(learning_rate, epsilon)
+        gather = functools.partial(self._gather, minibatches)
+        metrics: dict[str, float] = {}
+
+        def take_steps() -> None:
+            with self._optimizer.retracing(before), contextlib.suppress(StoppedWhileCompiling):
+                metrics.update(self._loop.run(count, gather, constants).metrics)
+
+        backlog, has_skipped = (
+            self._setup.backlog,
+            self._optimizer.counts().skipped > before.skipped,
+        )
+        backlog.add(take_steps)
+        backlog.then(lambda: self._setup.report(metrics))
+        if has_skipped:  # The run may have diverged, and should not play on before that is known.
+            backlog.finish()
+
+    def _gradient_step(self, batch: DeferredBatch, constants: Constants) -> Metrics:
+        metrics: dict[str, tf.Tensor] = {}
+        if self._critic:
+            metrics |= self._critic_step(self._critic, batch.critic, constants)
+        if self._streams.signals:
+            metrics |= self._streams.gradient_step(*batch.reward_models)
+        return metrics
+
+    def _critic_step(
+        self, critic: OnPolicyCritic, batch: CriticBatch, constants: Constants
+    ) -> Metrics:
+        sensors = self._setup.policy.preprocessor.normalizers
+        moments = dict(zip(sensors, constants.moments, strict=True))
+        preprocess = functools.partial(prepare, moments=moments)
+        observations = preprocess(batch.observations)
+        with tf.GradientTape() as tape:
+            loss, metrics = critic.loss(
+                batch.targets, observations, None, batch.valid, constants.epsilon, preprocess
+            )
+            loss *= VALUE_WEIGHT
+        self._optimizer.minimize(tape, loss, constants.learning_rate)
+        return metrics
+
+    def _gather(self, minibatches: Minibatches, part: slice) -> DeferredBatch:
+        critic: CriticBatch | tuple[()] = minibatches.for_critic(part) if self._critic else ()
+        models: RewardBatch | tuple[()] = ()
+        if self._streams.signals:
+            models = minibatches.for_reward_models(part)
+        return DeferredBatch(critic, models)
+
+    def _constants(self, learning_rate: np.float32, epsilon: np.float32) -> Constants:
+        normalizers = self._setup.policy.preprocessor.normalizers.values()
+        return Constants(learning_rate, epsilon, tuple(x.read_moments() for x in normalizers))

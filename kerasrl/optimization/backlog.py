@@ -1,0 +1,63 @@
+"""Work that a learner leaves for later, to be done while the game plays."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any
+
+# Windows delivers Ctrl-C only between waits.
+_WAIT_SECONDS = 0.1
+
+
+class Backlog:
+    """Does its jobs in order, on one thread. Without `threaded`, it does each at once.
+
+    Whoever needs what a job changes calls `wait` first, so no result depends on the clock.
+    """
+
+    def __init__(self, *, threaded: bool) -> None:
+        self._threaded = threaded
+        self._thread: ThreadPoolExecutor | None = None
+        self._jobs: list[Future[None]] = []
+        self._sequels: list[Callable[[], Any]] = []
+        self._failure: BaseException | None = None
+
+    def add(self, job: Callable[[], Any]) -> None:
+        if not self._threaded:
+            job()
+            return
+        self._thread = self._thread or ThreadPoolExecutor(1, "kerasrl-backlog")
+        self._jobs.append(self._thread.submit(self._do, job))
+
+    def then(self, sequel: Callable[[], Any]) -> None:
+        """Has the next `wait` call this, on the waiting thread. Without jobs, calls it at once."""
+        if self._jobs:
+            self._sequels.append(sequel)
+        else:
+            sequel()
+
+    def wait(self) -> None:
+        """Returns when no job is left. It raises no job's error, so that a save can follow one."""
+        while wait(self._jobs[-1:], _WAIT_SECONDS).not_done:
+            pass
+        if self._thread:
+            self._thread.shutdown()
+        sequels = self._sequels
+        self._thread, self._jobs, self._sequels = None, [], []
+        for sequel in sequels:
+            sequel()
+
+    def raise_if_failed(self) -> None:
+        if self._failure:
+            raise self._failure
+
+    def finish(self) -> None:
+        self.wait()
+        self.raise_if_failed()
+
+    def _do(self, job: Callable[[], Any]) -> None:
+        """A job builds on those before it, so none follows a failure."""
+        try:
+            if not self._failure:
+                job()
+        except BaseException as error:
+            self._failure = error
