@@ -70,12 +70,20 @@ class Replay:
             | {"terminates": trajectories.terminates, "chunk_sizes": chunk_sizes}
         )
 
-    def sample(self, rng: np.random.Generator, minibatches: int, chunks_each: int) -> Selection:
-        """Draws chunks uniformly, with replacement."""
+    def sample(
+        self,
+        rng: np.random.Generator,
+        minibatches: int,
+        chunks_each: int,
+        newest: int | None = None,
+    ) -> Selection:
+        """Draws chunks uniformly, with replacement, from all rows or from the `newest` so many."""
+        span = self._size if newest is None else min(max(newest, self._length + 1), self._size)
+        first = self._oldest - span if span < self._size else 0
         sizes, wanted = self._columns["chunk_sizes"], minibatches * chunks_each
         starts: np.ndarray = np.zeros(0, np.int64)
         while len(starts) < wanted:
-            drawn = rng.integers(self._size, size=2 * wanted * self._length)
+            drawn = (first + rng.integers(span, size=2 * wanted * self._length)) % self._size
             starts = np.append(starts, drawn[sizes[drawn] > 0])
         starts = starts[:wanted].reshape(minibatches, chunks_each)
         unwrapped = Selection.of_chunks(starts, sizes[starts], self._length)

@@ -6,6 +6,7 @@ and the temperatures follow entropy targets that mean the same in every game.
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import keras
 import tensorflow as tf
@@ -13,6 +14,7 @@ import tensorflow as tf
 from kerasrl.learners.multi_step import MultipleSteps, demonstration_settings
 from kerasrl.learners.off_policy import OffPolicy
 from kerasrl.learners.protocol import LearnerSetup
+from kerasrl.learners.surprises import Surprises
 from kerasrl.learners.update_rules import ReplayBatch
 from kerasrl.losses.categorical import cross_entropy, expected_value, gaussian_histogram
 from kerasrl.losses.imitation import cloning_loss
@@ -32,6 +34,8 @@ TAU = 0.02
 FIRST_TEMPERATURE, TEMPERATURE_RATE, TEMPERATURE_RANGE = 0.01, 0.01, (1e-4, 1.0)
 TARGET_DEVIATION = 0.2
 FIRST_ENTROPY_SHARE, LAST_ENTROPY_SHARE = 0.4, 0.04
+SEARCH_DEVIATION, SEARCH_ENTROPY_SHARE, SEARCH_SURPRISES = 0.5, 0.95, 20.0
+"""Until the rewards have told something, a sure policy would only be sure of the critics' noise."""
 # In steps played, since `max_steps` is mostly far too long to go by.
 ENTROPY_STEPS = CLONING_STEPS = 10_000
 SETTLING_STEPS, LEAST_RATE_SHARE = 20_000, 0.2
@@ -41,15 +45,18 @@ HEAD_START, PRETRAINED_STEPS = 1000, 30_000
 
 
 def make_auto(setup: LearnerSetup) -> OffPolicy:
+    surprises = Surprises(max(signal.gamma for signal in setup.settings.reward_signals.values()))
+    rule, sampler = (partial(part, surprises=surprises) for part in (AutoUpdate, MultipleSteps))
     # Demonstrations reach it through its minibatches, so it needs no cloning between updates.
-    return OffPolicy(setup, AutoUpdate, MultipleSteps, clones=False, memory_share=MEMORY_SHARE)
+    return OffPolicy(setup, rule, sampler, clones=False, memory_share=MEMORY_SHARE)
 
 
 class AutoUpdate:
     """The critics share the actor's encoders, and its memory."""
 
-    def __init__(self, setup: LearnerSetup) -> None:
+    def __init__(self, setup: LearnerSetup, surprises: Surprises) -> None:
         self._policy = policy = setup.policy
+        self._surprises = surprises
         self._settings: AutoSettings = setup.settings.hyperparameters
         self._length = setup.sequence_length
         self._has_demonstrations = demonstration_settings(setup.settings) is not None
@@ -85,6 +92,7 @@ class AutoUpdate:
         updates = tf.cast(self.optimizers[0].steps, tf.float32)
         steps = updates * self._settings.steps_per_update + self._is_pretrained * PRETRAINED_STEPS
         actor_learns = 1 - self._is_pretrained * tf.cast(updates < HEAD_START, tf.float32)
+        deviation, share = self._entropy_targets(steps)
         with tf.GradientTape(persistent=True) as tape:
             state, features, memories = self._read(batch.observations, batch.memory, self._length)
             state = actor_learns * state + (1 - actor_learns) * tf.stop_gradient(state)
@@ -107,9 +115,8 @@ class AutoUpdate:
             losses, surpluses = tf.zeros_like(valid), [tf.zeros_like(valid)]
             if actions.continuous_size:  # As in SAC, eq. 7: raise Q − α log π.
                 losses += temperatures[0] * tf.reduce_sum(log_probs, axis=1) - _value(joint)
-                surpluses[0] = gaussian_entropy_surplus(log_probs, tf.constant(TARGET_DEVIATION))
+                surpluses[0] = gaussian_entropy_surplus(log_probs, deviation)
             # Each branch moves toward the softmax of its choices' values, the others held.
-            share = _decayed(FIRST_ENTROPY_SHARE, LAST_ENTROPY_SHARE, steps / ENTROPY_STEPS)
             for index, columns in enumerate(actions.branch_slices):
                 logits, allowed = distribution.logits[index], batch.action_masks[:, columns]
                 choices = fresh[1][:, :, columns]
@@ -147,6 +154,13 @@ class AutoUpdate:
         if actions.branches:
             metrics["Policy/Discrete Entropy Coeff"] = tf.reduce_mean(temperatures[1:])
         return metrics
+
+    def _entropy_targets(self, steps: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """A deviation for continuous actions, and a share of the most entropy for each branch."""
+        share = _decayed(FIRST_ENTROPY_SHARE, LAST_ENTROPY_SHARE, steps / ENTROPY_STEPS)
+        search = (1 - self._is_pretrained) * tf.exp(-self._surprises.count / SEARCH_SURPRISES)
+        deviation = TARGET_DEVIATION + search * (SEARCH_DEVIATION - TARGET_DEVIATION)
+        return deviation, share + search * (SEARCH_ENTROPY_SHARE - share)
 
     def _returns(self, batch: ReplayBatch, memories: tf.Tensor) -> tf.Tensor:
         """[N] the rewards, and then the target critics' value of what the policy would do."""

@@ -11,6 +11,7 @@ from kerasrl.experience.replay import Replay
 from kerasrl.experience.returns import RunningReturns
 from kerasrl.experience.trajectories import Rows, Trajectories
 from kerasrl.learners.protocol import LearnerSetup
+from kerasrl.learners.surprises import Surprises
 from kerasrl.learners.update_rules import ReplayBatch
 from kerasrl.networks.normalizer import Normalizer
 from kerasrl.networks.variables import State
@@ -23,6 +24,8 @@ LOOKAHEAD = 3
 LARGEST_RETURN = 5.0
 HORIZONS_PER_ESTIMATE = 4.0
 """So much play goes into an estimate of value, lest one short episode set the scale for good."""
+LEAST_WINDOW = 10_000
+"""So many of the newest rows are drawn from, even if some are stale."""
 
 
 class Lookahead(NamedTuple):
@@ -89,9 +92,11 @@ class MultipleSteps:
 
     With demonstrations, they are the second half of each minibatch: Ball et al. 2023 (RLPD),
     arXiv:2302.02948, section 4.1.
+
+    It draws from the present lesson, and in self-play from as far back as the league reaches.
     """
 
-    def __init__(self, setup: LearnerSetup, streams: RewardStreams) -> None:
+    def __init__(self, setup: LearnerSetup, streams: RewardStreams, surprises: Surprises) -> None:
         self._setup = setup
         self._streams = streams
         self._gamma = float(streams.gammas.max())
@@ -102,7 +107,15 @@ class MultipleSteps:
         self._length = 1 if setup.policy.memory_size else LOOKAHEAD
         self._chunks = setup.chunks_in(setup.settings.hyperparameters.batch_size)
         self._scale = ReturnScale(self._gamma)
-        self.state: State = {"returns": self._scale.moments, "largest_return": self._scale.largest}
+        self._surprises = surprises
+        self._fresh_rows = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self.state: State = {
+            "returns": self._scale.moments,
+            "largest_return": self._scale.largest,
+            "surprise_sums": surprises.sums,
+            "surprise_count": surprises.count,
+            "fresh_rows": self._fresh_rows,
+        }
         self._has_seen_groups = False
         self._demonstrated: Replay | None = None
         if given := demonstration_settings(setup.settings):
@@ -119,18 +132,26 @@ class MultipleSteps:
                 "what a group earns after an agent has left it. If agents die or leave before "
                 "their group is paid, trainer_type: poca does better."
             )
-        rewards = _extrinsic(trajectories.rows)
-        self._scale.update(trajectories, self._streams.score(trajectories, rewards) @ self._weights)
+        rewards = self._streams.score(trajectories, _extrinsic(trajectories.rows)) @ self._weights
+        self._scale.update(trajectories, rewards)
+        is_step = trajectories.is_step
+        self._surprises.update(rewards[is_step], trajectories.terminates[is_step])
+        self._fresh_rows.assign_add(len(is_step))
+
+    def outdate(self) -> None:
+        self._fresh_rows.assign(0)
 
     def draw(self, replay: Replay, count: int) -> tuple[Lookahead, np.ndarray]:
-        sources = [replay, self._demonstrated] if self._demonstrated else [replay]
-        chunks = max(1, self._chunks // len(sources))
-        parts = [self._look_ahead(source, count, chunks) for source in sources]
+        rng, shown = self._setup.rng, self._demonstrated
+        chunks = max(1, self._chunks // (2 if shown else 1))
+        parts = [self._look_ahead(replay, replay.sample(rng, count, chunks, self._window()))]
+        if shown:
+            parts.append(self._look_ahead(shown, shown.sample(rng, count, chunks)))
         drawn = tf.nest.map_structure(lambda *each: np.concatenate(each, axis=1), *parts)
         actions = self._setup.policy.spec.actions
         width = actions.continuous_size + len(actions.branches)
         noise_shape = (count, 2, drawn.terminated.shape[1], width)
-        return drawn, self._setup.rng.standard_normal(noise_shape, np.float32)
+        return drawn, rng.standard_normal(noise_shape, np.float32)
 
     def to_batch(self, drawn: tuple[Lookahead, Any]) -> ReplayBatch:
         ahead, noise = drawn
@@ -148,8 +169,14 @@ class MultipleSteps:
             noise=noise,
         )
 
-    def _look_ahead(self, replay: Replay, count: int, chunks: int) -> Lookahead:
-        rows, at = replay.rows, replay.sample(self._setup.rng, count, chunks)
+    def _window(self) -> int:
+        rows = int(self._fresh_rows.numpy())
+        if self_play := self._setup.settings.self_play:
+            rows = min(rows, self_play.save_steps * self_play.window)
+        return max(rows, LEAST_WINDOW)
+
+    def _look_ahead(self, replay: Replay, at: Selection) -> Lookahead:
+        rows, count = replay.rows, len(at.rows)
         ahead, is_taken = replay.steps_from(at.rows, self._length)
         last_rows = replay.next_rows(ahead[..., -1])
         transitions: Transitions | tuple[()] = ()

@@ -113,6 +113,9 @@ class OffPolicy:
             self._reward_pace.unspent += trajectories.num_steps - warming_up
         self._unobserved.append(trajectories)
 
+    def outdate_experience(self) -> None:
+        self._sampler.outdate()
+
     def learn(self, step: int) -> int:
         setup, settings = self._setup, self._settings
         progress = step / setup.settings.max_steps

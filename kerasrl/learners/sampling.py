@@ -23,6 +23,9 @@ class Sampler(Protocol):
     def observe(self, trajectories: Trajectories) -> None:
         """Sees each table of new experience once, in order."""
 
+    def outdate(self) -> None:
+        """The task has changed since all that it has seen."""
+
     def draw(self, replay: Replay, count: int) -> Any:
         """`count` minibatches as arrays, stacked."""
 
@@ -51,6 +54,9 @@ class SingleSteps:
         if self._streams.signals:  # This moves their normalizers, and reports their sums.
             rows = trajectories.rows
             self._streams.score(trajectories, rows.rewards + rows.group_rewards)
+
+    def outdate(self) -> None:
+        """Changes nothing: ML-Agents' SAC, too, draws from every lesson."""
 
     def draw(self, replay: Replay, count: int) -> StoredSteps:
         setup, rows = self._setup, replay.rows

@@ -62,7 +62,7 @@ class Run:
         given = settings.checkpoint_settings
         self._began_from = given.initialize_from or saved.run_state.get("initialize_from")
         self._unfinished = set(unfinished)
-        self._is_waiting = False
+        self._is_waiting = self._has_new_task = False
         self._learning_thread = ThreadPoolExecutor(1, "kerasrl-learning")
         self._saved = saved.behaviors
         self._judge = Judge(by_evaluation=evaluator is not None)
@@ -88,6 +88,7 @@ class Run:
             self._scheduler.restore(saved.run_state)
             self._judge.restore(saved.run_state, folder, store)
             if changes := task_changes(saved.run_state, folder, self._task()):
+                self._has_new_task = True
                 self._start_anew()
                 outcome = (
                     "" if given.inference else ", so the search for the best model starts anew"
@@ -156,6 +157,8 @@ class Run:
 
     def _welcome(self, trainer: Trainer) -> None:
         self._reports.add_behavior(trainer)
+        if self._has_new_task:
+            trainer.outdate_experience()
         saved = self._saved.get(trainer.name)
         if saved and trainer.learner and has_other_rewards(saved, trainer.settings):
             self._start_anew(trainer.name)
@@ -238,6 +241,8 @@ class Run:
         if self._scheduler.advance():
             self._judge.note_new_lesson()
             self._diagnosis.start_anew(None)
+            for trainer in self.registry.trainers.values():
+                trainer.outdate_experience()
         if delivery.editor_stopped:
             self.registry.expect_another_game()
             if self._has_advanced():

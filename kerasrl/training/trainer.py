@@ -14,6 +14,7 @@ from kerasrl.errors import TrainingError
 from kerasrl.experience.statistics import Aggregation
 from kerasrl.experience.trajectories import Episodes, Trajectories
 from kerasrl.export.acting_graph import ActingGraph
+from kerasrl.learners.off_policy import OffPolicy
 from kerasrl.learners.protocol import LearnerSetup
 from kerasrl.networks.policy import Policy
 from kerasrl.networks.rescaling import update_keeping_outputs
@@ -188,6 +189,11 @@ class Trainer:
         self.learner.store(trajectories)
         self.step += trajectories.num_steps
         self.statistics.add("Policy/Staleness", self.learner.updates - policy_version)
+
+    def outdate_experience(self) -> None:
+        """The task has changed, so what a replay holds of it is stale."""
+        if isinstance(self.learner, OffPolicy):
+            self.learner.outdate_experience()
 
     def take_episodes(self, episodes: Episodes) -> None:
         add = self.statistics.add

@@ -12,6 +12,7 @@ import kerasrl
 from kerasrl.acting.choices import HeldNoise, Noise
 from kerasrl.learners.multi_step import MultipleSteps, ReturnScale
 from kerasrl.learners.replay_size import replay_capacity
+from kerasrl.learners.surprises import Surprises
 from kerasrl.networks.rescaling import update_keeping_outputs
 from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec
 from tests.experience.tables import Segment, make_table
@@ -29,6 +30,59 @@ def auto(network=None, *, steps, gamma=0.9, **given):
     return behavior("auto", network, gamma=gamma, other={"max_steps": steps}, **given)
 
 
+def make_sampler(setup):
+    return MultipleSteps(setup, setup.reward_streams(), Surprises(0.9))
+
+
+@pytest.mark.parametrize("unit", [1e-4, 1.0, 1e4])
+@pytest.mark.parametrize(
+    ("rewards", "ends", "expected"),
+    [
+        pytest.param([0] * 100, [], 0, id="no reward"),
+        pytest.param([-0.005] * 100, [], 0, id="a steady penalty"),
+        pytest.param([1, -1, 1, -1] + [0] * 96, [], 4, id="four equal prizes"),
+        pytest.param([2, -1, -1] + [0] * 97, [], 6**2 / 18, id="unequal prizes"),
+        pytest.param([1] * 100, [9, 49, 99], 3, id="three falls"),
+    ],
+)
+def test_surprises_are_counted_in_any_units(rewards, ends, expected, unit):
+    surprises = Surprises(0.9)
+
+    surprises.update(np.float32(rewards) * unit, np.isin(np.arange(100), ends))
+
+    assert surprises.count.numpy() == pytest.approx(expected, rel=1e-4)
+
+
+def test_one_great_prize_takes_no_surprise_back():
+    surprises = Surprises(0.9)
+
+    surprises.update(np.float32([1, -1] * 50), np.zeros(100, bool))
+    surprises.update(np.float32([1000]), np.zeros(1, bool))
+
+    assert surprises.count.numpy() == 100
+
+
+@pytest.mark.parametrize(
+    ("other", "is_outdated", "oldest"),
+    [({}, False, 0), ({}, True, 2), ({"self_play": {"save_steps": 4000, "window": 4}}, False, 1)],
+    ids=["one task", "a new lesson", "self-play"],
+)
+def test_stale_experience_is_not_drawn(other, is_outdated, oldest):
+    setup = make_setup(behavior("auto", other=other), SPEC)
+    sampler, replay = make_sampler(setup), setup.replay(capacity=99_000)
+    for age, rows in enumerate([5000, 6000, 9000, 1000]):
+        table = make_table([Segment(9)] * (rows // 10), SPEC)
+        table.rows.observations[0][:] = age
+        if is_outdated and age == 3:
+            sampler.outdate()
+        sampler.observe(table)
+        replay.add(table)
+
+    drawn = sampler.draw(replay, 32)[0].steps.observations[0]
+
+    assert np.unique(drawn).tolist() == list(range(oldest, 4))
+
+
 @pytest.mark.parametrize("unit", [1e-4, 1.0, 1e4])
 def test_three_rewards_are_summed_on_one_scale_and_only_a_true_end_cuts_the_rest_off(unit):
     setup = make_setup(auto(steps=1, gamma=0.5), SPEC)
@@ -36,7 +90,7 @@ def test_three_rewards_are_summed_on_one_scale_and_only_a_true_end_cuts_the_rest
     table.rows.observations[0][:, 0] = np.arange(7)
     table.rows.rewards[:] = np.array([0, 0, 0, 8, 0, 0, 0]) * unit
     table.rows.group_rewards[:] = np.array([0, 0, 0, 0, 0, 8, 0]) * unit
-    sampler, replay = MultipleSteps(setup, setup.reward_streams()), setup.replay(capacity=99)
+    sampler, replay = make_sampler(setup), setup.replay(capacity=99)
     sampler.observe(table)
     replay.add(table)
 
@@ -85,7 +139,7 @@ def test_a_signal_with_a_shorter_horizon_keeps_its_worth():
     setup = make_setup(behavior("auto", other=signals), SPEC)
     table = make_table([Segment(1, "truncated")], SPEC)
     table.rows.rewards[:], table.rows.group_rewards[:] = [1, 0], 0
-    sampler, replay = MultipleSteps(setup, setup.reward_streams()), setup.replay(capacity=9)
+    sampler, replay = make_sampler(setup), setup.replay(capacity=9)
 
     sampler.observe(table)
     replay.add(table)
@@ -152,7 +206,7 @@ def test_a_degenerate_game_without_rewards_skips_no_step(spec):
 
 def test_groups_are_told_of_poca_once(caplog):
     setup = make_setup(auto(steps=1), SPEC)
-    sampler = MultipleSteps(setup, setup.reward_streams())
+    sampler = make_sampler(setup)
 
     for group, warnings in (0, 0), (1, 1), (1, 1):
         sampler.observe(make_table([Segment(2, group=group)], SPEC))
