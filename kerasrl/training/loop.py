@@ -126,6 +126,10 @@ class Run:
                     self._evaluations.advance()
                 if self._has_advanced():
                     self._saver.save_if_due()
+            for trainer in self.registry.trainers.values():
+                with self._timers.timed("learning"):
+                    trainer.catch_up()
+                trainer.raise_if_diverged()
         except BaseException as error:  # The user's code may call sys.exit.
             is_second_ctrl_c = isinstance(error, KeyboardInterrupt) and self._stop.is_set()
             if self._has_advanced() and not is_second_ctrl_c:

@@ -19,6 +19,7 @@ from kerasrl.learners.protocol import LearnerSetup
 from kerasrl.networks.policy import Policy
 from kerasrl.networks.rescaling import update_keeping_outputs
 from kerasrl.networks.variables import named_variables
+from kerasrl.optimization.backlog import Backlog
 from kerasrl.optimization.compiled import StoppedWhileCompiling
 from kerasrl.plugins import user_code
 from kerasrl.reporting.summaries import Statistics, Summary
@@ -84,6 +85,7 @@ class Trainer:
             head=self._algorithm.head,
             seed=int(self._rng.integers(2**31)),
         )
+        self._backlog = Backlog(threaded=True)
         setup = LearnerSetup(
             policy=self.policy,
             settings=settings,
@@ -92,6 +94,7 @@ class Trainer:
             demonstrations=demonstrations,
             should_stop=should_stop,
             is_pretrained=is_pretrained,
+            backlog=self._backlog,
         )
         self.variables: dict[str, tf.Variable] = named_variables(self.policy, "policy")
         with self._plugin_code():
@@ -215,9 +218,14 @@ class Trainer:
         with self._plugin_code(), contextlib.suppress(StoppedWhileCompiling):
             self.step += self.learner.learn(self.step)
         if self.learner.updates != updates:
-            self._count_skipped_steps()
+            self._backlog.then(self._count_skipped_steps)
+
+    def catch_up(self) -> None:
+        """Waits for the steps that the learner takes while the game plays."""
+        self._backlog.wait()
 
     def raise_if_diverged(self) -> None:
+        self._backlog.raise_if_failed()
         if self._has_diverged:
             raise TrainingError(
                 f"The loss or gradient of '{self.name}' was not finite {MAX_SKIPPED_IN_A_ROW} "
@@ -235,6 +243,7 @@ class Trainer:
             )
 
     def summarize(self, step: int, seconds: float) -> Summary:
+        self.catch_up()
         was_training = self.learner is not None and step <= self.step
         summary = self.statistics.summarize(self.name, step, seconds, was_training)
         if was_training and REWARD in summary.scalars:
@@ -242,6 +251,7 @@ class Trainer:
         return summary
 
     def state(self) -> BehaviorState:
+        self.catch_up()
         counters, arrays = self.learner.save() if self.learner else (None, {})
         return BehaviorState(
             step=self.step,
