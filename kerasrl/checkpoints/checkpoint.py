@@ -84,7 +84,7 @@ class SavedBehavior:
 
     def read_variables(self) -> dict[str, np.ndarray]:
         try:
-            return variable_files.read_variables(self.path)
+            return _with_missed_rows(variable_files.read_variables(self.path))
         except OSError as error:
             raise unreadable(self.path, error) from error
 
@@ -96,6 +96,18 @@ class SavedBehavior:
     def _present_files(self) -> list[str]:
         names = (name for name in self.files if not is_block(name))
         return [name for name in names if name != REPLAY or (self.path / name).exists()]
+
+
+def _with_missed_rows(values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Format 1 has one count for all of a normalizer's readings: none of them has missed a row."""
+    missed = {
+        name.removesuffix("variance") + "missed": np.zeros(value.shape, np.int64)
+        for name, value in values.items()
+        # Keras' own layers with such variables, in a user's encoder, keep them in float32.
+        if name.endswith("/variance") and value.dtype == np.float64
+        if name.removesuffix("variance") + "count" in values
+    }
+    return missed | values
 
 
 def write_checkpoint(

@@ -24,11 +24,14 @@ def restore(
     *,
     required_prefixes: Sequence[str],
     values: Mapping[str, np.ndarray] | None = None,
-) -> None:
+) -> list[str]:
     """Assigns every variable whose name and shape the checkpoint has, and warns of the rest.
 
     Args:
         values: In place of the checkpoint's own, if the caller has filtered or converted them.
+
+    Returns:
+        The names that did not fit, on either side.
 
     Raises:
         ConfigError: If anything differs under one of `required_prefixes`. Nothing is assigned.
@@ -53,6 +56,7 @@ def restore(
         logger.warning("%s has nothing that fits %s: starting afresh.", saved.path, _parts(fresh))
     if unused:
         logger.warning("%s also holds %s: no longer used.", saved.path, _parts(unused))
+    return list(differences)
 
 
 def _differences(

@@ -4,16 +4,21 @@ import logging
 from collections.abc import Mapping
 from pathlib import Path
 
+import attrs
 import numpy as np
 import tensorflow as tf
 
 from kerasrl.errors import ConfigError
 from kerasrl.files import safe_name
 from kerasrl.mlagents.names import Arrays, translate
+from kerasrl.mlagents.scenes import match_trained_scene
 from kerasrl.mlagents.torch_files import read_torch_file
+from kerasrl.networks.body import Body
+from kerasrl.networks.growth.copying import grow
+from kerasrl.networks.growth.origins import SceneMatch
 from kerasrl.networks.head_conversion import convert_gaussian_head
 from kerasrl.networks.policy import Policy, action_limit
-from kerasrl.settings import NetworkSettings
+from kerasrl.settings import BehaviorSettings, NetworkSettings
 
 logger = logging.getLogger(__name__)
 
@@ -32,13 +37,17 @@ def find_mlagents_checkpoint(path: Path, behavior: str) -> Path | None:
 
 
 def import_mlagents(
-    checkpoint: Path, variables: Variables, policy: Policy, *, adapts: bool = False
-) -> None:
+    checkpoint: Path,
+    variables: Variables,
+    policy: Policy,
+    settings: BehaviorSettings | None = None,
+) -> SceneMatch:
     """Assigns the actor, the normalizers and, between PPO runs, the critic.
 
     Args:
         variables: The behavior's, by stable name, under the prefixes "policy" and "critic".
-        adapts: Takes PPO's head for a squashed one, and an actor that has no normalizers.
+        settings: With them, the scene may have changed. An algorithm that always normalizes also
+            takes PPO's head for a squashed one, and an actor that has no normalizers.
 
     Raises:
         ConfigError: The file is no such checkpoint, or its actor is another network than
@@ -47,20 +56,29 @@ def import_mlagents(
     saved = read_torch_file(checkpoint)
     if not isinstance(saved, dict) or _ACTOR not in saved:
         raise _not_a_checkpoint(checkpoint, "it holds no policy")
-    actor = _translated(checkpoint, saved[_ACTOR], policy)
+    actor = _translated(checkpoint, saved[_ACTOR], policy.body)
+    match, body = SceneMatch.unchanged(policy.spec), policy.body
+    if settings:
+        match = match_trained_scene(checkpoint, actor, policy, settings.init_mapping) or match
+    if match.has_changed:
+        body = Body(match.old.sensors, attrs.evolve(policy.settings, encoders={}), seed=0)
+        actor = _translated(checkpoint, saved[_ACTOR], body)
+    critic = _translated(checkpoint, saved.get(_CRITIC, {}), body)
     shared_heads = _under("heads/", actor)
     values = {f"policy/{name}": actor[name] for name in actor if name not in shared_heads}
     ours = _under("policy/", variables)
-    if adapts:
+    if settings and settings.algorithm.always_normalizes:
         limit = action_limit(NetworkSettings(), squashed=False)
-        values = convert_gaussian_head(values, policy.spec.actions, limit, policy)
+        values = convert_gaussian_head(values, match.old.actions, limit, policy, match.continuous)
         if not _under(_NORMALIZERS, values):
             ours = {name: x for name, x in ours.items() if not name.startswith(_NORMALIZERS)}
+    if settings:
+        values = _grown(values, ours, match, settings)
+        critic = _grown(critic, variables, match, settings, prefix="critic/")
     differences = _setting_differences(policy) + _differences(values, ours)
     if differences:
         raise _misfit(checkpoint, differences)
 
-    critic = _translated(checkpoint, saved.get(_CRITIC, {}), policy)
     critic_values = _critic_values(critic, shared_heads, variables)
     values |= critic_values
     for name, value in values.items():
@@ -81,15 +99,27 @@ def import_mlagents(
         checkpoint,
         ", ".join(_left_behind(saved, critic | shared_heads, critic_values)),
     )
+    return match
 
 
-def _translated(checkpoint: Path, state: object, policy: Policy) -> Arrays:
+def _grown(
+    values: Arrays, ours: Variables, match: SceneMatch, settings: BehaviorSettings, prefix: str = ""
+) -> Arrays:
+    """`prefix` is what the names of `values` lack."""
+    theirs = attrs.evolve(settings.network_settings, encoders={})
+    trained = attrs.evolve(settings, network_settings=theirs)
+    named = {prefix + name: value for name, value in values.items()}
+    named = grow(named, _under(prefix, ours), match, trained=trained, settings=settings)
+    return {name.removeprefix(prefix): value for name, value in named.items()}
+
+
+def _translated(checkpoint: Path, state: object, body: Body) -> Arrays:
     if not isinstance(state, dict) or not all(
         isinstance(key, str) and isinstance(value, np.ndarray) for key, value in state.items()
     ):
         raise _not_a_checkpoint(checkpoint, "a network in it is no dictionary of tensors")
     try:
-        return translate(state, policy.body)
+        return translate(state, body)
     except (KeyError, ValueError) as error:
         raise _not_a_checkpoint(checkpoint, f"a layer in it is incomplete ({error})") from None
 
@@ -156,8 +186,8 @@ def _misfit(checkpoint: Path, differences: list[str]) -> ConfigError:
     listing = "".join(f"  {line}\n" for line in lines)
     return ConfigError(
         f"The actor in {checkpoint} is another network than this run's:\n{listing}"
-        "Use the trainer_type and network_settings in that run's configuration.yaml, "
-        "and an agent with the same sensors and actions."
+        "Use the trainer_type and network_settings in that run's configuration.yaml. If the "
+        "sensors have changed, keep that run's .onnx file beside it, which tells the old ones."
     )
 
 

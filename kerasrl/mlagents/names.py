@@ -132,4 +132,5 @@ def _normalizer(prefix: str, parameters: Arrays) -> Arrays:
         f"{prefix}/count": count,
         f"{prefix}/mean": parameters["running_mean"],
         f"{prefix}/variance": np.maximum(squares - 1, 0) / np.maximum(count, 1),
+        f"{prefix}/missed": np.zeros(squares.shape, np.int64),
     }

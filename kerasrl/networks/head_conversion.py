@@ -1,5 +1,7 @@
 """Rescales a Gaussian head that had other bounds or units, so that it acts as it did."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from kerasrl.networks.policy import Policy
@@ -9,14 +11,26 @@ _MEAN, _LOG_STD = "policy/head/mean", "policy/head/log_std"
 
 
 def convert_gaussian_head(
-    values: dict[str, np.ndarray], old: ActionSpec, old_limit: float, policy: Policy
+    values: dict[str, np.ndarray],
+    old: ActionSpec,
+    old_limit: float,
+    policy: Policy,
+    origins: Sequence[int | None],
 ) -> dict[str, np.ndarray]:
-    """Under a tanh, it acts as before only near the middle of the range: 0.5 becomes 0.46."""
-    actions = policy.spec.actions
-    if _LOG_STD not in values or values[_LOG_STD].shape != (actions.continuous_size,):
+    """Under a tanh, it acts as before only near the middle of the range: 0.5 becomes 0.46.
+
+    Args:
+        origins: Which of the `old` actions each of the policy's was. The result keeps their order.
+    """
+    if _LOG_STD not in values or values[_LOG_STD].shape != (old.continuous_size,):
         return values
     old_scale, old_offset = old.scaling(old_limit)
-    scale, offset = actions.scaling(policy.action_limit)
+    scale, offset = old_scale.copy(), old_offset.copy()
+    for origin, *scaling in zip(
+        origins, *policy.spec.actions.scaling(policy.action_limit), strict=True
+    ):
+        if origin is not None:
+            scale[origin], offset[origin] = scaling
     scale = np.where(scale > 0, scale, 1)
     stretch = np.where(old_scale > 0, old_scale / scale, 1)
     converted = values | {

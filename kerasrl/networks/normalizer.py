@@ -25,6 +25,9 @@ class Normalizer(keras.layers.Layer):
     """Standardizes [N, size] by the mean and variance of all the rows that it has been shown.
 
     The statistics are float64: float32 loses the variance of a reading such as 1800 ± 0.5.
+
+    Attributes:
+        missed: For each reading, how many of the `count` rows came before the scene had it.
     """
 
     def __init__(self, size: int, name: str = "normalizer") -> None:
@@ -32,6 +35,7 @@ class Normalizer(keras.layers.Layer):
         self.count = self._add_statistic("count", (), "int64")
         self.mean = self._add_statistic("mean", (size,), "float64")
         self.variance = self._add_statistic("variance", (size,), "float64")
+        self.missed = self._add_statistic("missed", (size,), "int64")
         self.built = True
 
     def _add_statistic(self, name: str, shape: tuple[int, ...], dtype: str) -> keras.Variable:
@@ -45,7 +49,7 @@ class Normalizer(keras.layers.Layer):
             return
         rows = np.asarray(rows, np.float64)
         count = int(self.count.numpy()) + len(rows)
-        share = len(rows) / count
+        share = len(rows) / (count - self.missed.numpy())
         mean = self.mean.numpy()
         shift = rows.mean(axis=0) - mean
         within = (1 - share) * self.variance.numpy() + share * rows.var(axis=0)
@@ -55,13 +59,14 @@ class Normalizer(keras.layers.Layer):
 
     def moments(self) -> Moments:
         # The 1 / count makes a fresh normalizer the identity, and keeps a constant input finite.
-        count = tf.maximum(tf.cast(self.count, tf.float64), 1.0)
+        count = tf.maximum(tf.cast(self.count - self.missed, tf.float64), 1.0)
         deviation = tf.sqrt(tf.convert_to_tensor(self.variance) + 1 / count)
         return Moments(tf.cast(self.mean, tf.float32), tf.cast(deviation, tf.float32))
 
     def read_moments(self) -> Moments:
         """The same in NumPy, which is far quicker outside a graph."""
-        deviation = np.sqrt(self.variance.numpy() + 1 / max(int(self.count.numpy()), 1))
+        count = np.maximum(self.count.numpy() - self.missed.numpy(), 1)
+        deviation = np.sqrt(self.variance.numpy() + 1 / count)
         return Moments(self.mean.numpy().astype(np.float32), deviation.astype(np.float32))
 
     def call(self, x: tf.Tensor) -> tf.Tensor:

@@ -170,7 +170,7 @@ class BehaviorRegistry:
 
         league = League(settings.self_play) if settings.self_play and trainer.learner else None
         if resumed:
-            arrays = weight_loading.resume(trainer, resumed)
+            arrays = weight_loading.resume(trainer, resumed, run.checkpoint_settings)
             if league and "league" in resumed.counters:
                 league.restore(resumed.counters["league"], arrays)
         else:
@@ -182,14 +182,11 @@ class BehaviorRegistry:
         return trainer
 
     def _confirm(self, key: TeamKey, spec: BehaviorSpec) -> None:
-        policy = self.trainers[key.behavior].policy
-        trained, spec = policy.spec, in_order_of(policy.spec, spec)
-        if not spec.fits(trained):
-            raise ConfigError(
-                f"'{key.behavior}' now has {spec.describe()}, but it was trained with "
-                f"{trained.describe()}. Change the scene back and --resume, or start a new run."
-            )
-        policy.spec = as_fed_by(spec, trained)
+        trainer = self.trainers[key.behavior]
+        trained = trainer.policy.spec
+        spec = in_order_of(trained, spec)
+        weight_loading.check_same_scene(trainer, spec, trained, self._settings.checkpoint_settings)
+        trainer.policy.spec = as_fed_by(spec, trained)
         self._unconfirmed.remove(key)
 
 

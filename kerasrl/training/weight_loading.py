@@ -8,16 +8,26 @@ import numpy as np
 
 from kerasrl.checkpoints.checkpoint import SavedBehavior
 from kerasrl.checkpoints.restoring import restore
+from kerasrl.checkpoints.resuming import CannotResume
 from kerasrl.errors import ConfigError
 from kerasrl.inference.entities import entity_inputs
 from kerasrl.inference.packages import PACKAGE_NAMES
 from kerasrl.mlagents.importing import import_mlagents
+from kerasrl.networks.growth.copying import grow
+from kerasrl.networks.growth.matching import match_scene
+from kerasrl.networks.growth.origins import SceneMatch
+from kerasrl.networks.growth.report import report_match
 from kerasrl.networks.head_conversion import convert_gaussian_head
 from kerasrl.networks.policy import action_limit
 from kerasrl.networks.rescaling import can_rescale
-from kerasrl.settings import behavior_from_dict, changed_settings, settings_to_dict
+from kerasrl.settings import (
+    CheckpointSettings,
+    behavior_from_dict,
+    changed_settings,
+    settings_to_dict,
+)
 from kerasrl.settings.algorithms import find_algorithm
-from kerasrl.spaces.specs import ExportTarget
+from kerasrl.spaces.specs import BehaviorSpec, ExportTarget
 from kerasrl.training.trainer import Trainer
 from kerasrl.training.weight_sources import WeightSource
 
@@ -27,17 +37,21 @@ logger = logging.getLogger(__name__)
 _FREE_NETWORK_SETTINGS = ("deterministic", "sequence_length", "initialization", "initial_log_std")
 
 
-def resume(trainer: Trainer, saved: SavedBehavior) -> dict[str, np.ndarray]:
+def resume(
+    trainer: Trainer, saved: SavedBehavior, run: CheckpointSettings
+) -> dict[str, np.ndarray]:
     """Continues from this run's own checkpoint, under today's settings. Returns its arrays."""
     changes = _changes(saved, trainer)
     if fatal := [c for c in changes if _changes_network(c[0]) or c[0] == "trainer_type"]:
         was = saved.settings["trainer_type"]
         flag = f" (with --trainer {was}, say)" if was != trainer.settings.trainer_type else ""
-        raise ConfigError(
+        raise _refusal(
             f"'{trainer.name}' cannot be resumed, since its network is no longer the one that was "
-            f"trained:\n{_listed(fatal)}\nChange that back{flag}, or start a new --run-id, where "
-            "--initialize-from takes over all that still fits."
+            f"trained:\n{_listed(fatal)}\nChange that back{flag}. Or, to keep all that still fits,",
+            trainer,
+            run,
         )
+    check_same_scene(trainer, trainer.policy.spec, saved.spec, run)
     values = _needed_values(trainer, saved)
     restore(saved, trainer.variables, required_prefixes=["policy"], values=values)
     arrays = saved.read_arrays() if trainer.learner else {}
@@ -47,6 +61,27 @@ def resume(trainer: Trainer, saved: SavedBehavior) -> dict[str, np.ndarray]:
         logger.info("These settings have changed, and apply from now on:\n%s", _listed(changes))
     _warn_of_another_package(trainer, saved)
     return arrays
+
+
+def check_same_scene(
+    trainer: Trainer, spec: BehaviorSpec, trained: BehaviorSpec, run: CheckpointSettings
+) -> None:
+    """A run has one scene, since its checkpoints, replay and opponents all depend on it."""
+    if not spec.fits(trained):
+        raise _refusal(
+            f"'{trainer.name}' now has {spec.describe()}, but it was trained with "
+            f"{trained.describe()}. Change the scene back and --resume. Or, to keep its training "
+            "in the changed scene,",
+            trainer,
+            run,
+        )
+
+
+def _refusal(problem: str, trainer: Trainer, run: CheckpointSettings) -> CannotResume:
+    # They describe how this run began, and would outweigh --initialize-from.
+    stale = [key for key in ("init_path", "init_mapping") if getattr(trainer.settings, key)]
+    problem += f" remove its {' and '.join(stale)}, and" if stale else ""
+    return CannotResume(problem, run_id=run.run_id, results_dir=run.results_dir)
 
 
 def initialize(trainer: Trainer, source: WeightSource | None) -> None:
@@ -62,29 +97,44 @@ def initialize(trainer: Trainer, source: WeightSource | None) -> None:
                 trainer.name,
             )
         return
-    adapts = trainer.settings.algorithm.always_normalizes
     if isinstance(source, Path):
-        import_mlagents(source, trainer.variables, trainer.policy, adapts=adapts)
-        _expect_raw_vectors(trainer)
-        return
-    then = behavior_from_dict(source.settings).network_settings
+        match = import_mlagents(source, trainer.variables, trainer.policy, trainer.settings)
+        losses = _expect_raw_vectors(trainer, match) or []
+    else:
+        match, losses = _start_from_ours(trainer, source)
+    report_match(trainer.name, match, losses)
+
+
+def _start_from_ours(trainer: Trainer, source: SavedBehavior) -> tuple[SceneMatch, list[str]]:
+    """Returns how the scenes were matched, and any other reasons why skill is lost."""
+    policy, settings, then = trainer.policy, trainer.settings, behavior_from_dict(source.settings)
+    match = match_scene(policy.spec, source.spec, settings.init_mapping, policy.settings)
     values = convert_gaussian_head(
         _needed_values(trainer, source),
         source.spec.actions,
-        action_limit(then, False),
-        trainer.policy,
+        action_limit(then.network_settings, False),
+        policy,
+        match.continuous,
     )
+    values = grow(values, trainer.variables, match, trained=then, settings=settings)
     required = [] if trainer.learner else ["policy"]
-    restore(source, trainer.variables, required_prefixes=required, values=values)
+    misfits = restore(source, trainer.variables, required_prefixes=required, values=values)
     logger.info("'%s' starts from %s.", trainer.name, source.path)
     changes = [change for change in _changes(source, trainer) if _changes_network(change[0])]
-    if _expect_raw_vectors(trainer):
+    losses = _expect_raw_vectors(trainer, match)
+    if losses is not None:
         changes = [change for change in changes if change[0] != "network_settings.normalize"]
+        misfits = [name for name in misfits if "/preprocessor/" not in name]
+    losses = losses or []
     if changes:
         logger.warning(
             "Its network was trained with other settings, so it may act differently:\n%s",
             _listed(changes),
         )
+    has_other_activation = then.network_settings.activation != policy.settings.activation
+    if has_other_activation or any(name.startswith("policy/") for name in misfits):
+        losses.append("parts of its policy do not fit today's network_settings or trainer_type")
+    return match, losses
 
 
 def _warn_of_another_package(trainer: Trainer, saved: SavedBehavior) -> None:
@@ -116,21 +166,22 @@ def _needed_values(trainer: Trainer, saved: SavedBehavior) -> dict[str, np.ndarr
     }
 
 
-def _expect_raw_vectors(trainer: Trainer) -> bool:
-    """For a policy without statistics, under an algorithm that insists on them."""
-    policy = trainer.policy
-    is_raw = any(not x.count.numpy() for x in policy.preprocessor.normalizers.values())
+def _expect_raw_vectors(trainer: Trainer, match: SceneMatch) -> list[str] | None:
+    """For a policy without statistics, under an algorithm that insists on them: what that costs.
+
+    None for any other policy.
+    """
+    normalizers = trainer.policy.preprocessor.normalizers.items()
+    is_raw = any(not x.count.numpy() for i, x in normalizers if match.sensors[i] is not None)
     if not (is_raw and trainer.settings.algorithm.always_normalizes):
-        return False
-    trainer.was_trained_on_raw_vectors = can_rescale(policy)
-    if not trainer.was_trained_on_raw_vectors:
-        logger.warning(
-            "'%s' was trained without normalize, which %s always uses. With goals, entities or an "
-            "encoder of yours that cannot be made up for, so it loses much of its skill at first.",
-            trainer.name,
-            trainer.settings.trainer_type,
-        )
-    return True
+        return None
+    trainer.was_trained_on_raw_vectors = can_rescale(trainer.policy)
+    if trainer.was_trained_on_raw_vectors:
+        return []
+    return [
+        f"it was trained without normalize, which {trainer.settings.trainer_type} always uses, "
+        "and an encoder of yours or a single layer with goals cannot make up for that"
+    ]
 
 
 def _changes_network(key: str) -> bool:

@@ -29,4 +29,5 @@ def test_a_run_of_format_1_resumes(tmp_path, asked, step):
     network = behavior_from_dict(saved.settings).network_settings
     variables = named_variables(Policy(saved.spec, network, seed=0), "policy")
     restore(saved, variables, required_prefixes=["policy"])
+    assert not variables.pop("policy/preprocessor/normalizer_0/missed").numpy().any()
     assert all((variable.numpy() == step).all() for variable in variables.values())

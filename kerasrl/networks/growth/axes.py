@@ -1,0 +1,197 @@
+"""Labels the axes of variables with the readings, actions and choices that they stand for.
+
+Variables are known by their names, so this serves for any network that is made of our parts, and
+for one that is only a checkpoint. Both scenes are labelled in the terms of the old one.
+"""
+
+import enum
+import itertools
+import re
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+from kerasrl.networks.attention import ENTITY_WIDTH
+from kerasrl.networks.encoders import ObservationEncoder
+from kerasrl.networks.growth.origins import SceneMatch
+from kerasrl.settings import BehaviorSettings, NetworkSettings
+from kerasrl.settings.mapping import Origins
+
+BODY = r".*/(?:body|features|predictor|target)"
+_NUMBERED = re.compile(r"(/(?:encoder|entities)/sensor_|/normalizer_|/head/branch_)([0-9]+)(?=/)")
+_NEW = "new"
+
+Labels = Sequence[Hashable]
+
+
+class Fill(enum.Enum):
+    """What an entry with a new label starts as."""
+
+    ZERO = enum.auto()
+    FRESH = enum.auto()  # As in an untrained network.
+    BRANCH_MEAN = enum.auto()  # The mean of its branch's old choices, or zero in a new branch.
+    VALUE = enum.auto()  # The same, but in a new branch the mean of all old ones.
+
+
+class Choice(NamedTuple):
+    branch: Hashable
+    number: Hashable
+    part: int = 0
+
+
+class Axis(NamedTuple):
+    number: int
+    labels: Labels
+    fill: Fill = Fill.ZERO
+
+
+class Scene:
+    """The labels of `match.new`."""
+
+    def __init__(self, match: SceneMatch, settings: BehaviorSettings) -> None:
+        self._spec = match.new
+        self._settings = settings
+        self._encoders: dict[int, ObservationEncoder] = {}
+        self._sensors, self._branches = _marked(match.sensors), _marked(match.branches)
+        self._readings = [
+            [("reading", sensor, reading) for reading in _marked(readings)]
+            for sensor, readings in zip(self._sensors, match.readings, strict=True)
+        ]
+        self._continuous = [("action", action) for action in _marked(match.continuous)]
+        self._by_branch = [
+            [Choice(branch, number) for number in _marked(choices)]
+            for branch, choices in zip(self._branches, match.choices, strict=True)
+        ]
+        self._choices = [*itertools.chain(*self._by_branch)]
+
+    def old_name(self, name: str) -> str:
+        """With the number that its sensor or branch had. A new one's is in no checkpoint."""
+
+        def renumbered(found: re.Match[str]) -> str:
+            numbers = self._branches if "branch" in found[1] else self._sensors
+            index = int(found[2])
+            return f"{found[1]}{numbers[index]}" if index < len(numbers) else found[0]
+
+        return _NUMBERED.sub(renumbered, name, count=1)
+
+    def has_goals(self, name: str) -> bool:
+        return self._encoder(name).goal_width > 0
+
+    def layouts(self, name: str, shapes: Mapping[str, tuple[int, ...]]) -> list[Axis]:
+        """The axis of a variable that may depend on the scene, in each form that it can have.
+
+        Args:
+            shapes: Of all this scene's variables.
+        """
+        return (
+            self._of_sensor(name, shapes)
+            or self._of_inputs(name, shapes)
+            or self._of_outputs(name, shapes)
+        )
+
+    def _of_sensor(self, name: str, shapes: Mapping[str, tuple[int, ...]]) -> list[Axis]:
+        found = re.search(r"/(?:sensor|normalizer)_([0-9]+)/(.*)", name)
+        if not found or int(found[1]) >= len(self._readings):
+            return []
+        readings = self._readings[int(found[1])]
+        match found[2]:
+            case "mean" | "variance" | "missed":
+                return [Axis(0, readings, Fill.FRESH)]
+            case "own/kernel" | "conv_0/kernel":
+                return [Axis(-2, readings)]
+            case "dense/kernel" if name.replace("/dense/", "/conv_0/") not in shapes:
+                pixels = range(shapes[name][0] // max(len(readings), 1))
+                return [Axis(0, [*itertools.product(pixels, readings)])]
+        return []
+
+    def _of_inputs(self, name: str, shapes: Mapping[str, tuple[int, ...]]) -> list[Axis]:
+        actions = [*self._continuous, *self._choices]
+        # After the observation, a Q-network reads actions, and GAIL also the end of an episode.
+        extras: list[Labels] = [[], self._continuous, [*actions, "end"]]
+        if re.fullmatch(BODY + "/dense_0/kernel", name):
+            # What RND's target ignored would never be new to its predictor.
+            fill = Fill.FRESH if re.match("rewards/.*/target/", name) else Fill.ZERO
+            return [Axis(0, [*self._encoded(name), *extra], fill) for extra in extras]
+        if found := re.fullmatch(f"({BODY})/hyper/generator/(?:kernel|bias)", name):
+            if f"{found[1]}/dense_0/kernel" in shapes:
+                return []
+            units = range(self.network(name).hidden_units)
+            inputs = [[*self._encoded(name), *extra] for extra in extras]
+            return [Axis(-1, [*itertools.product(labels, units)]) for labels in inputs]
+        if name.endswith("/hyper/dense_0/kernel"):
+            return [Axis(0, self._joined(name, only_goals=True))]
+        if name.endswith("/encoder/entities/context/kernel"):
+            return [Axis(0, self._joined(name))]
+        if name == "team_critic/observation/kernel":
+            return [Axis(0, self._encoded(name))]
+        if name == "team_critic/observation_action/kernel":
+            return [Axis(0, [*self._encoded(name), *actions])]
+        if name.endswith("critics/kernel_0"):
+            memory = self._settings.network_settings.memory
+            remembered = range(memory.memory_size // 2 if memory else 0)
+            return [Axis(1, [*self._encoded(name), *remembered, *self._continuous])]
+        if name.endswith("/forward_0/kernel"):
+            return [Axis(0, [*range(self.network(name).hidden_units), *actions])]
+        return []
+
+    def _of_outputs(self, name: str, shapes: Mapping[str, tuple[int, ...]]) -> list[Axis]:
+        if name.endswith(("/head/mean/kernel", "/head/mean/bias", "/head/log_std/kernel")):
+            return [Axis(-1, self._continuous)]
+        if name.endswith(("/head/log_std", "/head/log_std/bias")):
+            return [Axis(-1, self._continuous, Fill.FRESH)]
+        if found := re.search(r"/head/branch_([0-9]+)/", name):
+            branches = self._by_branch[int(found[1]) :][:1]
+            return [Axis(-1, choices, Fill.BRANCH_MEAN) for choices in branches]
+        if "/heads/" in name:  # Of a Q-network, or of state values.
+            only = [Choice("state", 0)]
+            return [Axis(-1, self._choices or only, Fill.VALUE), Axis(-1, only)]
+        if name.endswith(("critics/kernel", "critics/bias")):
+            blocks = [Choice("state", 0), *self._choices]
+            bins = range(shapes[name][-1] // len(blocks))
+            labels = [block._replace(part=part) for block in blocks for part in bins]
+            return [Axis(-1, labels, Fill.BRANCH_MEAN)]
+        if name == "log_temperatures":
+            return [Axis(0, ["continuous", *self._branches], Fill.FRESH)]
+        if "/inverse_1/" in name:
+            return [Axis(-1, [*self._continuous, *self._choices])]
+        return []
+
+    def _encoded(self, name: str) -> Labels:
+        """The outputs of the encoder in that variable's network."""
+        summary = range(ENTITY_WIDTH if self._encoder(name).entities else 0)
+        return [*self._joined(name), *(("entities", unit) for unit in summary)]
+
+    def _joined(self, name: str, *, only_goals: bool = False) -> Labels:
+        encoder = self._encoder(name)
+        labels: list[Hashable] = []
+        for index, columns in encoder.columns.items():
+            if only_goals and not self._spec.sensors[index].is_goal:
+                continue
+            if index in encoder.sensor_encoders:
+                units = range(columns.stop - columns.start)
+                labels += [("encoded", self._sensors[index], unit) for unit in units]
+            else:
+                labels += self._readings[index]
+        return labels
+
+    def network(self, name: str) -> NetworkSettings:
+        """The settings of that variable's network."""
+        for key, signal in self._settings.reward_signals.items():
+            if name.startswith(f"rewards/{key}/"):
+                return signal.network_settings
+        return self._settings.network_settings
+
+    def _encoder(self, name: str) -> ObservationEncoder:
+        """Built only for its layout, since a user's encoder does not tell its width otherwise."""
+        network, sensors = self.network(name), self._spec.sensors
+        if id(network) not in self._encoders:
+            self._encoders[id(network)] = ObservationEncoder(sensors, network, seed=0)
+        return self._encoders[id(network)]
+
+
+def is_of_new_part(old_name: str) -> bool:
+    """Whether a name from `Scene.old_name` is that of a new sensor's or branch's own variable."""
+    return bool(re.search(f"/(sensor|normalizer|branch)_{_NEW}[0-9]+/", old_name))
+
+
+def _marked(origins: Origins) -> list[int | str]:
+    return [f"{_NEW}{place}" if x is None else x for place, x in enumerate(origins)]

@@ -1,0 +1,160 @@
+"""Gives a changed scene's variables the values under which the agent plays as it did."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+
+import numpy as np
+import tensorflow as tf
+
+from kerasrl.networks.growth.axes import BODY, Axis, Choice, Fill, Scene, is_of_new_part
+from kerasrl.networks.growth.hypernetworks import with_hypernetwork, without_hypernetwork
+from kerasrl.networks.growth.origins import SceneMatch, by_label
+from kerasrl.settings import BehaviorSettings
+
+NEW_CHOICE_SHARE = 0.05
+"""A branch's new choices are together at most this probable: seldom taken, but often enough."""
+
+_LEAST_MARGIN = 0.1  # So that a new choice is never the likeliest.
+
+Arrays = dict[str, np.ndarray]
+
+
+def grow(
+    values: Mapping[str, np.ndarray],
+    variables: Mapping[str, tf.Variable],
+    match: SceneMatch,
+    *,
+    trained: BehaviorSettings,
+    settings: BehaviorSettings,
+) -> Arrays:
+    """`values`, which were trained in `match.old`, under the names and shapes of `variables`.
+
+    What differs for another reason than the scene is passed on as it is, for the caller to report.
+    """
+    if not match.has_changed:
+        return dict(values)
+    then, now = Scene(SceneMatch.unchanged(match.old), trained), Scene(match, settings)
+    fresh = {name: variable.numpy() for name, variable in variables.items()}
+    old = _with_todays_hypernetworks(dict(values), fresh, then, now)
+    old_shapes = {name: value.shape for name, value in old.items()}
+    shapes = {name: np.shape(value) for name, value in fresh.items()}
+
+    grown = {name: x for name, x in old.items() if not _has_gone(name, match, fresh)}
+    for name in fresh:  # Numbers may have shifted, so all leave before any arrives.
+        grown.pop(now.old_name(name), None)
+    for name, initial in fresh.items():
+        source = now.old_name(name)
+        if source in old:
+            forms = zip(now.layouts(name, shapes), then.layouts(source, old_shapes), strict=False)
+            copies = (_copied(old[source], was, initial, axis) for axis, was in forms)
+            grown[name] = next((copy for copy in copies if copy is not None), old[source])
+        elif (start := _start_of_new_layer(name, source, initial, match, old)) is not None:
+            grown[name] = start
+    _count_new_readings_afresh(grown, fresh, match)
+    _make_new_choices_improbable(grown, fresh, match)
+    return _with_fresh_optimizers(grown, fresh)
+
+
+def _copied(old: np.ndarray, was: Axis, initial: np.ndarray, axis: Axis) -> np.ndarray | None:
+    """None if the two are not of this form."""
+    if old.ndim != initial.ndim or not -old.ndim <= axis.number < old.ndim:
+        return None
+    source, result = np.moveaxis(old, was.number, 0), np.moveaxis(initial.copy(), axis.number, 0)
+    lengths = (len(was.labels), len(axis.labels))
+    if lengths != (len(source), len(result)) or source.shape[1:] != result.shape[1:]:
+        return None
+    branches: defaultdict[Hashable, list[int]] = defaultdict(list)
+    for place, label in enumerate(was.labels):
+        if isinstance(label, Choice):
+            branches[label.branch, label.part].append(place)
+
+    for place, origin in enumerate(by_label(axis.labels, was.labels)):
+        label = axis.labels[place]
+        if origin is not None:
+            result[place] = source[origin]
+        elif isinstance(label, Choice) and axis.fill in (Fill.BRANCH_MEAN, Fill.VALUE):
+            others = source[branches[label.branch, label.part]]
+            others = source if axis.fill is Fill.VALUE and not len(others) else others
+            result[place] = others.mean(axis=0) if len(others) else 0
+        elif axis.fill is not Fill.FRESH:
+            result[place] = 0
+    return np.moveaxis(result, 0, axis.number)
+
+
+def _start_of_new_layer(
+    name: str, source: str, initial: np.ndarray, match: SceneMatch, old: Arrays
+) -> np.ndarray | None:
+    """For a variable that the old scene had no need of. None for any other.
+
+    Only the last weights on the way from something new are zero, or none would get a gradient.
+    """
+    network, _, part = name.partition("/head/")
+    if part:
+        if not part.startswith("branch_") and match.old.actions.continuous_size:
+            return None
+        return initial if part in ("log_std", "log_std/bias") else np.zeros_like(initial)
+    if is_of_new_part(source):
+        return initial
+    network, _, part = source.partition("/entities/")
+    if not part:
+        return None
+    has_attention = f"{network}/entities/attention/mix/kernel" in old
+    return np.zeros_like(initial) if has_attention and "/context/" in part else initial
+
+
+def _has_gone(name: str, match: SceneMatch, fresh: Arrays) -> bool:
+    """Whether an old variable may have served only what was removed."""
+    if found := re.search(r"/(sensor|normalizer|branch)_([0-9]+)/", name):
+        return int(found[2]) not in (match.branches if found[1] == "branch" else match.sensors)
+    if "/head/" in name:
+        return not match.new.actions.continuous_size
+    return "/encoder/entities/" in name and name not in fresh
+
+
+def _with_todays_hypernetworks(old: Arrays, fresh: Arrays, then: Scene, now: Scene) -> Arrays:
+    """A body's last layer is of another kind with a goal than without."""
+    for body in {found[1] for name in old if (found := re.match(f"({BODY})/", name))}:
+        had, has = (f"{body}/hyper/bias" in values for values in (old, fresh))
+        if has and not had and not then.has_goals(body):
+            old = with_hypernetwork(old, body, fresh)
+        elif had and not has and not now.has_goals(body):
+            old = without_hypernetwork(old, body, then.network(body).activation)
+    return old
+
+
+def _count_new_readings_afresh(grown: Arrays, fresh: Arrays, match: SceneMatch) -> None:
+    """Their statistics are the fresh normalizer's, which may have seen demonstrations."""
+    for name in grown.keys() & fresh.keys():
+        if found := re.fullmatch(r"(.*/normalizer_([0-9]+))/missed", name):
+            is_new = [origin is None for origin in match.readings[int(found[2])]]
+            missed = grown[f"{found[1]}/count"] - fresh[f"{found[1]}/count"]
+            if len(is_new) == len(grown[name]):
+                grown[name] = np.where(is_new, missed, grown[name])
+
+
+def _make_new_choices_improbable(grown: Arrays, fresh: Arrays, match: SceneMatch) -> None:
+    """Their logit is the old ones' mean, less a margin. A new branch takes its first choice.
+
+    By Jensen's inequality, n old choices together weigh at least n · exp(their mean logit).
+    """
+    for name in grown.keys() & fresh.keys():
+        if found := re.search(r"/head/branch_([0-9]+)/bias$", name):
+            is_new = np.array([origin is None for origin in match.choices[int(found[1])]])
+            is_new[0] &= not is_new.all()
+            if is_new.any() and is_new.shape == grown[name].shape:
+                odds = NEW_CHOICE_SHARE / (1 - NEW_CHOICE_SHARE)
+                margin = math.log(is_new.sum() / (~is_new).sum() / odds)
+                grown[name] = grown[name] - is_new * max(margin, _LEAST_MARGIN)
+
+
+def _with_fresh_optimizers(grown: Arrays, fresh: Arrays) -> Arrays:
+    """Under Adam's old count of steps, new weights' first steps would be several times too large.
+
+    With this run's own `is_pretrained`, auto's actor also waits for its critics.
+    """
+    counted = (name for name in [*grown, *fresh] if name.endswith("/skips"))
+    prefixes = (*(name.removesuffix("skips") for name in counted), "is_pretrained")
+    kept = {name: value for name, value in grown.items() if not name.startswith(prefixes)}
+    return kept | {name: value for name, value in fresh.items() if name.startswith(prefixes)}
