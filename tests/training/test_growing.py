@@ -12,6 +12,7 @@ import yaml
 from kerasrl.checkpoints.checkpoint import open_checkpoint, write_checkpoint
 from kerasrl.checkpoints.resuming import CannotResume
 from kerasrl.checkpoints.variable_files import VariableWriter
+from kerasrl.experience.batches import Transitions
 from kerasrl.inference.models import load_model
 from kerasrl.networks.actions import flat_actions
 from kerasrl.networks.rescaling import update_keeping_outputs
@@ -23,6 +24,7 @@ from kerasrl.training.trainer import Trainer
 from tests.mlagents.test_importing import HIDDEN, SENSOR, layer, linear, swish
 from tests.mlagents.torch_writer import archive, entries
 from tests.networks.examples import CAMERA, ENTITIES, GOAL, VECTOR, random_observations
+from tests.rewards.examples import experience, write_demo
 
 ROWS = 4
 RAYS = SensorSpec("rays", (3,))
@@ -248,6 +250,28 @@ def test_reward_models_go_on_and_only_rnd_finds_the_new_readings_novel(grown, ca
     assert not np.allclose(
         features(new, now, "rnd", "target"), features(old, then, "rnd", "target")
     )
+    assert_quiet(caplog)
+
+
+def test_gail_judges_as_before_and_standardizes_new_readings_by_the_expert(save, tmp_path, caplog):
+    def trainer(spec, name):
+        demo = write_demo(tmp_path / name, experience(spec, around=4.0), spec)
+        gail = {"demo_path": demo, "use_actions": True, "network_settings": {"normalize": True}}
+        return make(spec, reward_signals={"gail": gail})
+
+    old, new = trainer(OLD, "old.demo"), trainer(GROWN, "new.demo")
+    caplog.clear()
+    weight_loading.initialize(new, save(old))
+
+    def rewards(trainer, observations):
+        actions = ACTIONS[:, : trainer.policy.spec.actions.continuous_size]
+        choices, ends = np.ones((ROWS, 2), np.int32), np.float32([0, 1, 1, 0])
+        batch = Transitions(observations, observations, actions, choices, ends, tf.ones(ROWS))
+        return trainer.learner._streams.signals["gail"].rewards(batch)
+
+    assert_close(*map(rewards, (old, new), seen(OLD, GROWN)))
+    mean = new.variables["rewards/gail/preprocessor/normalizer_1/mean"]
+    np.testing.assert_allclose(mean[5:], 4, atol=0.2)
     assert_quiet(caplog)
 
 
