@@ -92,7 +92,8 @@ def _configure_runtime(gpus: list[object]) -> None:
         tf.config.set_visible_devices(gpus, "GPU")
         for gpu in gpus:
             tf.config.experimental.set_memory_growth(gpu, True)
-        tf.config.threading.set_intra_op_parallelism_threads(cpu_count())
+        # Learning goes on while the game plays, so a quarter of the cores are left to the game.
+        tf.config.threading.set_intra_op_parallelism_threads(cpu_count() - cpu_count() // 4)
         tf.config.threading.set_inter_op_parallelism_threads(min(cpu_count(), 2))
     except RuntimeError:
         logger.debug("TensorFlow is already running, and keeps its devices and threads.")
