@@ -112,7 +112,10 @@ def _compare(
     settings, tournament = _arrange(args, contestants)
     stop = _play(tournament, settings)
     ranking = tournament.ranking()
+    is_users_wish = isinstance(stop, KeyboardInterrupt | EditorStoppedError)
     if not ranking.placings:
+        if is_users_wish:
+            logger.warning("Play was stopped before any model had a result.")
         raise stop or EnvError("No model finished an episode. Check that its agents ask to decide.")
     if tournament.cut:
         logger.warning(
@@ -128,7 +131,6 @@ def _compare(
         "seed": settings.env_settings.seed,
         **describe_ranking(ranking, [contestant.source for contestant in contestants]),
     }
-    is_users_wish = isinstance(stop, KeyboardInterrupt | EditorStoppedError)
     failure = stop if isinstance(stop, KerasRLError) and not is_users_wish else None
     if folder:
         try:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from kerasrl.checkpoints.checkpoint import DESCRIPTION
 from kerasrl.checkpoints.finding import find_checkpoint
@@ -52,7 +53,7 @@ def behavior_within(run: Path, model: Path) -> str | None:
     if len(names) < 2 or not parts:
         return None
     stem = parts[0].removesuffix(".onnx")
-    return next((name for name in (stem, _SUFFIX.sub("", stem)) if name in names), None)
+    return next((unquote(name) for name in (stem, _SUFFIX.sub("", stem)) if name in names), None)
 
 
 def _matching(text: str) -> list[Path]:

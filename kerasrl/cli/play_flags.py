@@ -72,7 +72,7 @@ def task_from_args(args: argparse.Namespace, models: Sequence[Path] = ()) -> Run
 
     environment, engine = environment_from_args(args)
     models = [*(models or [_model_path(args.model)]), *(path for _, path in args.model_for)]
-    own, *others = map(find_trained_task, models)
+    own, *others = map(find_trained_task, dict.fromkeys(models))
     if args.config:
         source = load_task(args.config)
         if own and user_path(args.config).resolve() == own.configuration:

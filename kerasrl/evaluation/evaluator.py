@@ -75,7 +75,8 @@ class Evaluator:
         self._end_game()
 
     def _evaluate(self, request: Request) -> Heat:
-        sides, heat = request.sides or [None], Heat()
+        sides: Sequence[int | None] = [*request.sides] or [None]
+        heat = Heat()
         try:
             for side in sides:
                 heat += play_heat(
