@@ -24,21 +24,16 @@ def introduce(key: TeamKey, spec: BehaviorSpec, *, agents: int, games: int) -> s
     )
 
 
-def require_senses_and_actions(name: str, spec: BehaviorSpec, *, is_unity: bool) -> None:
-    """Raises ConfigError, since no network can be built without either."""
+def require_senses_and_actions(name: str, spec: BehaviorSpec) -> None:
+    """Raises ConfigError. Only Unity gets this far: Python's empty spaces are refused as read."""
     if not spec.actions.continuous_size and not spec.actions.branches:
-        remedy = (
-            "In its Behavior Parameters, set Continuous Actions or Discrete Branches above 0. If "
-            "it is not meant to learn, set its Behavior Type to Heuristic Only."
-            if is_unity
-            else "Give it an action_space that is not empty, such as Discrete(2)."
+        raise ConfigError(
+            f"'{name}' has no actions, so there is nothing to learn. In its Behavior Parameters, "
+            "set Continuous Actions or Discrete Branches above 0. If it is not meant to learn, "
+            "set its Behavior Type to Heuristic Only."
         )
-        raise ConfigError(f"'{name}' has no actions, so there is nothing to learn. {remedy}")
     if not any(all(sensor.shape) for sensor in spec.sensors):
-        remedy = (
-            "In its Behavior Parameters, set the Space Size to the number of values that "
-            "CollectObservations adds, or add a sensor component."
-            if is_unity
-            else "Give it an observation_space that is not empty."
+        raise ConfigError(
+            f"'{name}' observes nothing. In its Behavior Parameters, set the Space Size to the "
+            "number of values that CollectObservations adds, or add a sensor component."
         )
-        raise ConfigError(f"'{name}' has no observations, so it cannot learn. {remedy}")

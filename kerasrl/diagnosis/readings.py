@@ -1,6 +1,5 @@
 """Observations that are too large for a network, or that tell it nothing."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -34,7 +33,7 @@ class HugeReadings:
         self._raw = [
             index
             for index, sensor in enumerate(subject.spec.sensors)
-            if sensor.dtype == "float32" and math.prod(sensor.shape)
+            if sensor.dtype == "float32" and all(sensor.shape)
             if not (normalizes and sensor.kind is SensorKind.VECTOR)
         ]
         self._rows = self._skip = 0
@@ -111,7 +110,7 @@ class ConstantReadings:
         self._subject = subject
         self._has_lessons = has_lessons
         sensors = enumerate(subject.spec.sensors)
-        self._sensors = {index: sensor for index, sensor in sensors if math.prod(sensor.shape)}
+        self._sensors = {index: sensor for index, sensor in sensors if all(sensor.shape)}
         self._unchanged: dict[int, np.ndarray] = {}  # each one's first value
         self._zeros: list[int] = []
         self._steps = 0
@@ -162,9 +161,8 @@ class ConstantReadings:
             "values that move, and that ray sensors have the right Detectable Tags and layers.",
             python="Check the observation that reset() and step() return.",
         )
-        evidence = f"every value of {labels} has stayed {'0' if are_zeros else 'the same'}"
         return (
-            f"'{subject.name}' has readings that never change: "
-            f"{evidence if indices else 'it has had none'} for {self._steps:,} steps"
+            f"'{subject.name}' has readings that never change: every value of {labels} has "
+            f"stayed {'0' if are_zeros else 'the same'} for {self._steps:,} steps"
             f"{', so it acts blindly' if are_all else ''}. {remedy}"
         )

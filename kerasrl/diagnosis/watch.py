@@ -64,7 +64,7 @@ class Diagnosis:
         for key in sorted(delivery.new_teams.keys() - self._introduced):
             spec, agents = delivery.new_teams[key], delivery.new_agents[key]
             logger.info("%s", introduce(key, spec, agents=agents, games=games))
-            require_senses_and_actions(key.behavior, spec, is_unity=self._is_unity)
+            require_senses_and_actions(key.behavior, spec)
             self._introduced.add(key)
             self._teams.add(key)
 

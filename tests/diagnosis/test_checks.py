@@ -283,8 +283,15 @@ def test_a_listed_behavior_that_never_asked_is_named_at_the_end(listed, words, w
     assert_warned(warned, words)
 
 
-def test_a_behavior_without_actions_is_refused():
-    key, spec = TeamKey("Statue"), BehaviorSpec((EYES,), ActionSpec())
+@pytest.mark.parametrize(
+    ("spec", "words"),
+    [
+        (BehaviorSpec((EYES,), ActionSpec()), "has no actions"),
+        (BehaviorSpec((SensorSpec("empty", (0,)),), ActionSpec(1)), "observes nothing"),
+    ],
+)
+def test_a_behavior_without_actions_or_senses_is_refused(spec, words):
+    key = TeamKey("Statue")
 
-    with pytest.raises(ConfigError, match=r"'Statue' has no actions.*Behavior Parameters"):
+    with pytest.raises(ConfigError, match=f"'Statue' {words}.*Behavior Parameters"):
         Stream().diagnosis.meet(Delivery(new_teams={key: spec}, new_agents={key: 1}))
