@@ -10,6 +10,7 @@ from kerasrl.settings.environments import EngineSettings, EnvSettings
 from kerasrl.settings.networks import MemorySettings, NetworkSettings
 from kerasrl.settings.parameters import SAMPLERS, CompletionCriteria, Lesson, Parameter
 from kerasrl.settings.run import CheckpointSettings, RunSettings, TorchSettings
+from kerasrl.settings.sb3_names import SB3_NAMES
 from kerasrl.settings.signals import BUILT_IN_SIGNALS
 from kerasrl.settings.validation import KeyPath
 from kerasrl.settings.values import closest
@@ -54,10 +55,17 @@ def home_of(key: str) -> str | None:
     return next((home for home, kind in _SECTIONS if key in attrs.fields_dict(kind)), None)
 
 
+def every_key() -> list[str]:
+    """Of all sections."""
+    return list(dict.fromkeys(key for _, kind in _SECTIONS for key in attrs.fields_dict(kind)))
+
+
 def remedy_for_unknown(key: str, value: object, known: Sequence[str], section: KeyPath) -> str:
     """What to do about `key`, which is none of the `known` keys of `section`."""
     if key in _RETIRED:
         return _RETIRED[key]
+    if key in SB3_NAMES and not home_of(key):
+        return f"That is Stable-Baselines3's name. {_fill_in(SB3_NAMES[key], section)}"
     if ":" in key:
         return "Put a space after the colon."
     if key.isdigit() and value is None:

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -11,6 +11,7 @@ import attrs
 from kerasrl.errors import ConfigError
 from kerasrl.files import user_path
 from kerasrl.settings.advice import doubts
+from kerasrl.settings.assignments import assign, read_assignments
 from kerasrl.settings.behaviors import BehaviorSettings
 from kerasrl.settings.document import parse_document
 from kerasrl.settings.env_kinds import find_kind
@@ -20,7 +21,7 @@ from kerasrl.settings.run import RunSettings
 from kerasrl.settings.sections import Places, merge, without
 from kerasrl.settings.stand_ins import stand_in
 from kerasrl.settings.structuring import Structurer
-from kerasrl.settings.switching import switch_trainer
+from kerasrl.settings.switching import switch_trainer, with_hyperparameters
 from kerasrl.settings.text import read_file
 from kerasrl.settings.validation import SettingError, as_mapping, inside
 from kerasrl.settings.values import is_nothing, show
@@ -36,6 +37,7 @@ def load_settings(
     *,
     every_behavior: Mapping[str, Any] | None = None,
     may_use_editor: bool = False,
+    assignments: Sequence[str] = (),
 ) -> RunSettings:
     """Reads a configuration. Faults raise ConfigError, and doubts are logged.
 
@@ -45,11 +47,20 @@ def load_settings(
         every_behavior: Nested like a behavior, and winning over each one. Its `trainer_type`
             does what --trainer does.
         may_use_editor: Whether no `env_path` means the Unity Editor, of which there is one.
+        assignments: What --set takes. They change the file, and the two kinds of override win.
     """
     data, name = _read(source)
-    current = _override(_upgraded(data, name), overrides or {})
-    with _Reporter(current, name, every_behavior).faults() as reporter:
+    data = _upgraded(data, name)
+    changes = read_assignments(assignments, data)
+    # --trainer sets the file's hyperparameters aside, and those of --set are for the new trainer.
+    is_switched = "trainer_type" in (every_behavior or {})
+    late = [change for change in changes if is_switched and change.sets_hyperparameters]
+    early = [change.emptied() if change in late else change for change in changes]
+    current = _override(assign(data, early), overrides or {})
+    with _Reporter(assign(current, late), name, every_behavior).faults() as reporter:
         run = _structure(current, every_behavior or {}, Structurer(reporter.warn))
+        if late:
+            run = with_hyperparameters(run, current, assign({}, late), Structurer(reporter.warn))
         env = run.env_settings
         if may_use_editor and find_kind(env.env_path).is_started_by_user and env.num_envs > 1:
             raise SettingError(

@@ -10,7 +10,9 @@ from kerasrl.settings.algorithms import find_algorithm, to_trainer_type
 from kerasrl.settings.behaviors import BehaviorSettings
 from kerasrl.settings.conversion import fields_by_key
 from kerasrl.settings.run import RunSettings
-from kerasrl.settings.validation import inside
+from kerasrl.settings.sections import merge, only, without
+from kerasrl.settings.structuring import Structurer
+from kerasrl.settings.validation import KeyPath, inside
 
 logger = logging.getLogger(__name__)
 
@@ -48,10 +50,39 @@ def switch_trainer(run: RunSettings, trainer_type: Any, written: Mapping[str, An
         notes.insert(0, f"these hyperparameters are set aside: {_listed(set_aside, ', ')}")
     if notes:
         logger.warning("With the trainer %s, %s.", name, _listed(notes, "; "))
+    return _with_behaviors(run, switched)
+
+
+def with_hyperparameters(
+    run: RunSettings, written: Mapping[str, Any], changes: Mapping[str, Any], structurer: Structurer
+) -> RunSettings:
+    """Changes the hyperparameters of a run whose trainer has been switched.
+
+    Args:
+        changes: Nested like the file.
+    """
+    changed = {}
+    for path, behavior in run.each_behavior():
+        old, kind = behavior.hyperparameters, type(behavior.hyperparameters)
+        # One that follows another, as beta_schedule does, goes on following it.
+        derived = {x.name for x in attrs.fields(kind) if getattr(x.default, "takes_self", False)}
+        derived -= {*_keys(written, "default_settings"), *_keys(written, *path)}
+        given = without(_entries(old), derived)
+        if inherited := _entries(_hyperparameters(changes, "default_settings")):
+            own = _keys(written, *path) if path[1:] else []
+            given |= without(only(inherited, fields_by_key(kind)), own)
+        given = merge(given, _hyperparameters(changes, *path) or {})
+        new = structurer.structure(given, kind, *path, "hyperparameters")
+        with inside(*path):
+            changed[path] = attrs.evolve(behavior, hyperparameters=new)
+    return _with_behaviors(run, changed)
+
+
+def _with_behaviors(run: RunSettings, new: Mapping[KeyPath, BehaviorSettings]) -> RunSettings:
     return attrs.evolve(
         run,
-        default_settings=switched.get(("default_settings",), run.default_settings),
-        behaviors={key: switched.get(("behaviors", key), x) for key, x in run.behaviors.items()},
+        default_settings=new.get(("default_settings",), run.default_settings),
+        behaviors={key: new.get(("behaviors", key), x) for key, x in run.behaviors.items()},
     )
 
 
@@ -79,9 +110,13 @@ def _switched(behavior: BehaviorSettings, trainer_type: str) -> BehaviorSettings
 
 def _keys(data: Any, *path: str | int) -> list[str]:
     """The hyperparameters that are written for the behavior at `path`, as data or as objects."""
+    return list(_entries(_hyperparameters(data, *path)))
+
+
+def _hyperparameters(data: Any, *path: str | int) -> Any:
     for step in (*path, "hyperparameters"):
         data = _entries(data).get(str(step))
-    return list(_entries(data))
+    return data
 
 
 def _entries(section: Any) -> dict[str, Any]:
