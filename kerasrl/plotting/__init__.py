@@ -1,0 +1,1 @@
+"""Runs' curves as charts and tables."""

@@ -1,0 +1,122 @@
+"""Finds the runs that the arguments of `kerasrl plot` name, and which are seeds of one another."""
+
+import glob
+import json
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from kerasrl.checkpoints.folder import run_path
+from kerasrl.errors import ConfigError
+from kerasrl.files import user_path
+from kerasrl.reporting.curves import EVENT_FILES
+
+# What differs between two starts of one experiment.
+_INCIDENTAL = {
+    *("seed", "run_id", "results_dir", "force", "resume", "resume_step", "load_model"),
+    *("base_port", "fixed_port", "timeout_wait", "debug"),
+}
+
+
+class Run(NamedTuple):
+    """`behaviors` are its folders that hold curves."""
+
+    path: Path
+    behaviors: list[Path]
+
+
+def find_groups(arguments: Sequence[str], *, results_dir: str, pools: bool) -> dict[str, list[Run]]:
+    """By label. `LABEL=RUN` chooses its group, and other runs go with those of equal settings."""
+    groups: dict[str, list[Run]] = {}
+    unlabelled: dict[Path, Run] = {}
+    for text in arguments:
+        label, runs = "", _runs(text, results_dir)
+        if not runs and "=" in text:  # A run's own name may have one too, as lr=1e-4 has.
+            label, runs = _labelled(text, results_dir)
+        if not runs:
+            raise ConfigError(
+                f"There are no curves in {text}. Give a run's folder, such as results/RUN_ID. A "
+                "run has curves once it has reached its first summary_freq steps."
+            )
+        for run in runs:
+            if not label:
+                unlabelled[run.behaviors[0] if len(run.behaviors) == 1 else run.path] = run
+            elif run not in groups.setdefault(label, []):
+                groups[label].append(run)
+
+    alike: dict[object, list[Run]] = {}
+    for key, run in unlabelled.items():
+        settings = _settings(run.path) if pools else None
+        names = tuple(folder.name for folder in run.behaviors)
+        alike.setdefault((settings, names) if settings else key, []).append(run)
+    labels = [_shared_name(runs) for runs in alike.values()]
+    for label, runs in zip(labels, alike.values(), strict=True):
+        if not label or label in groups or labels.count(label) > 1:
+            label = ", ".join(_told_apart(run, unlabelled.values()) for run in runs)
+        groups.setdefault(label, []).extend(runs)
+    return groups
+
+
+def _labelled(text: str, results_dir: str) -> tuple[str, list[Run]]:
+    for at in (index for index, character in enumerate(text) if character == "="):
+        if text[at + 1 :] and (runs := _runs(text[at + 1 :], results_dir)):
+            return text[:at], runs
+    return "", []
+
+
+def _runs(text: str, results_dir: str) -> list[Run]:
+    """A path, a run id, or a pattern of either: Windows' shells leave wildcards to the program."""
+    path, results = user_path(text), glob.escape(str(user_path(results_dir)))
+    choices = (
+        [path],
+        [run_path(results_dir, text)],
+        sorted(map(Path, glob.glob(str(path)))),
+        sorted(map(Path, glob.glob(os.path.join(results, path)))),
+    )
+    found = ([run for path in paths for run in _runs_in(path)] for paths in choices)
+    return next(filter(None, found), [])
+
+
+def _runs_in(path: Path) -> list[Run]:
+    """A behavior's folder, a run, or a folder of runs."""
+    if not os.path.isdir(path):
+        return []
+    path = path.resolve()
+    if any(path.glob(EVENT_FILES)):
+        return [Run(path.parent, [path])]
+    for depth in ("[!.]*", "[!.]*/[!.]*"):
+        folders = sorted({file.parent for file in path.glob(f"{depth}/{EVENT_FILES}")})
+        if runs := dict.fromkeys(folder.parent for folder in folders):
+            return [Run(run, [x for x in folders if x.parent == run]) for run in runs]
+    return []
+
+
+def _settings(run: Path) -> str | None:
+    """Equal for the seeds of one experiment. None if they are not known."""
+    try:
+        written = yaml.load((run / "configuration.yaml").read_bytes(), yaml.BaseLoader)
+        return json.dumps(_essentials(written), sort_keys=True) if written else None
+    except (OSError, yaml.YAMLError, RecursionError):
+        return None
+
+
+def _essentials(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {key: _essentials(x) for key, x in data.items() if key not in _INCIDENTAL}
+    return list(map(_essentials, data)) if isinstance(data, list) else data
+
+
+def _shared_name(runs: Sequence[Run]) -> str:
+    """Of fast-1 and fast-2, it is fast-*."""
+    names = [run.path.name for run in runs]
+    shared = os.path.commonprefix(names)  # noqa: RUF071 (of names, not of paths)
+    return shared if len(set(names)) == 1 or not shared else f"{shared}*"
+
+
+def _told_apart(run: Run, others: Iterable[Run]) -> str:
+    """Its name, or its path if another run has that name too."""
+    has_namesake = any(x.path.name == run.path.name and x.path != run.path for x in others)
+    return str(run.path) if has_namesake else run.path.name
