@@ -119,7 +119,17 @@ def add_training_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "config", nargs="?", metavar="CONFIG", help="a YAML file; flags win over its settings"
     )
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="change a setting, as in behaviors.Walker.hyperparameters.beta=0.01, or beta=0.01 "
+        "for every behavior; may be repeated",
+    )
     _add_groups(parser, TRAINING_FLAGS)
+    # `mlagents-learn` takes these for --seed, and --set would make them ambiguous.
+    parser.add_argument("--s", "--se", dest="seed", help=argparse.SUPPRESS)
     for name in _WITHOUT_EFFECT:
         parser.add_argument(f"--{name}", action="store_true", help=argparse.SUPPRESS)
 
@@ -131,7 +141,13 @@ def settings_from_args(args: argparse.Namespace) -> RunSettings:
             logger.warning("--%s has no effect: kerasrl always trains with TensorFlow.", name)
     overrides = _overrides(args, TRAINING_FLAGS)
     every_behavior = overrides.pop(_EVERY_BEHAVIOR, None)
-    return load_settings(args.config, overrides, every_behavior=every_behavior, may_use_editor=True)
+    return load_settings(
+        args.config,
+        overrides,
+        every_behavior=every_behavior,
+        may_use_editor=True,
+        assignments=args.set,
+    )
 
 
 def add_environment_flags(parser: argparse.ArgumentParser) -> None:

@@ -23,6 +23,7 @@ COMMANDS = {
     "init": "Look at an environment, and write a starting configuration for it.",
     "evaluate": "Play a trained model, and report its mean return.",
     "compare": "Play several models in one session of the game, and rank them.",
+    "plot": "Draw runs' curves, with seeds pooled, and write their figures as CSV.",
     "export": "Export a kept checkpoint again.",
     "inspect": "Show a model's inputs and outputs, and whether Unity would accept it.",
     "demo": "Describe or record demonstrations.",

@@ -133,3 +133,10 @@ def test_environment_flags():
 )
 def test_the_advised_command_resumes_whatever_was_typed(typed, advised):
     assert resume_command(typed.split()) == f"kerasrl-train {advised}"
+
+
+def test_set_changes_the_file_and_yields_to_other_flags(parse):
+    run = parse("--set seed=1 --se 2 --set=time_horizon=3 --set max_steps=4 --max-steps 5")
+    assert run.env_settings.seed == 2
+    assert (run.default_settings.time_horizon, run.default_settings.max_steps) == (3, 5)
+    assert parse("--s=7").env_settings.seed == 7
