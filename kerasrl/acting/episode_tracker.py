@@ -165,6 +165,7 @@ class EpisodeTracker:
             last_rewards=entries["last_reward"].astype(np.float64) + entries["last_group_reward"],
             truncated=entries["truncated"].copy(),
             in_group=in_group,
+            groups=entries["group"].copy(),
             ended_group=entries["ended_group"] | ~in_group,
             contexts=entries["context"].copy(),
             beginnings=entries["beginning"].copy(),

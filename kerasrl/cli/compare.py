@@ -21,7 +21,6 @@ from kerasrl.errors import EditorStoppedError, EnvError, KerasRLError
 from kerasrl.files import user_path
 from kerasrl.reporting.console import print_line
 from kerasrl.settings import RunSettings
-from kerasrl.settings.env_kinds import find_kind
 from kerasrl.settings.evaluation import MAX_EPISODE_STEPS
 
 if TYPE_CHECKING:
@@ -171,8 +170,7 @@ def _arrange(
     )
     lineups = [Lineup(x.model, seed=seed + n) for n, x in enumerate(contestants, 1)]
     background = Lineup(homes[0], dict(args.model_for), seed)
-    kind = find_kind(settings.env_settings.env_path)
-    return settings, Tournament(lineups, background, rules, kind)
+    return settings, Tournament(lineups, background, rules, settings.env_settings)
 
 
 def _play(tournament: "Tournament", settings: RunSettings) -> BaseException | None:

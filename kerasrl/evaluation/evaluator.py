@@ -82,6 +82,7 @@ class Evaluator:
                 heat += play_heat(
                     functools.partial(self._reset, request, side),
                     kind=self._recipe.kind,
+                    num_areas=self._recipe.settings.num_areas,
                     is_scored=functools.partial(self._is_scored, request, side),
                     episodes=math.ceil(self.settings.episodes / len(sides)),
                     max_length=self.settings.max_episode_steps,

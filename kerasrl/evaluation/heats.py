@@ -1,5 +1,6 @@
 """A heat: fixed policies play a number of episodes, in a game that others have played before."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
@@ -29,24 +30,20 @@ class Heat:
     Attributes:
         stretches: A table for each reset of the game, since exchanges compare only within one.
         cut: How many were counted before they had ended.
-        shares_games: Whether several of the agents may be in one game, and so share their luck.
+        players: How many of these may be in one game, and so share their luck. A player is a
+            group, or an agent that has none.
     """
 
     stretches: Sequence[Episodes] = ()
-    teams: frozenset[TeamKey] = frozenset()
     cut: int = 0
-    shares_games: bool = False
+    players: int = 1
 
     def __len__(self) -> int:
         return sum(map(len, self.stretches))
 
     def __add__(self, other: "Heat") -> "Heat":
-        return Heat(
-            [*self.stretches, *other.stretches],
-            self.teams | other.teams,
-            self.cut + other.cut,
-            self.shares_games or other.shares_games,
-        )
+        stretches = [*self.stretches, *other.stretches]
+        return Heat(stretches, self.cut + other.cut, max(self.players, other.players))
 
     @property
     def episodes(self) -> Episodes:
@@ -56,17 +53,14 @@ class Heat:
         """Own plus group reward per episode, as training scores it.
 
         Only the members that finish with their group have seen all of its reward, so they stand
-        for the rest. Agents that may share a game, and began together, are one sample.
+        for the rest. The error assumes the worst of a game's players: that they always fare alike.
         """
         episodes = self.episodes
         finishers = episodes.in_group & episodes.ended_group
         weight = len(episodes) / max(finishers.sum(), 1)
         values = episodes.rewards + weight * finishers * episodes.group_rewards
-        if not (self.shares_games or len(self.teams) > 1):
-            return estimate_mean(values)
-        count = len(self.stretches)
-        starts = [x.first_exchanges * count + index for index, x in enumerate(self.stretches)]
-        return estimate_mean(values, np.concatenate(starts))
+        mean, error, samples = estimate_mean(values, self._samples())
+        return Estimate(mean, error * math.sqrt(self.players), math.ceil(samples / self.players))
 
     def points(self, team: int) -> tuple[float, int] | None:
         """The team's share of the points against all others, and of how many games.
@@ -74,21 +68,28 @@ class Heat:
         An agent wins or loses by the sign of its last reward, as in self-play. Both sides are
         heard, so a penalty for all is a draw. None unless both have finished a game.
         """
-        shares, games = [], []
-        for is_own in True, False:
-            parts = [x[x.ended_group & ((x.teams == team) == is_own)] for x in self.stretches]
-            signs = np.sign(np.concatenate([part.last_rewards for part in parts]))
-            if not len(signs):
-                return None
-            shares.append((1 + signs.mean() * (1 if is_own else -1)) / 2)
-            games.append(sum(map(_count_games if self.shares_games else len, parts)))
-        return float(np.mean(shares)), min(games)
+        episodes = self.episodes
+        signs, is_own = np.sign(episodes.last_rewards), episodes.teams == team
+        own, others = (signs[episodes.ended_group & side] for side in (is_own, ~is_own))
+        if not (len(own) and len(others)):
+            return None
+        samples = len(np.unique(self._samples()[episodes.ended_group]))
+        return float(2 + own.mean() - others.mean()) / 4, math.ceil(samples / self.players)
+
+    def _samples(self) -> np.ndarray:
+        """A number for each episode, which the members of a group share if they began together."""
+        episodes, sizes = self.episodes, list(map(len, self.stretches))
+        stretches = np.repeat(np.arange(len(sizes)), sizes)
+        loners = np.where(episodes.groups == 0, np.arange(len(episodes)), -1)
+        keys = np.stack([stretches, episodes.first_exchanges, episodes.groups, loners], axis=1)
+        return np.unique(keys, axis=0, return_inverse=True)[1].ravel()
 
 
 def play_heat(
     reset: Callable[[], Collect],
     *,
     kind: EnvKind,
+    num_areas: int,
     is_scored: Callable[[TeamKey], bool],
     episodes: int,
     max_length: int,
@@ -116,15 +117,22 @@ def play_heat(
             finished = counts.total() + sum(map(len, cards.values()))
             on_progress(finished / (episodes * max(len(counts.keys() | cards.keys()), 1)))
         counts.update({key: len(card) for key, card in cards.items()})
-        if scored := {key: card for key, card in cards.items() if len(card)}:
-            table = Episodes.concatenate([card.episodes for card in scored.values()])
-            shares_games = kind.has_named_agents or bool(table.in_group.any())
-            cut = sum(card.cut for card in scored.values())
-            heat += Heat([table], frozenset(scored), cut, shares_games)
+        if scored := [card for card in cards.values() if len(card)]:
+            heat += _stretch(scored, kind, num_areas)
         elif not (warms_up and cards):
             break
         warms_up = False  # From here on, what the scene holds is of these policies' making.
     return heat
+
+
+def _stretch(cards: Sequence[Scorecard], kind: EnvKind, num_areas: int) -> Heat:
+    table = Episodes.concatenate([card.episodes for card in cards])
+    cut = sum(card.cut for card in cards)
+    if kind.exports_for_unity or kind.has_one_behavior:
+        return Heat([table], cut, players=len(cards))  # Unity does not tell who shares an area.
+    # In PettingZoo all agents of an area are in one game, in a group or not.
+    ungrouped = attrs.evolve(table, groups=np.zeros_like(table.groups))
+    return Heat([ungrouped], cut, math.ceil(sum(card.num_seats for card in cards) / num_areas))
 
 
 def _fill(
@@ -155,9 +163,3 @@ def _fill(
 def _has_played(key: TeamKey, delivery: Delivery) -> bool:
     ended = delivery.episodes.get(key.behavior)
     return key in delivery.decisions or (ended is not None and key.team in ended.teams)
-
-
-def _count_games(episodes: Episodes) -> int:
-    """Agents that ended together with the same result are taken for teammates."""
-    results = np.sign(episodes.last_rewards).tolist()
-    return len(set(zip(episodes.last_exchanges.tolist(), results, strict=True)))

@@ -66,6 +66,11 @@ class Scorecard:
         return self._finished
 
     @property
+    def num_seats(self) -> int:
+        """The most agents that have played at once."""
+        return len(self._seats)
+
+    @property
     def is_done(self) -> bool:
         return self._finished >= self._wanted or self.is_stuck
 

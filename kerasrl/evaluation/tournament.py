@@ -1,5 +1,6 @@
 """Lets several models take turns in one session of a game."""
 
+import functools
 import logging
 import math
 from collections import defaultdict
@@ -17,7 +18,8 @@ from kerasrl.evaluation.lineup import Lineup, team_label
 from kerasrl.evaluation.model_policy import ModelPolicy
 from kerasrl.evaluation.ranking import Measure, Ranking, rank_by_rating, rank_by_reward
 from kerasrl.evaluation.ratings import Match
-from kerasrl.settings.env_kinds import EnvKind
+from kerasrl.settings import EnvSettings
+from kerasrl.settings.env_kinds import find_kind
 from kerasrl.spaces.specs import BehaviorSpec, TeamKey
 
 logger = logging.getLogger(__name__)
@@ -62,14 +64,17 @@ class Tournament:
     """
 
     def __init__(
-        self, contestants: Sequence[Lineup], background: Lineup, rules: Rules, kind: EnvKind
+        self, contestants: Sequence[Lineup], background: Lineup, rules: Rules, game: EnvSettings
     ) -> None:
         self.contested: dict[TeamKey, BehaviorSpec] = {}
         self.measure: Measure = rules.measure or "reward"
         self.sample = bool(rules.sample)
         self.cut = 0
         self.contestants, self._background = contestants, background
-        self._rules, self._kind = rules, kind
+        self._rules, self._kind = rules, find_kind(game.env_path)
+        self._play_heat = functools.partial(
+            play_heat, kind=self._kind, num_areas=game.num_areas, max_length=rules.max_length
+        )
         self._seen: set[TeamKey] = set()
         self._policies: dict[tuple[Lineup, TeamKey], ModelPolicy] = {}
         self._heats: defaultdict[int, Heat] = defaultdict(Heat)
@@ -88,12 +93,10 @@ class Tournament:
             def show(share: float, done: int = done, wanted: int = wanted) -> None:
                 on_progress((done + share * wanted) / total)
 
-            heat = play_heat(
+            heat = self._play_heat(
                 self._seating(environment, first, second, side),
-                kind=self._kind,
                 is_scored=self._is_contested,
                 episodes=wanted,
-                max_length=self._rules.max_length,
                 on_progress=show,
             )
             done += wanted
@@ -111,12 +114,10 @@ class Tournament:
         """Plays one episode, since only the game knows its teams, and settles the open rules."""
         rules = self._rules
         self.sample = rules.sample is not False
-        play_heat(
+        self._play_heat(
             self._seating(environment, 0, 0, 0),
-            kind=self._kind,
             is_scored=lambda key: self._is_contested(key) or not self.contested,
             episodes=1,
-            max_length=rules.max_length,
             is_first=True,
         )
         self._check_teams()

@@ -148,6 +148,7 @@ class Episodes(_Table):
     last_rewards: np.ndarray  # [E] float64; own plus group reward of the last step
     truncated: np.ndarray  # [E] bool
     in_group: np.ndarray  # [E] bool
+    groups: np.ndarray  # [E] int64; the id that the environment gave, or 0
     ended_group: np.ndarray  # [E] bool; no teammate plays on. True without a group
     contexts: np.ndarray  # [E] int64; `Orders.context` when the episode began
     beginnings: np.ndarray  # [E] int64; rises from one episode of a worker's team to the next

@@ -106,7 +106,9 @@ def two_sided(name, choices, left="Card", right="Card"):
 def test_two_teams_make_a_round_robin_in_which_the_side_gives_no_lead(capsys):
     run = two_sided("a", {1: 1, 2: 5, 3: 8})
     write_linear_model(run / "Card" / "Card-4.onnx", np.zeros((1, 10)), bias=99 * np.eye(10)[8])
-    report = compare(capsys, run, "--opponents", "out", env=HIGH_CARD, episodes=60)
+    report = compare(
+        capsys, run, "--opponents", "out", "--num-areas", 4, env=HIGH_CARD, episodes=60
+    )
     assert sorted(column(report, "model")[:2]) == ["Card-3.onnx", "Card-4.onnx"]
     # The two that bid 8 win on the left and lose on the right, and beat both others.
     assert column(report, "points") == pytest.approx([5 / 6, 5 / 6, 1 / 3, 0])

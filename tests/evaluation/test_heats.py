@@ -21,9 +21,8 @@ def heat(script, *, kind=GYMNASIUM, episodes=4, max_length=100, **options):
         worker = Worker(ScriptedEnvironment(script()))
         return lambda n: worker.collect(Orders(policies=policies, max_decisions=n, scoring=True))
 
-    return play_heat(
-        reset, kind=kind, is_scored=KEY.__eq__, episodes=episodes, max_length=max_length, **options
-    )
+    options |= {"kind": kind, "num_areas": 1, "episodes": episodes, "max_length": max_length}
+    return play_heat(reset, is_scored=KEY.__eq__, **options)
 
 
 def inherited_lead():
@@ -66,3 +65,21 @@ def test_a_member_that_dies_early_does_not_lower_its_groups_score():
 
     # Each of two games: a mean own reward of -0.5, and 10 for the group.
     assert heat(script).score() == (9.5, 0, 2)
+
+
+@pytest.mark.parametrize(
+    ("kind", "groups", "error", "samples"),
+    [
+        # Results of 0, 0, 2, 2: as two samples the error is 1, and as four it is sqrt(1 / 3).
+        (UNITY, (1, 1, 2, 2), 1, 2),
+        (UNITY, (0, 0, 0, 0), 3**-0.5, 4),
+        (find_kind("pettingzoo:any"), (0, 0, 0, 0), 2 * 3**-0.5, 1),
+    ],
+)
+def test_agents_of_one_game_are_not_taken_for_independent(kind, groups, error, samples):
+    def script():
+        agents = [Record(agent, group=group) for agent, group in enumerate(groups)]
+        yield agents
+        yield [x._replace(reward=x.agent // 2 * 2, end="terminated") for x in agents]
+
+    assert heat(script, kind=kind, is_first=True).score() == pytest.approx((1, error, samples))
