@@ -26,6 +26,7 @@ from kerasrl.losses.soft_improvement import (
 )
 from kerasrl.networks.categorical_critics import CategoricalCritics
 from kerasrl.networks.distributions import ActionDistribution
+from kerasrl.networks.policy import Policy
 from kerasrl.optimization.compiled import Metrics
 from kerasrl.settings import AutoSettings
 
@@ -71,6 +72,7 @@ class AutoUpdate:
                 units=self._settings.critic_units,
                 bins=BINS,
                 seed=seed,
+                goal_columns=_goal_columns(policy),
             )
             for _ in range(2)
         )
@@ -207,6 +209,14 @@ class AutoUpdate:
         ]
         discrete = tf.stack(choices, axis=1) if choices else noise[:, :0]
         return continuous, log_probs, self._one_hot(discrete)
+
+
+def _goal_columns(policy: Policy) -> list[int]:
+    """The critics depend on the goal whenever the actor does."""
+    body, sensors = policy.body, policy.spec.sensors
+    parts = [part for index, part in body.encoder.columns.items() if sensors[index].is_goal]
+    columns = [column for part in parts for column in range(part.start, part.stop)]
+    return [] if body.conditioned is None else columns
 
 
 def _joint(logits: tuple[tf.Tensor, tf.Tensor], chosen: tf.Tensor) -> tf.Tensor:

@@ -17,6 +17,7 @@ from kerasrl.networks.normalizer import Normalizer
 from kerasrl.networks.variables import State
 from kerasrl.rewards.streams import EXTRINSIC, RewardStreams
 from kerasrl.settings import BehaviorSettings, CloningSettings, GAILSettings
+from kerasrl.spaces.specs import SensorKind
 
 logger = logging.getLogger(__name__)
 
@@ -103,8 +104,10 @@ class MultipleSteps:
         # A signal that is paid at every step must be worth what it is under its own γ.
         horizons = 1 / np.maximum(1 - streams.gammas, 1e-3)
         self._weights = horizons / horizons.max()
-        # A memory is at hand only one step past those that are trained on.
-        self._length = 1 if setup.policy.memory_size else LOOKAHEAD
+        # A memory is at hand only one step past those that are trained on. And given pictures,
+        # the critics learn the luck of the next steps by heart.
+        sees = any(sensor.kind is SensorKind.IMAGE for sensor in setup.policy.spec.sensors)
+        self._length = 1 if setup.policy.memory_size or sees else LOOKAHEAD
         self._chunks = setup.chunks_in(setup.settings.hyperparameters.batch_size)
         self._scale = ReturnScale(self._gamma)
         self._surprises = surprises

@@ -1,5 +1,7 @@
 """An ensemble of action values, each a distribution over bins."""
 
+from collections.abc import Sequence
+
 import keras
 import numpy as np
 import tensorflow as tf
@@ -16,8 +18,20 @@ class CategoricalCritics(keras.Model):
     """
 
     def __init__(
-        self, inputs: int, choices: int, *, members: int, units: int, bins: int, seed: int
+        self,
+        inputs: int,
+        choices: int,
+        *,
+        members: int,
+        units: int,
+        bins: int,
+        seed: int,
+        goal_columns: Sequence[int] = (),
     ) -> None:
+        """The inputs at `goal_columns` also scale a second set of the first layer's weights.
+
+        A goal changes what the other inputs mean, which a sum alone is slow to learn.
+        """
         super().__init__(name="critics")
         seeds = Seeds(seed)
 
@@ -39,12 +53,19 @@ class CategoricalCritics(keras.Model):
         ]
         self._kernel = kernel(units, (1 + choices) * bins, 0.01, "kernel")
         self._bias = vector((1 + choices) * bins, 0.0, "bias")
+        self._goal_columns = tuple(goal_columns)
+        if goal_columns:
+            self._gated_kernel = kernel(inputs, units, 1.0, "gated_kernel")
+            self._gate_kernel = kernel(len(goal_columns), units, 1.4, "gate_kernel")
         self.built = True
 
     def call(self, inputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """For [N, inputs]: the state's logits [E, N, bins], and each choice's [E, N, C, bins]."""
         x = tf.broadcast_to(inputs, [self._shape[0], *inputs.shape])
-        for kernel, bias, gain in self._hidden:
+        for index, (kernel, bias, gain) in enumerate(self._hidden):
+            if index == 0 and self._goal_columns:
+                gates = tf.matmul(tf.gather(x, self._goal_columns, axis=2), self._gate_kernel)
+                bias = bias + gates * tf.matmul(x, self._gated_kernel)
             x = tf.matmul(x, kernel) + bias
             mean, variance = tf.nn.moments(x, axes=[2], keepdims=True)
             x = tf.nn.relu((x - mean) * tf.math.rsqrt(variance + 1e-5) * gain)

@@ -13,6 +13,7 @@ from kerasrl.acting.choices import HeldNoise, Noise
 from kerasrl.learners.multi_step import MultipleSteps, ReturnScale
 from kerasrl.learners.replay_size import replay_capacity
 from kerasrl.learners.surprises import Surprises
+from kerasrl.networks.categorical_critics import CategoricalCritics
 from kerasrl.networks.rescaling import update_keeping_outputs
 from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec
 from tests.experience.tables import Segment, make_table
@@ -67,9 +68,10 @@ def test_one_great_prize_takes_no_surprise_back():
     [({}, False, 0), ({}, True, 2), ({"self_play": {"save_steps": 4000, "window": 4}}, False, 1)],
     ids=["one task", "a new lesson", "self-play"],
 )
-def test_stale_experience_is_not_drawn(other, is_outdated, oldest):
+@pytest.mark.parametrize("capacity", [99_000, 17_000], ids=["with room", "wrapped around"])
+def test_stale_experience_is_not_drawn(other, is_outdated, oldest, capacity):
     setup = make_setup(behavior("auto", other=other), SPEC)
-    sampler, replay = make_sampler(setup), setup.replay(capacity=99_000)
+    sampler, replay = make_sampler(setup), setup.replay(capacity=capacity)
     for age, rows in enumerate([5000, 6000, 9000, 1000]):
         table = make_table([Segment(9)] * (rows // 10), SPEC)
         table.rows.observations[0][:] = age
@@ -102,6 +104,31 @@ def test_three_rewards_are_summed_on_one_scale_and_only_a_true_end_cuts_the_rest
     found = np.unique(np.hstack([*columns, batch.next_observations[0]]), axis=0)
     expected = [[0, 0, 0.125, 3], [1, 2, 0, 4], [2, 4, 0, 4], [3, 8, 0, 4], [5, 8, 0.5, 6]]
     np.testing.assert_allclose(found, expected, rtol=1e-5)
+
+
+def test_with_a_camera_only_one_reward_is_taken():
+    spec = BehaviorSpec((SensorSpec("camera", (20, 20, 1)),), SPEC.actions)
+    setup = make_setup(auto(steps=1, gamma=0.5), spec)
+    table = make_table([Segment(5, "truncated")], spec)
+    sampler, replay = make_sampler(setup), setup.replay(capacity=9)
+    replay.add(table)
+
+    batch = sampler.to_batch(tf.nest.map_structure(lambda x: x[0], sampler.draw(replay, 1)))
+
+    np.testing.assert_array_equal(batch.discounts, 0.5)
+
+
+def test_a_goal_gates_the_critics_first_layer():
+    critics = CategoricalCritics(2, 0, members=1, units=2, bins=2, seed=0, goal_columns=[1])
+    given = {"kernel_0": 0, "gated_kernel": [[1, -1], [0, 0]], "gate_kernel": [[1, 1]]}
+    for weight in critics.weights:
+        value = (given | {"kernel_1": np.eye(2), "kernel": np.eye(2)}).get(weight.name, weight)
+        weight.assign(np.broadcast_to(value, weight.shape))
+
+    logits, _ = critics(tf.constant([[1.0, 1], [1, -1], [-1, 1], [-1, -1]]))
+
+    # The first layer has (xg, −xg), so the first unit alone fires where x and the goal g agree.
+    np.testing.assert_allclose(logits[0], [[1, 0], [0, 1], [0, 1], [1, 0]], atol=1e-3)
 
 
 @pytest.mark.parametrize("reward", [1.0, -1.0])

@@ -117,15 +117,15 @@ class Scene:
             units = range(self.network(name).hidden_units)
             inputs = [[*self._encoded(name), *extra] for extra in extras]
             return [Axis(-1, [*itertools.product(labels, units)]) for labels in inputs]
-        if name.endswith("/hyper/dense_0/kernel"):
-            return [Axis(0, self._joined(name, only_goals=True))]
+        if name.endswith(("/hyper/dense_0/kernel", "critics/gate_kernel")):
+            return [Axis(-2, self._joined(name, only_goals=True))]
         if name.endswith("/encoder/entities/context/kernel"):
             return [Axis(0, self._joined(name))]
         if name == "team_critic/observation/kernel":
             return [Axis(0, self._encoded(name))]
         if name == "team_critic/observation_action/kernel":
             return [Axis(0, [*self._encoded(name), *actions])]
-        if name.endswith("critics/kernel_0"):
+        if name.endswith(("critics/kernel_0", "critics/gated_kernel")):
             memory = self._settings.network_settings.memory
             remembered = range(memory.memory_size // 2 if memory else 0)
             return [Axis(1, [*self._encoded(name), *remembered, *self._continuous])]

@@ -95,8 +95,10 @@ def _start_of_new_layer(
         if not part.startswith("branch_") and match.old.actions.continuous_size:
             return None
         return initial if part in ("log_std", "log_std/bias") else np.zeros_like(initial)
-    if is_of_new_part(source):
+    if is_of_new_part(source) or name.endswith("critics/gate_kernel"):
         return initial
+    if name.endswith("critics/gated_kernel"):
+        return np.zeros_like(initial)
     network, _, part = source.partition("/entities/")
     if not part:
         return None
@@ -110,7 +112,7 @@ def _has_gone(name: str, match: SceneMatch, fresh: Arrays) -> bool:
         return int(found[2]) not in (match.branches if found[1] == "branch" else match.sensors)
     if "/head/" in name:
         return not match.new.actions.continuous_size
-    return "/encoder/entities/" in name and name not in fresh
+    return bool(re.search("/encoder/entities/|critics/gate", name)) and name not in fresh
 
 
 def _with_todays_hypernetworks(old: Arrays, fresh: Arrays, then: Scene, now: Scene) -> Arrays:
