@@ -14,6 +14,7 @@ COMMANDS = {
     "vector": ("vector", "rates on vector environments, beside Stable-Baselines3"),
     "scores": ("scores", "retrains the configurations in config/gym/"),
     "steps": ("steps", "steps and seconds to a goal in the stand-in player's games"),
+    "race": ("race", "minutes to a goal at a real game's pace, beside mlagents-learn"),
     "ablate": ("ablation", "what each of kerasrl's own options contributes"),
     "sb3-sac": ("peer_score", "Stable-Baselines3's score with one of our SAC configurations"),
     "figures": ("figures", "how well imitation, exploration and teams learn"),

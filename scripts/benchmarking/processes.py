@@ -7,7 +7,7 @@ import socket
 import subprocess
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ import psutil
 _SCRIPTS = Path(__file__).resolve().parents[1]
 _TUNING = ("PYTHON", "OPENBLAS_", "OMP_", "MKL_", "TF_", "XLA_", "JAX_", "KERAS_", "MALLOC_")
 _SAMPLE_SECONDS = 0.25
+_ASKING_SECONDS = 5
 _GROWTH = 1.02
 
 
@@ -53,8 +54,17 @@ def free_ports(count: int) -> int:
     raise RunError(f"there are no {count} free ports in a row")
 
 
-def measure(command: Sequence[str | Path], log: Path, *, timeout: float) -> Usage:
-    """Runs `command` in the folder of `log`, which gets its output. Leaves no process behind."""
+def measure(
+    command: Sequence[str | Path],
+    log: Path,
+    *,
+    timeout: float,
+    until: Callable[[], bool] | None = None,
+) -> Usage:
+    """Runs `command` in the folder of `log`, which gets its output. Leaves no process behind.
+
+    `until` is asked every few seconds, and ends the run early.
+    """
     with log.open("wb") as output:
         launched, started = time.time(), time.perf_counter()
         process = subprocess.Popen(
@@ -67,7 +77,7 @@ def measure(command: Sequence[str | Path], log: Path, *, timeout: float) -> Usag
         )
         watcher = _Watcher(process.pid, timeout)
         try:
-            status = process.wait()
+            status = _wait(process, until) if until else process.wait()
             seconds = time.perf_counter() - started
         finally:
             watcher.close()
@@ -76,6 +86,13 @@ def measure(command: Sequence[str | Path], log: Path, *, timeout: float) -> Usag
         cause = f"no end after {timeout:g} s" if seconds >= timeout else f"exit status {status}"
         raise RunError(f"{cause}; see {log}")
     return Usage(launched, seconds, watcher.peak_bytes / 1e6)
+
+
+def _wait(process: subprocess.Popen[bytes], until: Callable[[], bool]) -> int:
+    while not until():
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return process.wait(_ASKING_SECONDS)
+    return 0
 
 
 class _Watcher:
