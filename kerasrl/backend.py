@@ -5,6 +5,7 @@ import functools
 import gc
 import logging
 import os
+import platform
 import re
 import tempfile
 import threading
@@ -42,6 +43,7 @@ def import_tensorflow() -> list[object]:
     """Returns the GPUs that it finds, and leaves the choice among them open."""
     quiet = not logger.isEnabledFor(logging.DEBUG)
     os.environ["KERAS_BACKEND"] = "tensorflow"
+    prefer_onednn()
     if quiet:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     hush = _native_logs_dropped() if quiet else contextlib.nullcontext()
@@ -63,6 +65,15 @@ def import_tensorflow() -> list[object]:
     keras.config.set_dtype_policy("float32")
     keras.config.set_image_data_format("channels_last")
     return list(gpus)
+
+
+def prefer_onednn() -> None:
+    """Its convolutions learn much faster, yet on Linux TensorFlow takes them only on newer CPUs.
+
+    On Windows they are its default already.
+    """
+    if platform.machine() == "x86_64":
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
 def _choose_gpus(device: str | None, available: int) -> list[int]:

@@ -4,10 +4,13 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from kerasrl.backend import prefer_onednn
+
 # What kerasrl sets, here before any test module can import TensorFlow or onnxruntime.
 os.environ["KERAS_BACKEND"] = "tensorflow"
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+prefer_onednn()
 
 settings.register_profile(
     "seeded",

@@ -46,6 +46,19 @@ def test_a_failed_import_shows_what_was_held_back(tmp_path):
     assert "ImportError: no luck" in result.stderr
 
 
+@pytest.mark.parametrize(
+    ("processor", "given", "expected"),
+    [("x86_64", None, "1"), ("x86_64", "0", "0"), ("aarch64", None, None)],
+)
+def test_onednn_is_chosen_on_x86_unless_the_user_has_chosen(
+    processor, given, expected, monkeypatch
+):
+    monkeypatch.setattr("platform.machine", lambda: processor)
+    monkeypatch.setattr(os, "environ", {"TF_ENABLE_ONEDNN_OPTS": given} if given else {})
+    backend.prefer_onednn()
+    assert os.environ.get("TF_ENABLE_ONEDNN_OPTS") == expected
+
+
 def test_what_other_threads_write_during_the_import_is_kept(capfd):
     with backend._native_logs_dropped():
         os.write(2, b"I0000 00:00:17.5 16 port.cc:153] oneDNN is on\n[WARNING] Press Play\n")
