@@ -66,8 +66,8 @@ class VectorWorkload(NamedTuple):
 
 
 WORKLOADS = {
-    "CartPole": VectorWorkload("CartPole", 100_000),
-    "CartPole-x16": VectorWorkload("CartPole", 600_000, widening=16),
+    "CartPole": VectorWorkload("CartPole", 60_000),
+    "CartPole-x16": VectorWorkload("CartPole", 400_000, widening=16),
     "Pong": VectorWorkload("Pong", 20_000),
 }
 
@@ -78,6 +78,8 @@ def rate_of_whole_cycles(log: Sequence[Sequence[float]]) -> float:
     An update is the longest pause in any stretch that holds one. The first quarter of the run,
     in which things are compiled, is left out.
     """
+    if len(log) < 8:
+        raise RunError("it was too short to be timed. Raise --scale")
     times, steps = np.array(log).T
     pauses, quarter = np.diff(times, prepend=times[0]), len(times) // 4
     first, last = (at + pauses[at : at + quarter].argmax() for at in (quarter, len(log) - quarter))

@@ -170,6 +170,28 @@ def test_parameters_reach_every_episode_or_the_user_is_told(mode, warned):
     assert ("resets its copies itself" in " ".join(warned)) == (mode is not DISABLED)
 
 
+def test_a_reset_that_ignores_its_mask_is_reported(warned):
+    class ResetsAll(VectorWrapper):
+        def reset(self, *, seed=None, options=None):
+            return self.env.reset(seed=seed)
+
+    exchanges_of(5, lambda: counters(DISABLED))
+    assert not warned
+    exchanges_of(3, lambda: ResetsAll(counters(DISABLED)))
+    assert ["obey options['reset_mask']" in message for message in warned] == [True]
+
+
+def test_a_normalizer_around_each_copy_is_reported(warned):
+    exchanges_of(1, lambda: SyncVectorEnv([lambda: gymnasium.wrappers.NormalizeReward(Counter())]))
+    assert ["NormalizeReward scales rewards" in message for message in warned] == [True]
+
+
+def test_a_factory_that_fixes_its_own_count_is_played_as_it_is(warned):
+    (exchange,) = exchanges_of(1, lambda: counters(NEXT), vectorized=True, num_areas=3)
+    assert only(exchange).agent_ids.tolist() == [0, 1]
+    assert "num_areas is 3, but the vector environment has 2 copies" in warned[0]
+
+
 def test_the_vector_entry_point_is_used_only_when_asked():
     def first_states(**settings):
         exchanges = exchanges_of(1, env_path="gym:CartPole-v1", num_areas=3, **settings)

@@ -20,6 +20,15 @@ from kerasrl.spaces.describing import describe_spaces
 from kerasrl.spaces.specs import TeamKey
 
 _NO_ENDS = np.zeros(0, bool)
+_STALE_PARAMETERS = (
+    "environment_parameters: this vector environment resets its copies itself, so it gets new "
+    "values only at the start and after a lesson with require_reset. For new values in each "
+    "episode, make it with the autoreset mode Disabled."
+)
+_CHANGED_BY_RESET = (
+    "Resetting some copies of the vector environment changed what the others observe. If it "
+    "resets them too, their steps lead across that reset. Make it obey options['reset_mask']."
+)
 
 
 class VectorAreas:
@@ -58,12 +67,12 @@ class VectorAreas:
             np.zeros((count, self._spec.actions.continuous_size), np.float32),
             np.zeros((count, len(self._spec.actions.branches)), np.int64),
         )
-        self._has_warned = False
+        self._warned: set[str] = set()
 
     def start(self) -> Exchange:
         arguments = self._resets.arguments(0)  # The environment derives each copy's seed from it.
         if arguments["options"] and self._mode is not AutoresetMode.DISABLED:
-            self._warn_of_parameters()
+            self._warn(_STALE_PARAMETERS)
         view = self._reader.read(*unpack_reset(self._environment.reset(**arguments)))
         self._waiting = self._ids
         if self._infos:
@@ -137,6 +146,8 @@ class VectorAreas:
         fresh = self._reader.read(*unpack_reset(self._environment.reset(options=options)))
         for rows, first_rows in zip(view.observations, fresh.observations, strict=True):
             rows[is_over] = first_rows[is_over]
+            if not np.array_equal(rows, first_rows, equal_nan=True):
+                self._warn(_CHANGED_BY_RESET)
         if view.masks is None and fresh.masks is None:
             return view
         old, new = (True if masks is None else masks for masks in (view.masks, fresh.masks))
@@ -150,14 +161,10 @@ class VectorAreas:
         for row in self._waiting.tolist():
             infos.add(each[row] | (each[row].get("final_info") or {}), row, ends[row])
 
-    def _warn_of_parameters(self) -> None:
-        if not self._has_warned:
-            self._has_warned = True
-            remarks.warning(
-                "environment_parameters: this vector environment resets its copies itself, so it "
-                "gets new values only at the start and after a lesson with require_reset. For new "
-                "values in each episode, make it with the autoreset mode Disabled."
-            )
+    def _warn(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            remarks.warning(message)
 
 
 def _autoreset_mode(environment: VectorEnv) -> AutoresetMode:
@@ -186,7 +193,7 @@ def _count_copies(environment: VectorEnv, settings: EnvSettings) -> int:
     if settings.num_areas not in (1, count):
         remarks.warning(
             "num_areas is %d, but the vector environment has %d copies, and those are played. "
-            "With env_settings.vectorized, a factory is given num_areas as num_envs.",
+            "With env_settings.vectorized, a factory's parameter num_envs is given num_areas.",
             settings.num_areas,
             count,
         )

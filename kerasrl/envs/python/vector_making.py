@@ -20,7 +20,13 @@ def vector_arguments(
     if not recipe.settings.vectorized:
         return {}
     arguments = {"num_envs": recipe.settings.num_areas}
-    if factory is not None and _takes_seed(factory):
+    if factory is None:
+        return arguments
+    parameters = inspect.signature(factory).parameters
+    if "num_envs" not in parameters and all(x.kind != x.VAR_KEYWORD for x in parameters.values()):
+        arguments.clear()
+    # EnvPool's functions take it among their `**kwargs`, and its `reset` ignores any other.
+    if "seed" in parameters or str(getattr(factory, "__module__", "")).startswith("envpool."):
         arguments["seed"] = Resets(recipe.seed, recipe.worker_id).arguments(0)["seed"]
     return arguments
 
@@ -36,9 +42,3 @@ def make_vector(env_id: str | EnvSpec, /, **kwargs: Any) -> VectorEnv:
             f"env_settings.vectorized: {getattr(env_id, 'id', env_id)} has no vector entry point. "
             "Remove the setting, and kerasrl steps the num_areas copies one by one."
         ) from None
-
-
-def _takes_seed(factory: Callable[..., object]) -> bool:
-    """EnvPool's functions take it among their `**kwargs`, and its `reset` ignores any other."""
-    is_envpool = getattr(factory, "__module__", "").partition(".")[0] == "envpool"
-    return is_envpool or "seed" in inspect.signature(factory).parameters
