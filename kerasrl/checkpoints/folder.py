@@ -168,12 +168,6 @@ class RunFolder:
                 f"There is no run '{run_id}' to resume: {path} is not a folder. Check "
                 "--run-id and --results-dir, or leave out --resume to start a new run."
             )
-        elif self._is_from_mlagents() and not is_half_replaced(self.path):
-            raise ConfigError(
-                f"The run '{run_id}' in {path} was made by ML-Agents, so it cannot be "
-                "resumed. Start from its weights under a new --run-id, with "
-                f"--initialize-from {run_id} or with init_path in the config."
-            )
 
     def _prepare(self) -> None:
         starts_over = self._settings.force and not self.is_resumed and self._is_used()
@@ -211,10 +205,6 @@ class RunFolder:
         if names == {self.logs.name} and self.logs.is_dir():
             return not all(name.startswith("Player-") for name in os.listdir(self.logs))
         return bool(names)
-
-    def _is_from_mlagents(self) -> bool:
-        marks = ("*/checkpoint.pt", "*/*-[0-9]*.pt")
-        return not self.saves.is_dir() and any(any(self.path.glob(mark)) for mark in marks)
 
     def _stem(self, name: str) -> str:
         """What a behavior is called on disk. Manifests record it, so it outlives a resume."""

@@ -9,6 +9,7 @@ from kerasrl.checkpoints.checkpoint import DATA_FILES, DESCRIPTION
 from kerasrl.checkpoints.folder import RunFolder
 from kerasrl.checkpoints.history import History
 from kerasrl.checkpoints.manifests import BEST_MARK, Entry, manifest_path
+from kerasrl.checkpoints.originals import has_torch_twin
 from kerasrl.checkpoints.replay_files import is_block, replay_paths
 from kerasrl.files import remove
 
@@ -44,7 +45,8 @@ class Pruner:
         for behavior, entries in whole.checkpoints.items():
             steps = {entry.step for entry in entries if entry.is_numbered}
             steps -= {entry.step for entry in kept.numbered(behavior)}
-            self._files += [self._folder.numbered_model(behavior, step) for step in steps]
+            models = [self._folder.numbered_model(behavior, step) for step in steps]
+            self._files += [model for model in models if not has_torch_twin(model)]
             for entry in entries[-3:-2]:
                 self._files += replay_paths(entry.path(self._folder.path))
             staying = {entry.serial for entry in kept.entries(behavior)}

@@ -14,8 +14,10 @@ from kerasrl.checkpoints.aside import list_paths
 from kerasrl.checkpoints.checkpoint import DESCRIPTION, SavedBehavior, open_checkpoint
 from kerasrl.checkpoints.documents import DamagedError
 from kerasrl.checkpoints.folder import RunFolder, run_path
+from kerasrl.checkpoints.handovers import Handover
 from kerasrl.checkpoints.history import History
 from kerasrl.checkpoints.manifests import Entry, Manifest, list_manifests, read_manifest
+from kerasrl.checkpoints.originals import find_torch_files
 from kerasrl.checkpoints.strays import find_copies, find_strays
 from kerasrl.errors import CheckpointError, ConfigError
 
@@ -24,13 +26,19 @@ logger = logging.getLogger(__name__)
 
 @attrs.frozen
 class SavedRun:
+    """`handovers` are the behaviors that only ML-Agents has saved."""
+
     run_state: dict[str, Any]
     behaviors: Mapping[str, SavedBehavior]
+    handovers: Mapping[str, Handover] = attrs.field(factory=dict)
 
     @property
     def resumes(self) -> int:
         """How many processes have trained this run before."""
         return self.run_state.get("resumes", -1) + 1
+
+    def step(self, behavior: str) -> int:
+        return (self.behaviors.get(behavior) or self.handovers[behavior]).step
 
 
 class Choice(NamedTuple):
@@ -63,7 +71,7 @@ class CannotResume(ConfigError):
 def choose_save(folder: RunFolder, step: int | None, required: Collection[str]) -> Choice:
     """The newest whole save, or the newest whole one with a checkpoint of, or due at, `step`."""
     paths = list_manifests(folder.saves)
-    if not paths and step is None:
+    if not paths and (step is None or find_torch_files(folder.path)):
         _check_never_saved(folder)
         return Choice(SavedRun({}, {}), History(), [], [])
 
@@ -220,10 +228,11 @@ def _check_never_saved(folder: RunFolder) -> None:
             f"{folder.shown(folder.saves)}, which lists its saves, is missing or empty. Restore "
             "that folder, or start from the weights under a new --run-id, with --initialize-from."
         )
-    logger.warning(
-        "The run in %s ended before its first save, so it starts from step 0.",
-        folder.shown(folder.path),
-    )
+    if not find_torch_files(folder.path):
+        logger.warning(
+            "The run in %s ended before its first save, so it starts from step 0.",
+            folder.shown(folder.path),
+        )
 
 
 def _warn_of_differences(

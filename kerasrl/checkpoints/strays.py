@@ -9,6 +9,7 @@ from pathlib import Path
 from kerasrl.checkpoints.checkpoint import DESCRIPTION, SavedBehavior, open_checkpoint
 from kerasrl.checkpoints.folder import best_model_path, model_path, numbered_model_path
 from kerasrl.checkpoints.manifests import Entry
+from kerasrl.checkpoints.originals import has_torch_twin, is_original
 from kerasrl.errors import CheckpointError
 
 
@@ -31,7 +32,7 @@ def find_strays(home: Path, kept: Sequence[Entry], named: Sequence[Entry] = ()) 
     strays: list[Path] = []
     seen: list[Entry | SavedBehavior] = [*named]
     for path in sorted(home.glob("[!.]*")):
-        if path.name not in known:
+        if path.name not in known and not has_torch_twin(path):
             saved = _described(path)
             # A user's copy of a checkpoint stays, unless it would pass for the newest.
             if our_name.fullmatch(path.name) or (saved and kept and saved.serial > newest):
@@ -42,7 +43,7 @@ def find_strays(home: Path, kept: Sequence[Entry], named: Sequence[Entry] = ()) 
         strays.append(best_model_path(home))
     if not kept or (any(other.serial > newest for other in seen) and not _has_twin(home)):
         strays.append(model_path(home))
-    return [path for path in strays if path.exists()]
+    return [path for path in strays if path.exists() and not is_original(home.parent, path)]
 
 
 def find_copies(home: Path, kept: Sequence[Entry]) -> list[Path]:

@@ -12,6 +12,7 @@ from urllib.parse import unquote
 from kerasrl.checkpoints.checkpoint import DESCRIPTION
 from kerasrl.checkpoints.finding import find_checkpoint
 from kerasrl.checkpoints.folder import run_path
+from kerasrl.checkpoints.originals import as_mlagents_left
 from kerasrl.errors import ConfigError, ModelError
 from kerasrl.files import safe_name, user_path
 from kerasrl.inference.models import find_model, load_model, on_disk, run_models
@@ -113,7 +114,7 @@ def _playable(path: Path, scratch: Path) -> Path:
         twin = path.with_suffix(".onnx")
         if not twin.is_file() and path.name != "checkpoint.pt":
             raise ModelError(f"{path} has no {twin.name} beside it. Name another checkpoint.")
-        path = twin if twin.is_file() else find_model(path.parent)
+        path = twin if twin.is_file() else find_model(as_mlagents_left(path.parent))
     if path.is_file():
         load_model(path)
     elif not run_models(path):

@@ -80,15 +80,7 @@ def import_mlagents(
         raise _misfit(checkpoint, differences)
 
     critic_values = _critic_values(critic, shared_heads, variables)
-    values |= critic_values
-    for name, value in values.items():
-        if not np.isfinite(value).all():
-            raise ConfigError(
-                f"{checkpoint}: {name} holds NaN or infinity, so that run had diverged. "
-                "Start from one of its earlier .pt files."
-            )
-    for name, value in values.items():
-        variables[name].assign(value.astype(variables[name].dtype.as_numpy_dtype))
+    _assign(checkpoint, values | critic_values, variables)
 
     taken = ["the actor"]
     taken += ["the normalizers"] if _under(_NORMALIZERS, values) else []
@@ -100,6 +92,33 @@ def import_mlagents(
         ", ".join(_left_behind(saved, critic | shared_heads, critic_values)),
     )
     return match
+
+
+def load_actor(
+    checkpoint: Path, saved: Mapping[str, object], variables: Variables, policy: Policy
+) -> list[str]:
+    """Assigns the actor and its normalizers exactly, or else returns how `policy` differs.
+
+    Args:
+        saved: The content of `checkpoint`.
+    """
+    actor = _translated(checkpoint, saved.get(_ACTOR), policy.body)
+    values = {f"policy/{name}": x for name, x in actor.items() if not name.startswith("heads/")}
+    differences = _setting_differences(policy) + _differences(values, _under("policy/", variables))
+    if not differences:
+        _assign(checkpoint, values, variables)
+    return differences
+
+
+def _assign(checkpoint: Path, values: Arrays, variables: Variables) -> None:
+    for name, value in values.items():
+        if not np.isfinite(value).all():
+            raise ConfigError(
+                f"{checkpoint}: {name} holds NaN or infinity, so that run had diverged. "
+                "Start from one of its earlier .pt files."
+            )
+    for name, value in values.items():
+        variables[name].assign(value.astype(variables[name].dtype.as_numpy_dtype))
 
 
 def _grown(

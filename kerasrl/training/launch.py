@@ -28,6 +28,7 @@ from kerasrl.training.remaining import (
 )
 from kerasrl.training.results import TrainingResult, read_results
 from kerasrl.training.stopping import StopRequest
+from kerasrl.training.takeover import secure_originals, with_mlagents_progress
 
 logger = logging.getLogger(__name__)
 
@@ -56,10 +57,12 @@ def launch(
                 settings.checkpoint_settings.resume_step, required=settings.behaviors
             )
             saved = without_outdated_targets(settings, folder, saved)
+            saved = with_mlagents_progress(settings, folder, saved)
         left = find_remaining(settings, saved)
+        finished_by_us = left.finished - saved.handovers.keys()
         if left.is_over:
             _say_it_is_over(left, saved)
-            if all(is_exported(folder, store, name) for name in left.finished):
+            if all(is_exported(folder, store, name) for name in finished_by_us):
                 names = sorted(left.finished)
                 return read_results(
                     folder,
@@ -71,6 +74,7 @@ def launch(
                     was_stopped=False,
                 )
 
+        secure_originals(folder)
         recipes = _recipes(settings, folder, saved, factory)  # Before any plug-in can chdir.
         evaluator = None
         if settings.evaluation and not settings.checkpoint_settings.inference:
@@ -102,7 +106,7 @@ def launch(
                 evaluator=evaluator,
             )
             if pool is None:
-                names = sorted(left.finished if left.is_over else settings.behaviors)
+                names = sorted(finished_by_us if left.is_over else settings.behaviors)
                 for name in names:
                     spec = saved.behaviors[name].spec if name in saved.behaviors else None
                     run.registry.add_behavior(name, spec, among={*names, *saved.behaviors})
@@ -176,7 +180,7 @@ def _recipes(
 
 def _say_it_is_over(left: Remaining, saved: SavedRun) -> None:
     reasons = [
-        f"'{name}' is at step {saved.behaviors[name].step} of {max_steps}"
+        f"'{name}' is at step {saved.step(name)} of {max_steps}"
         for name, max_steps in left.at_max_steps.items()
     ]
     reasons += [f"'{name}' has reached its target_reward" for name in sorted(left.at_target)]

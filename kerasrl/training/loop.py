@@ -74,6 +74,7 @@ class Run:
             should_stop=stop.is_set,
             on_new_trainer=self._welcome,
             began_from=self._began_from,
+            handovers=saved.handovers,
         )
         self._scheduler = Scheduler(settings.environment_parameters, self.registry)
         self._diagnosis = Diagnosis(

@@ -9,6 +9,7 @@ import attrs
 from kerasrl.acting.orders import BehaviorPlan, TeamOrders
 from kerasrl.checkpoints.checkpoint import BehaviorState, SavedBehavior
 from kerasrl.checkpoints.folder import RunFolder
+from kerasrl.checkpoints.handovers import Handover
 from kerasrl.errors import ConfigError
 from kerasrl.export.exporter import check_exportable
 from kerasrl.inference.operators import SENTIS
@@ -19,7 +20,7 @@ from kerasrl.settings.env_kinds import find_kind
 from kerasrl.settings.values import closest
 from kerasrl.spaces.alignment import as_fed_by, in_order_of
 from kerasrl.spaces.specs import BehaviorSpec, ExportTarget, TeamKey
-from kerasrl.training import weight_loading
+from kerasrl.training import handover_loading, weight_loading
 from kerasrl.training.scheduling.league import League
 from kerasrl.training.scheduling.self_play import SelfPlay
 from kerasrl.training.trainer import Trainer
@@ -35,6 +36,7 @@ class BehaviorRegistry:
         saved: The behaviors of the save that the run resumes from.
         on_new_trainer: Called once a trainer has its weights and its step.
         began_from: The --initialize-from with which the run began, for behaviors that come late.
+        handovers: The behaviors that go on from ML-Agents' checkpoints.
     """
 
     def __init__(
@@ -46,6 +48,7 @@ class BehaviorRegistry:
         should_stop: Callable[[], bool],
         on_new_trainer: Callable[[Trainer], None],
         began_from: str | None = None,
+        handovers: Mapping[str, Handover] | None = None,
     ) -> None:
         self.trainers: dict[str, Trainer] = {}
         self.plans: dict[str, BehaviorPlan] = {}
@@ -54,6 +57,7 @@ class BehaviorRegistry:
         self._sources = WeightSources(settings, folder, began_from)
         self._started_in = folder.started_in
         self._saved = saved
+        self._handovers = handovers or {}
         self._should_stop = should_stop
         self._on_new_trainer = on_new_trainer
         self._keys: list[TeamKey] = []
@@ -129,7 +133,7 @@ class BehaviorRegistry:
         """A frozen behavior's earlier checkpoint is left standing, with all that it had learned."""
         states = {}
         for name, trainer in self.trainers.items():
-            if trainer.learner or name not in self._saved:
+            if trainer.learner or name not in {*self._saved, *self._handovers}:
                 states[name] = state = trainer.state()
                 if league := self.self_play.leagues.get(name):
                     counters, arrays = league.save()
@@ -146,21 +150,24 @@ class BehaviorRegistry:
         settings = run.for_behavior(name, only_behavior=is_only, game_behaviors=among)
         if is_only and name not in run.behaviors and len(run.behaviors) == 1:
             self._config_names[name] = next(iter(run.behaviors))
-        saved = self._saved.get(name)
+        saved = self._saved.get(name) or self._handovers.get(name)
         resumed = None if settings.frozen and settings.init_path else saved
         expected = among if name in self._config_names else {*among, *run.behaviors}
-        source = resumed or self._sources.find(name, settings.init_path, expected=expected)
+        source = (
+            None if resumed else self._sources.find(name, settings.init_path, expected=expected)
+        )
+        trained = resumed or source
         demonstrations = DemonstrationCache(run.env_settings.image_order)
         spec = spec or demonstrations.describe(str(settings.demo_path), settings.demo_pairing)
         trainer = Trainer(
             name,
-            in_order_of(source.spec, spec) if isinstance(source, SavedBehavior) else spec,
+            in_order_of(trained.spec, spec) if isinstance(trained, SavedBehavior) else spec,
             settings,
             seed=run.env_settings.seed,
             learns=not (settings.frozen or run.checkpoint_settings.inference),
             demonstrations=demonstrations,
             should_stop=self._should_stop,
-            is_pretrained=source is not None and not resumed,
+            is_pretrained=source is not None,
         )
         if trainer.learner:
             actions = trainer.policy.spec.actions
@@ -169,13 +176,17 @@ class BehaviorRegistry:
             _report_foreign_operators(trainer)
 
         league = League(settings.self_play) if settings.self_play and trainer.learner else None
-        if resumed:
+        if isinstance(resumed, Handover):
+            handover_loading.take_over(trainer, resumed, league, run.checkpoint_settings)
+        elif resumed:
             arrays = weight_loading.resume(trainer, resumed, run.checkpoint_settings)
             if league and "league" in resumed.counters:
                 league.restore(resumed.counters["league"], arrays)
         else:
             weight_loading.initialize(trainer, source)
-            if saved:  # Its curves go on from where it was frozen.
+            if isinstance(saved, Handover):
+                handover_loading.take_progress(trainer, saved)
+            elif saved:  # Its curves go on from where it was frozen.
                 trainer.restore_progress(saved.step, saved.reward, saved.counters, {})
         if league:
             self.self_play.add_behavior(name, trainer, league)

@@ -64,7 +64,15 @@ def find_remaining(settings: RunSettings, saved: SavedRun) -> Remaining:
             at_plateau.add(name)
         else:
             unfinished.add(name)
-    known = {*saved.behaviors, *saved.run_state.get("configured", ())}
+    for name, handover in saved.handovers.items():
+        given = _settings_of(name, settings, is_only=False)
+        if given is None or given.frozen or settings.checkpoint_settings.inference:
+            continue
+        if handover.step >= given.max_steps:
+            at_max_steps[name] = given.max_steps
+        else:
+            unfinished.add(name)
+    known = {*saved.behaviors, *saved.handovers, *saved.run_state.get("configured", ())}
     has_new = not is_only and not known.issuperset(settings.behaviors)
     return Remaining(
         unfinished=frozenset(unfinished),

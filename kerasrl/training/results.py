@@ -83,5 +83,15 @@ def read_results(
                 best_rating=score.rating,
                 best_predates_resume=bool(best and began and best.serial <= began.serial),
             )
+        elif resumed and (handover := resumed.handovers.get(name)):
+            results[name] = BehaviorResult(
+                step=handover.step,
+                mean_reward=handover.reward,
+                best_reward=None,
+                reached_target=False,
+                onnx=if_there(folder.model(name)),
+                best_onnx=None,
+                saved_model=None,
+            )
     path = folder.shown(folder.path)
     return TrainingResult(path=path, behaviors=results, was_stopped=was_stopped)

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Collection
 from pathlib import Path
 
-from kerasrl.checkpoints.checkpoint import SavedBehavior
+from kerasrl.checkpoints.checkpoint import DESCRIPTION, SavedBehavior
 from kerasrl.checkpoints.finding import find_behaviors, find_checkpoint
 from kerasrl.checkpoints.folder import RunFolder
 from kerasrl.errors import ConfigError
@@ -112,7 +112,11 @@ def _warn_of_fresh_start(other: Path, name: str) -> None:
 
 
 def _open(path: Path, name: str, *, any_name: bool = False) -> WeightSource:
-    return find_mlagents_checkpoint(path, name) or find_checkpoint(path, None if any_name else name)
+    """In a run that we have taken over, only a .pt file's own path means ML-Agents' weights."""
+    theirs = find_mlagents_checkpoint(path, name)
+    if theirs and (theirs == path or not any(theirs.parent.glob(f"[!.]*/{DESCRIPTION}"))):
+        return theirs
+    return find_checkpoint(path, None if any_name else name)
 
 
 def _behaviors_in(run: Path) -> set[str]:

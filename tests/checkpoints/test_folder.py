@@ -178,15 +178,6 @@ def test_no_behavior_clashes_with_anything_even_after_a_resume(tmp_path):
         assert saved.path.parent == folder.behavior(name)
 
 
-def test_resuming_an_mlagents_run_names_the_way_and_leaves_no_trace(tmp_path):
-    (tmp_path / "run" / "A").mkdir(parents=True)
-    (tmp_path / "run" / "A" / "checkpoint.pt").touch()
-
-    with pytest.raises(ConfigError, match=r"ML-Agents.*--initialize-from run.*init_path"):
-        enter(tmp_path, resume=True)
-    assert names(tmp_path / "run") == ["A"]
-
-
 def earlier_run(results):
     home = save_steps(results, [10, 20])
     (home / "saved_model" / "7").mkdir(parents=True)
