@@ -196,11 +196,27 @@ def test_the_few_results_before_a_restart_make_no_score():
 def test_a_cohort_that_no_updated_policy_played_in_is_untrained():
     scheduler, _, trainers = scheduler_of(plain=["A"])
     trainers["A"].updates, seen = 0, []
-    for _ in range(2):
-        context = scheduler.context()
-        results, nobody = episodes([1], contexts=context), {A: episodes([])}
-        scheduler.watch(Delivery(context=context, episodes={"A": results}, under_way=nobody))
+    for _ in range(3):
+        seen += [score.is_trained for score in play_round(scheduler, [1])]
         trainers["A"].updates += 1
         scheduler.scorer.close_cohort("A")
-        seen += [score.is_trained for _, score in scheduler.scorer.take_scores()]
     assert seen == [False, True]
+
+
+@pytest.mark.parametrize(("afterwards", "expected"), [(0, 0), (100, 100), (200, 100)])
+def test_an_update_plays_before_it_is_credited_with_the_score_from_before_it(afterwards, expected):
+    scheduler, _, trainers = scheduler_of(plain=["A"])
+    play_round(scheduler, [100] * 12)
+    trainers["A"].updates += 1
+    scheduler.scorer.close_cohort("A")
+    assert not list(scheduler.scorer.take_scores())
+
+    assert [score.reward for score in play_round(scheduler, [afterwards] * 12)] == [expected]
+
+
+def play_round(scheduler, rewards):
+    """All of its episodes end in it. Returns the scores that are known afterwards."""
+    context = scheduler.context()
+    results, nobody = episodes(rewards, contexts=context), {A: episodes([])}
+    scheduler.watch(Delivery(context=context, episodes={"A": results}, under_way=nobody))
+    return [score for _, score in scheduler.scorer.take_scores()]

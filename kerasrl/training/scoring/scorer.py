@@ -20,15 +20,14 @@ class Scorer:
         self._context = 0
         self._queues: dict[str, EpisodeQueue] = {}
         self._cohorts: defaultdict[str, Cohorts] = defaultdict(Cohorts)
-        self._have_played_trained: set[str] = set()
+        self._updates_played: dict[str, int] = {}  # Of the policy at the latest delivery.
 
     def begin_round(self, context: int) -> None:
         self._context = context
 
     def settle(self, behavior: str, delivery: Delivery) -> Episodes | None:
         """Call with every delivery. Returns the results that no earlier episode holds up."""
-        if self._registry.trainers[behavior].updates:
-            self._have_played_trained.add(behavior)
+        self._updates_played[behavior] = self._registry.trainers[behavior].updates
         return self._queues.setdefault(behavior, EpisodeQueue(behavior)).add(delivery)
 
     def note_ended(self, behavior: str, results: Episodes) -> None:
@@ -46,7 +45,7 @@ class Scorer:
     def close_cohort(self, behavior: str) -> None:
         """Call at each summary. `take_scores` has the score once its episodes have all ended."""
         end = first_beginning(self._context + 1)
-        self._cohorts[behavior].close(end, is_trained=behavior in self._have_played_trained)
+        self._cohorts[behavior].close(end, is_trained=bool(self._updates_played.get(behavior)))
 
     def take_scores(self, *, is_over: bool = False) -> Iterator[tuple[Trainer, Score]]:
         """The scores that have become known. Each rests on at least one episode an agent."""
@@ -54,6 +53,8 @@ class Scorer:
             trainer, cohorts = self._registry.trainers[name], self._cohorts[name]
             if is_over or not trainer.is_training:
                 score = cohorts.take_last_score(at_least=max(queue.num_agents, queue.num_unsettled))
+            elif trainer.updates != self._updates_played[name]:
+                continue  # That update may have ruined the policy, which only its play can show.
             else:
                 score = cohorts.take_score(queue.frontier, at_least=queue.num_agents)
             if score:
@@ -64,4 +65,4 @@ class Scorer:
 
     def rating(self, behavior: str) -> Score:
         elo = self._registry.self_play.leagues[behavior].rating.elo
-        return Score(rating=elo, is_trained=behavior in self._have_played_trained)
+        return Score(rating=elo, is_trained=bool(self._updates_played.get(behavior)))
