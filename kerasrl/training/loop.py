@@ -208,9 +208,11 @@ class Run:
             if trainer.wants_experience
         }
         decisions = max([MAX_DECISIONS, *budgets.values()]) if threaded else MAX_DECISIONS
-        if self._settings.checkpoint_settings.inference:
-            limits = [trainer.play_budget(workers) for trainer in self.registry.trainers.values()]
-            decisions = min([decisions, *limits])
+        for trainer in self.registry.trainers.values():
+            if self._settings.checkpoint_settings.inference:
+                decisions = min(decisions, trainer.play_budget(workers))
+            elif not trainer.is_training:  # Of two summaries in a round, one would be empty.
+                decisions = min(decisions, trainer.settings.summary_freq)
         return Orders(
             plans=dict(self.registry.plans),
             teams=self.registry.team_orders(),
