@@ -40,11 +40,18 @@ def state_variables(state: State) -> dict[str, tf.Variable]:
 
 
 def prefers_xla(sensors: Sequence[SensorSpec], settings: NetworkSettings) -> bool:
-    """Whether a loop of updates runs faster with XLA. On a CPU, its convolutions are very slow."""
-    if any(custom_encoder_for(x, settings) or find_grid(x, settings) for x in sensors):
-        return False  # It may hold convolutions, or operations that XLA lacks.
-    has_images = any(sensor.kind is SensorKind.IMAGE for sensor in sensors)
-    return not has_images or settings.vis_encode_type == "fully_connected"
+    """Whether to compile a loop of updates with XLA, on the device that TensorFlow was given."""
+    if any(custom_encoder_for(sensor, settings) for sensor in sensors):
+        return False  # It may hold operations that XLA lacks.
+    if tf.config.get_visible_devices("GPU"):
+        return True  # There XLA's convolutions are cuDNN's. On a CPU they are very slow.
+    return not any(_is_convolved(sensor, settings) for sensor in sensors)
+
+
+def _is_convolved(sensor: SensorSpec, settings: NetworkSettings) -> bool:
+    if sensor.kind is SensorKind.IMAGE:
+        return settings.vis_encode_type != "fully_connected"
+    return find_grid(sensor, settings) is not None
 
 
 def _walk(layer: keras.layers.Layer, path: str) -> Iterator[tuple[str, keras.Variable]]:

@@ -5,6 +5,7 @@ minibatches is inside the graph. Each call takes a block of fixed size, which bo
 lets Ctrl-C through, and spares XLA from compiling again for every new length.
 """
 
+import contextlib
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -118,9 +119,14 @@ class MinibatchLoop:
         """A call of no steps compiles. On the main thread it would keep signals waiting."""
         shapes = self._shapes(minibatches)
         if shapes not in self._compiling:
-            thread = threading.Thread(target=self._call, args=(minibatches, 0, constants))
+            thread = threading.Thread(target=self._compile, args=(minibatches, constants))
             self._compiling[shapes] = thread
             thread.start()
+
+    def _compile(self, minibatches: Any, constants: Any) -> None:
+        """If memory is short, the first real call finds that too, where the run can be saved."""
+        with contextlib.suppress(MemoryError, tf.errors.ResourceExhaustedError):
+            self._call(minibatches, 0, constants)
 
     def _await_compiled(self, minibatches: Any, constants: Any) -> bool:
         """False if a stop comes first."""
@@ -162,7 +168,7 @@ class MinibatchLoop:
             block, fixed = tf.nest.pack_sequence_as((example, constants), flat)
 
             def body(index: tf.Tensor, totals: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-                metrics = step(tf.nest.map_structure(lambda x: tf.gather(x, index), block), fixed)
+                metrics = step(self._pick(block, index), fixed)
                 values = tf.stack([metrics[name] for name in names])
                 return index + 1, totals + values
 
@@ -176,6 +182,12 @@ class MinibatchLoop:
         compiled = tf.function(loop, autograph=False, jit_compile=self._use_xla)
         self._function = compiled.get_concrete_function(
             tf.TensorSpec([], tf.int32), *block_specs, *tf.nest.flatten(_specs(constants))
+        )
+
+    def _pick(self, block: Any, index: tf.Tensor) -> Any:
+        """One minibatch. Without XLA, a GPU can slice uint8 pictures but cannot gather them."""
+        return tf.nest.map_structure(
+            lambda array: tf.gather(array, index) if self._use_xla else array[index], block
         )
 
 

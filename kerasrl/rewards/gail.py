@@ -1,5 +1,6 @@
 """GAIL (Ho and Ermon 2016, arXiv:1606.03476) and VAIL (Peng et al. 2019, arXiv:1810.00821)."""
 
+import math
 from collections.abc import Sequence
 
 import keras
@@ -24,6 +25,25 @@ INFORMATION_LIMIT = 0.5  # VAIL's I_c
 BETA_STEP = 0.0005
 
 
+class DeviceColumn:
+    """An array as a tensor to take rows from. A GPU cannot gather uint8, so that is packed."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self._shape, self._is_packed = array.shape[1:], array.dtype == np.uint8
+        if self._is_packed:
+            flat = array.reshape(len(array), -1)
+            array = np.pad(flat, [(0, 0), (0, -flat.shape[1] % 8)])
+            array = np.ascontiguousarray(array).view(np.int64)
+        self._values = tf.constant(array)
+
+    def take(self, rows: tf.Tensor) -> tf.Tensor:
+        taken = tf.gather(self._values, rows)
+        if not self._is_packed:
+            return taken
+        padded = tf.reshape(tf.bitcast(taken, tf.uint8), [-1, 8 * taken.shape[1]])
+        return tf.reshape(padded[:, : math.prod(self._shape)], [-1, *self._shape])
+
+
 class ExpertSteps:
     """The demonstrations as tensors, so that the compiled update can draw from them."""
 
@@ -33,13 +53,13 @@ class ExpertSteps:
         self._steps = tf.constant(np.flatnonzero(demonstrations.is_step))
         terminated = demonstrations.terminates.astype(np.float32)
         columns = (rows.observations, rows.continuous_actions, rows.discrete_actions, terminated)
-        self._columns = tf.nest.map_structure(tf.constant, columns)
+        self._columns = tf.nest.map_structure(DeviceColumn, columns)
 
     def draw(self, count: int, seed: tf.Tensor) -> Transitions:
         """Uniformly, with replacement. The discriminator needs no next observations."""
         draws = tf.random.stateless_uniform([count], seed, 0, len(self._steps), tf.int32)
         rows = tf.gather(self._steps, draws)
-        observations, *rest = tf.nest.map_structure(lambda x: tf.gather(x, rows), self._columns)
+        observations, *rest = tf.nest.map_structure(lambda x: x.take(rows), self._columns)
         continuous, discrete, terminated = rest
         prepared = tuple(self._preprocessor(observations))
         return Transitions(prepared, (), continuous, discrete, terminated, tf.ones(count))
