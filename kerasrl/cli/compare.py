@@ -5,9 +5,7 @@ import contextlib
 import json
 import logging
 import sys
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kerasrl.cli.play_flags import (
@@ -75,17 +73,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from kerasrl.cli.contestants import find_contestants
     from kerasrl.cli.standings import table_lines
+    from kerasrl.scratch import scratch_folder
 
     # Stdout is for the result alone, whatever the environment and our own messages print.
-    with (
-        contextlib.redirect_stdout(sys.stderr),
-        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
-    ):
+    with contextlib.redirect_stdout(sys.stderr), scratch_folder() as scratch:
         contestants = find_contestants(
             args.models,
             checkpoints=args.checkpoints,
             behaviors=args.behavior,
-            scratch=Path(scratch),
+            scratch=scratch,
         )
         report, failure = _compare(args, contestants)
     if args.json:

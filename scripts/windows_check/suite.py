@@ -1,0 +1,37 @@
+"""The project's own tests, as far as they touch files, signals and processes."""
+
+from windows_check.bench import Bench
+from windows_check.wine import PROJECT, windows_path
+
+TESTS = [
+    "checkpoints",
+    "export/test_exporter.py",
+    "export/test_versions.py",
+    "pools/test_pools.py",
+    "reliability/test_paths.py",
+    "reliability/test_signals.py",
+    "reporting/test_console.py",
+    "reporting/test_status.py",
+    "reporting/test_tensorboard.py",
+    "test_backend.py",
+    "test_dll_failures.py",
+    "test_files.py",
+    "test_held_models.py",
+    "test_scratch.py",
+    "training/test_publishing.py",
+    "training/test_stopping.py",
+    "unity/test_executable.py",
+    "unity/test_player.py",
+    "unity/test_server.py",
+]
+
+
+def check_tests(bench: Bench) -> None:
+    """the tests of files, signals and processes"""
+    bench.wine.enable_long_paths(True)  # Some use very long names.
+    # Wine's cmd.exe cannot read a batch file that names a Python beyond ASCII.
+    pytest = [windows_path(bench.wine.python), "-m", "pytest", "-v", "-p", "no:cacheprovider"]
+    with bench.started("pytest", [*pytest, *(f"tests/{x}" for x in TESTS)], cwd=PROJECT) as command:
+        code = command.finish()
+    summary = command.output.rpartition("\n")[2].partition(" in ")[0].strip("= ")
+    bench.check("The tests of files, signals and processes", code == 0, summary)
