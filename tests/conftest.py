@@ -1,10 +1,13 @@
+import contextlib
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from kerasrl.backend import prefer_onednn
+from kerasrl.scratch import scratch_folder
 
 # What kerasrl sets, here before any test module can import TensorFlow or onnxruntime.
 os.environ["KERAS_BACKEND"] = "tensorflow"
@@ -29,6 +32,15 @@ SLOW_IN_RELEASE = {
     "test_a_checkpoint_exports_to_a_model_that_acts_the_same",
     "test_a_resume_keeps_weights_optimizers_signals_snapshots_and_the_replay",
 }
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config):
+    """Tests hand `tmp_path` to TensorFlow, which on Windows fails on a user called Zoë."""
+    if not (config.option.basetemp or tempfile.gettempdir().isascii()):
+        held = contextlib.ExitStack()
+        config.add_cleanup(held.close)
+        config.option.basetemp = held.enter_context(scratch_folder())
 
 
 def pytest_itemcollected(item):

@@ -15,6 +15,7 @@ from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from kerasrl.reporting.summaries import Summary
+from kerasrl.windows.tensorboard import advise_on
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +43,7 @@ class TensorBoardWriter:
         text = _encodable(textwrap.indent(hyperparameters, "    "))
         self._add(resumed_step or 0, summary=text_pb("Hyperparameters", text))
         self._flush()
+        advise_on(folder)
 
     def write(self, summary: Summary) -> None:
         values = [

@@ -15,7 +15,6 @@ from windows_check.wine import Wine, windows_path
 PATIENCE_SECONDS = 1800
 
 _LAST_LINES_SECONDS = 2  # Wine's own processes may keep the pipe open.
-_WINES_OWN_LINES = ("Failed to create DXGI factory",)
 
 
 class Outcome(NamedTuple):
@@ -40,8 +39,7 @@ class Command:
 
     @property
     def output(self) -> str:
-        lines = self._log.read_text(encoding="utf-8", errors="replace").splitlines()
-        return "\n".join(line for line in lines if not line.startswith(_WINES_OWN_LINES))
+        return self._log.read_text(encoding="utf-8", errors="replace").rstrip()
 
     def wait_for(self, text: str, times: int = 1) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS

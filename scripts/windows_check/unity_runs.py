@@ -22,7 +22,7 @@ TRAIN = ("train", CONFIG, "--results-dir", RESULTS, "--run-id", RUN_ID)
 GAME = ("--game", "Trek", "--behavior", BEHAVIOR)
 
 _STAND_IN = (sys.executable, "-m", "tests.player", *GAME)
-_TENSORBOARD_PORT = 6006
+_TENSORBOARD, _TENSORBOARD_PORT = "kerasrl.windows.tensorboard", 6006
 
 
 def check_editor(bench: Bench) -> None:
@@ -34,9 +34,7 @@ def check_editor(bench: Bench) -> None:
         code = command.finish()
     stopped = _number(r"stopped at step (\d+)", command)
     bench.check("Ctrl-C saves and exports", code == 0 and stopped and model.exists())
-    noise = [
-        x for x in command.output.splitlines() if "tensorflow" in x.lower() or "Traceback" in x
-    ]
+    noise = re.findall(r"(?im)^.*(?:tensorflow|absl|traceback).*", command.output)
     bench.check("TensorFlow prints nothing", not noise, "".join(noise[:1]))
     bench.check("No temporary file stays", not bench.litter(), ", ".join(bench.litter()))
 
@@ -83,10 +81,12 @@ def check_player(bench: Bench) -> None:
     left = [x for x in psutil.process_iter(["cmdline"]) if _is_player(x.info["cmdline"], python)]
     bench.check("No player stays", not left)
 
-    serve = ["-m", "tensorboard.main", "--logdir", RESULTS, "--port", str(_TENSORBOARD_PORT)]
+    is_advised = f"python -m {_TENSORBOARD}" in command.output
+    serve = ["-m", _TENSORBOARD, "--logdir", RESULTS, "--port", str(_TENSORBOARD_PORT)]
     with bench.started("tensorboard", [bench.python, *serve]) as command:
         command.wait_for("Press CTRL+C")
-        bench.check("TensorBoard shows the run", _wait_for_curves())
+        is_shown = _wait_for_curves()
+    bench.check("TensorBoard shows the run, started as advised", is_advised and is_shown)
 
 
 def _set_up(bench: Bench) -> Path:

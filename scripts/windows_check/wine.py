@@ -67,13 +67,14 @@ class Wine:
         if not (self.home / "prefix" / "system.reg").exists():
             for command in (["wineboot", "-i"], ["winecfg", "-v", "win10"]):
                 subprocess.run(["wine64", *command], env=self.variables, check=True)
+        # With no display to be found, onnxruntime's search for GPUs would print an error.
+        self._set(r"HKCU\Software\Wine\Direct3D", "renderer", "REG_SZ", "no3d")
+        self._set(r"HKCU\Software\Wine\Drivers", "Graphics", "REG_SZ", "null")
 
     def enable_long_paths(self, is_enabled: bool) -> None:
         """Wine has no limit either way, but kerasrl reads the setting."""
         key = r"HKLM\SYSTEM\CurrentControlSet\Control\FileSystem"
-        value = ["/v", "LongPathsEnabled", "/t", "REG_DWORD", "/d", str(int(is_enabled)), "/f"]
-        command = ["wine64", "reg", "add", key, *value]
-        subprocess.run(command, env=self.variables, check=True, stdout=subprocess.DEVNULL)
+        self._set(key, "LongPathsEnabled", "REG_DWORD", str(int(is_enabled)))
 
     def shut_down(self) -> None:
         """Ends the processes of this prefix, and no others."""
@@ -86,6 +87,10 @@ class Wine:
 
     def command(self, *arguments: str) -> list[str]:
         return ["wine64", str(self.python), *arguments]
+
+    def _set(self, key: str, name: str, kind: str, value: str) -> None:
+        command = ["wine64", "reg", "add", key, "/v", name, "/t", kind, "/d", value, "/f"]
+        subprocess.run(command, env=self.variables, check=True, stdout=subprocess.DEVNULL)
 
 
 def windows_path(path: Path) -> str:

@@ -1,3 +1,7 @@
+import logging
+import types
+from pathlib import Path
+
 import numpy as np
 import pytest
 from tensorboard.backend.event_processing import event_accumulator, plugin_event_accumulator
@@ -37,6 +41,21 @@ def test_a_resume_from_an_earlier_step_leaves_one_curve(tmp_path):
     write(tmp_path, {10: 1, 20: 1, 30: 1, 40: 1}).close()
     write(tmp_path, {30: 2}, resumed_step=20).close()
     assert curve(tmp_path) == [(10, 1), (20, 1), (30, 2)]
+
+
+@pytest.mark.parametrize(
+    ("system", "name", "is_advised"),
+    [("win32", "Zoë", True), ("win32", "Zoe", False), ("linux", "Zoë", False)],
+)
+def test_a_path_that_tensorboard_cannot_read_gets_another_command(
+    system, name, is_advised, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr("kerasrl.windows.tensorboard.sys", types.SimpleNamespace(platform=system))
+    (tmp_path / name).mkdir()
+    monkeypatch.chdir(tmp_path / name)
+    with caplog.at_level(logging.INFO, "kerasrl"):
+        write(Path("results"), {}).close()
+    assert ("python -m kerasrl.windows.tensorboard" in caplog.text) == is_advised
 
 
 def test_a_disk_that_fills_in_mid_record_loses_nothing(tmp_path, caplog, monkeypatch):
