@@ -10,6 +10,7 @@ import numpy as np
 
 from kerasrl.checkpoints import variable_files
 from kerasrl.checkpoints.array_files import file_checksum, read_arrays, verify_file, write_arrays
+from kerasrl.checkpoints.branch_layers import with_branches_joined
 from kerasrl.checkpoints.documents import DamagedError, read_document, unreadable, write_document
 from kerasrl.checkpoints.manifests import BEST_MARK
 from kerasrl.checkpoints.replay_files import (
@@ -84,13 +85,13 @@ class SavedBehavior:
 
     def read_variables(self) -> dict[str, np.ndarray]:
         try:
-            return _with_missed_rows(variable_files.read_variables(self.path))
+            return with_branches_joined(_with_missed_rows(variable_files.read_variables(self.path)))
         except OSError as error:
             raise unreadable(self.path, error) from error
 
     def read_arrays(self) -> dict[str, np.ndarray]:
         """Without the replay, if that has been pruned."""
-        arrays = read_arrays(self.path / ARRAYS) if ARRAYS in self.files else {}
+        arrays = with_branches_joined(read_arrays(self.path / ARRAYS)) if ARRAYS in self.files else {}
         return arrays | (read_replay(self) if REPLAY in self._present_files() else {})
 
     def _present_files(self) -> list[str]:

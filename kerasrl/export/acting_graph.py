@@ -161,13 +161,9 @@ def _act(policy: Policy, distribution: ActionDistribution, noise: Tensors) -> di
         continuous, densities = distribution.sample_continuous(noise["gaussian_noise"])
         outputs |= {"continuous": continuous, "env_continuous": policy.to_environment(continuous)}
         log_probs.append(densities)
-    if distribution.logits:
+    if distribution.branches:
         # The Gumbel-max trick: the largest of logit + noise is a sample of the softmax.
-        gumbel, slices = noise["gumbel_noise"], policy.spec.actions.branch_slices
-        choices = [
-            tf.argmax(logits + (gumbel[:, columns] if len(slices) > 1 else gumbel), axis=1)
-            for logits, columns in zip(distribution.logits, slices, strict=True)
-        ]
-        outputs["discrete"] = tf.cast(tf.stack(choices, axis=1), tf.int32)
-        log_probs.extend(distribution.choice_log_probs(choices))
+        choices = distribution.branches.argmax(distribution.choice_logits + noise["gumbel_noise"])
+        outputs["discrete"] = choices
+        log_probs.append(distribution.chosen_log_probs(choices))
     return outputs | {"log_probs": concatenate(log_probs)}

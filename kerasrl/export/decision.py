@@ -83,11 +83,12 @@ def _continuous_actions(policy: Policy, distribution: ActionDistribution) -> Ten
 
 
 def _discrete_actions(policy: Policy, distribution: ActionDistribution) -> Tensors:
-    if not distribution.logits:
+    """Branch by branch, in the one form that is known to run in every engine of Unity's."""
+    if not (logits := distribution.logits):
         return {}
     choices = {
-        DISCRETE: [tf.raw_ops.Multinomial(logits=x, num_samples=1) for x in distribution.logits],
-        DETERMINISTIC + DISCRETE: [tf.expand_dims(tf.argmax(x, 1), 1) for x in distribution.logits],
+        DISCRETE: [tf.raw_ops.Multinomial(logits=x, num_samples=1) for x in logits],
+        DETERMINISTIC + DISCRETE: [tf.expand_dims(tf.argmax(x, 1), 1) for x in logits],
     }
     actions = {name: tf.concat(columns, axis=1) for name, columns in choices.items()}
     if any(starts := policy.spec.actions.starts):

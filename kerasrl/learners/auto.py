@@ -24,6 +24,7 @@ from kerasrl.losses.soft_improvement import (
     branch_entropy_surplus,
     gaussian_entropy_surplus,
 )
+from kerasrl.networks.branches import Branches
 from kerasrl.networks.categorical_critics import CategoricalCritics
 from kerasrl.networks.distributions import ActionDistribution
 from kerasrl.networks.policy import Policy
@@ -90,6 +91,7 @@ class AutoUpdate:
 
     def gradient_step(self, batch: ReplayBatch, learning_rate: tf.Tensor) -> Metrics:
         policy, actions, valid = self._policy, self._policy.spec.actions, batch.valid
+        branches = policy.head.branches
         temperatures = tf.exp(self.log_temperatures)
         updates = tf.cast(self.optimizers[0].steps, tf.float32)
         steps = updates * self._settings.steps_per_update + self._is_pretrained * PRETRAINED_STEPS
@@ -104,29 +106,27 @@ class AutoUpdate:
 
             # Critics: classify the return of the action that was taken.
             stored = self.critics(tf.concat([state, batch.continuous_actions], axis=1))
-            taken = _joint(stored, self._one_hot(batch.discrete_actions))
+            taken = _joint(stored, branches.one_hot(batch.discrete_actions))
             critic_loss = masked_mean(tf.transpose(cross_entropy(taken, histogram)), valid)
 
             # Actor: rate a fresh action, by critics that this loss cannot move.
             distribution = policy.head(features, batch.action_masks)
-            continuous, log_probs, chosen = self._sample(distribution, batch.noise[0])
+            continuous, log_probs, choices = self._sample(distribution, batch.noise[0])
             fresh = stored
             if actions.continuous_size:
                 fresh = self._rate_actions(tf.stop_gradient(state), continuous)
-            joint = _joint(fresh, chosen)
-            losses, surpluses = tf.zeros_like(valid), [tf.zeros_like(valid)]
+            joint = _joint(fresh, branches.one_hot(choices))
+            losses, surpluses = tf.zeros_like(valid), [tf.zeros_like(valid)[:, tf.newaxis]]
             if actions.continuous_size:  # As in SAC, eq. 7: raise Q − α log π.
                 losses += temperatures[0] * tf.reduce_sum(log_probs, axis=1) - _value(joint)
-                surpluses[0] = gaussian_entropy_surplus(log_probs, deviation)
-            # Each branch moves toward the softmax of its choices' values, the others held.
-            for index, columns in enumerate(actions.branch_slices):
-                logits, allowed = distribution.logits[index], batch.action_masks[:, columns]
-                choices = fresh[1][:, :, columns]
-                others = _joint((joint, -choices), chosen[:, columns])
-                values = _value(others[:, :, tf.newaxis] + choices)
-                aim = boltzmann(values, allowed, temperatures[1 + index])
-                losses += cross_entropy(logits, aim)
-                surpluses.append(branch_entropy_surplus(logits, allowed, share))
+                surpluses[0] = gaussian_entropy_surplus(log_probs, deviation)[:, tf.newaxis]
+            if branches:  # Each moves toward the softmax of its choices' values, the others held.
+                logits, allowed = distribution.choice_logits, batch.action_masks
+                with tape.stop_recording():
+                    values = _value(_with_each_choice(joint, fresh[1], choices, branches))
+                    aim = boltzmann(values, allowed, temperatures[1:], branches)
+                    surpluses.append(branch_entropy_surplus(logits, allowed, share, branches))
+                losses -= tf.reduce_sum(aim * branches.log_softmax(logits), axis=1)
             if self._has_demonstrations:
                 weight = _decayed(1.0, 0.0, steps / CLONING_STEPS)
                 losses += weight * _cloning_losses(distribution, continuous, batch)
@@ -134,7 +134,7 @@ class AutoUpdate:
             loss = critic_loss + actor_learns * actor_loss
 
             # Temperatures: fall while the entropy is above its target.
-            surplus = actor_learns * tf.stop_gradient(tf.stack(surpluses, axis=1))
+            surplus = actor_learns * tf.stop_gradient(tf.concat(surpluses, axis=1))
             temperature_loss = masked_mean(tf.reduce_sum(self.log_temperatures * surplus, 1), valid)
 
         learning_rate *= tf.maximum(tf.math.rsqrt(1 + steps / SETTLING_STEPS), LEAST_RATE_SHARE)
@@ -168,9 +168,9 @@ class AutoUpdate:
         """[N] the rewards, and then the target critics' value of what the policy would do."""
         state, features, _ = self._read(batch.next_observations, memories, 1)
         distribution = self._policy.head(features, batch.next_action_masks)
-        continuous, _, chosen = self._sample(distribution, batch.noise[1])
+        continuous, _, choices = self._sample(distribution, batch.noise[1])
         logits = self.targets(tf.concat([state, continuous], axis=1))
-        values = _value(_joint(logits, chosen))
+        values = _value(_joint(logits, distribution.branches.one_hot(choices)))
         return batch.rewards[:, 0] + batch.discounts[:, 0] * values
 
     def _rate_actions(self, state: tf.Tensor, actions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -190,25 +190,15 @@ class AutoUpdate:
         state = tf.concat([encoded, features], axis=1) if body.memory_size else encoded
         return state, features, memories
 
-    def _one_hot(self, discrete: tf.Tensor) -> tf.Tensor:
-        """[N, C] from the choices [N, D]."""
-        branches = self._policy.spec.actions.branches
-        parts = [tf.one_hot(discrete[:, index], size) for index, size in enumerate(branches)]
-        return tf.concat([tf.zeros([discrete.shape[0], 0]), *parts], axis=1)
-
     def _sample(
         self, distribution: ActionDistribution, noise: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """Continuous actions, their log-densities, and one-hot choices, from normal noise."""
+        """Continuous actions, their log-densities, and [N, D] choices, from normal noise."""
         size = self._policy.spec.actions.continuous_size
         continuous, log_probs = distribution.sample_continuous(noise[:, :size])
         quantiles = tf.clip_by_value(tf.math.erfc(noise[:, size:] / math.sqrt(2)) / 2, 1e-6, 0.9999)
-        choices = [
-            tf.argmax(tf.cumsum(tf.nn.softmax(logits), axis=1) > quantiles[:, index, tf.newaxis], 1)
-            for index, logits in enumerate(distribution.logits)
-        ]
-        discrete = tf.stack(choices, axis=1) if choices else noise[:, :0]
-        return continuous, log_probs, self._one_hot(discrete)
+        choices = distribution.branches.quantile(distribution.choice_logits, quantiles)
+        return continuous, log_probs, choices
 
 
 def _goal_columns(policy: Policy) -> list[int]:
@@ -223,6 +213,15 @@ def _joint(logits: tuple[tf.Tensor, tf.Tensor], chosen: tf.Tensor) -> tf.Tensor:
     """[E, N, bins] logits of the joint action whose choices are marked in [N, C]."""
     state_logits, choice_logits = logits
     return state_logits + tf.reduce_sum(choice_logits * chosen[:, :, tf.newaxis], axis=2)
+
+
+def _with_each_choice(
+    joint: tf.Tensor, choice_logits: tf.Tensor, choices: tf.Tensor, branches: Branches
+) -> tf.Tensor:
+    """[E, N, C, bins] logits of the action [N, D], with each choice in turn for its branch's."""
+    columns = tf.broadcast_to(branches.spread(branches.columns(choices)), choice_logits.shape[:3])
+    replaced = tf.gather(choice_logits, columns, batch_dims=2)
+    return joint[:, :, tf.newaxis] - replaced + choice_logits
 
 
 def _value(logits: tf.Tensor) -> tf.Tensor:
@@ -240,9 +239,10 @@ def _cloning_losses(
     """[N], and 0 for the first half, which the agent played."""
     losses = cloning_loss(
         continuous,
-        distribution.branch_log_probs(),
+        distribution.choice_log_probs(),
         batch.continuous_actions,
         batch.discrete_actions,
+        distribution.branches,
     )
     count = losses.shape[0]
     return losses * tf.cast(tf.range(count) >= count // 2, tf.float32)

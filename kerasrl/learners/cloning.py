@@ -71,9 +71,10 @@ class Cloning:
             sampled, _ = distribution.sample_continuous(noise)
             losses = cloning_loss(
                 sampled,
-                distribution.branch_log_probs(),
+                distribution.choice_log_probs(),
                 steps.continuous_actions,
                 steps.discrete_actions,
+                distribution.branches,
             )
             loss = masked_mean(losses, steps.valid)
         self.optimizer.minimize(tape, loss, learning_rate)

@@ -154,8 +154,8 @@ class OfflineCloning:
             expected = policy.to_environment(steps.continuous_actions)
             misses = policy.to_environment(distribution.mean) - expected
             errors["Validation/Continuous Error"] = tf.reduce_mean(tf.square(misses), axis=1)
-        if distribution.logits:
-            choices = tf.stack([tf.argmax(x, 1, tf.int32) for x in distribution.logits], axis=1)
+        if distribution.branches:
+            choices = distribution.branches.argmax(distribution.choice_logits)
             misses = tf.cast(choices != steps.discrete_actions, tf.float32)
             errors["Validation/Discrete Error"] = tf.reduce_mean(misses, axis=1)
         return errors
@@ -193,5 +193,5 @@ def hold_out(chunks: Chunks, share: float) -> np.ndarray:
 def _cloning_losses(distribution: ActionDistribution, steps: Steps) -> tf.Tensor:
     means, _ = distribution.sample_continuous(tf.zeros_like(steps.continuous_actions))
     return cloning_loss(
-        means, distribution.branch_log_probs(), steps.continuous_actions, steps.discrete_actions
+        means, distribution.choice_log_probs(), steps.continuous_actions, steps.discrete_actions, distribution.branches
     )

@@ -55,6 +55,7 @@ class SoftActorCritic:
     def gradient_step(self, batch: ReplayBatch, learning_rate: tf.Tensor) -> Metrics:
         policy, valid = self._setup.policy, batch.valid
         actions, length = policy.spec.actions, self._setup.sequence_length
+        branches = policy.head.branches
         observations = policy.preprocessor(batch.observations)
         temperatures = tf.exp(self.log_temperatures)
 
@@ -68,7 +69,7 @@ class SoftActorCritic:
             q_losses = [
                 0.5
                 * masked_mean(
-                    tf.square(chosen_q(q, batch.discrete_actions, actions) - targets), valid
+                    tf.square(chosen_q(q, batch.discrete_actions, branches) - targets), valid
                 )
                 for q, _ in stored
             ]
@@ -82,12 +83,12 @@ class SoftActorCritic:
                 q_values = _lower_q(self.critics, observations, fresh, memories)
             else:
                 q_values = tf.stop_gradient(tf.minimum(stored[0][0], stored[1][0]))
-            branch_log_probs = distribution.branch_log_probs()
-            values = soft_value(q_values, log_probs, branch_log_probs, temperatures)
+            choice_log_probs = distribution.choice_log_probs()
+            values = soft_value(q_values, log_probs, choice_log_probs, temperatures, branches)
             actor_loss = -masked_mean(values, valid)
 
             # Temperatures, eq. 18: fall while the entropy is above its target.
-            surplus = entropy_surplus(log_probs, branch_log_probs, batch.action_masks, actions)
+            surplus = entropy_surplus(log_probs, choice_log_probs, batch.action_masks, branches)
             weighted = tf.reduce_sum(self.log_temperatures * tf.stop_gradient(surplus), axis=1)
             temperature_loss = masked_mean(weighted, valid)
 
@@ -129,7 +130,7 @@ class SoftActorCritic:
         next_actions, log_probs = distribution.sample_continuous(batch.noise[1])
         memories = [self._along_chunks(target, observations, batch)[1] for target in self.targets]
         q_values = _lower_q(self.targets, next_observations, next_actions, memories)
-        next_values = soft_value(q_values, log_probs, distribution.branch_log_probs(), temperatures)
+        next_values = soft_value(q_values, log_probs, distribution.choice_log_probs(), temperatures, distribution.branches)
 
         return batch.rewards + batch.discounts * next_values
 

@@ -4,29 +4,29 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from kerasrl.networks.branches import Branches
+
 _TINY = 1e-7
-
-
-def cross_entropies(branch_log_probs: Sequence[tf.Tensor], choices: tf.Tensor) -> list[tf.Tensor]:
-    """Per branch, −log π of the [N, D] choices."""
-    return [
-        -tf.reduce_sum(log_probs * tf.one_hot(choices[:, branch], log_probs.shape[1]), axis=1)
-        for branch, log_probs in enumerate(branch_log_probs)
-    ]
 
 
 def cloning_loss(
     continuous: tf.Tensor,
-    branch_log_probs: Sequence[tf.Tensor],
+    choice_log_probs: tf.Tensor,
     expert_continuous: tf.Tensor,
     expert_discrete: tf.Tensor,
+    branches: Branches,
 ) -> tf.Tensor:
     """The mean squared error of [N, K] actions, plus the mean cross-entropy of the branches."""
     size = max(1, expert_continuous.shape[1])
     loss = tf.reduce_sum(tf.square(continuous - expert_continuous), axis=1) / size
-    for entropy in cross_entropies(branch_log_probs, expert_discrete):
-        loss += entropy / len(branch_log_probs)
+    if branches:
+        loss += choice_cross_entropy(choice_log_probs, expert_discrete, branches) / len(branches)
     return loss
+
+
+def choice_cross_entropy(log_probs: tf.Tensor, choices: tf.Tensor, branches: Branches) -> tf.Tensor:
+    """−Σ log π of the [N, D] choices, given [N, C] log π of every choice."""
+    return -tf.reduce_sum(log_probs * branches.one_hot(choices), axis=1)
 
 
 def spread_loss(log_std: tf.Tensor, errors: tf.Tensor) -> tf.Tensor:

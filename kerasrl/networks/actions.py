@@ -2,6 +2,7 @@
 
 import tensorflow as tf
 
+from kerasrl.networks.branches import Branches
 from kerasrl.spaces.specs import ActionSpec
 
 
@@ -11,5 +12,4 @@ def flat_size(actions: ActionSpec) -> int:
 
 def flat_actions(continuous: tf.Tensor, discrete: tf.Tensor, actions: ActionSpec) -> tf.Tensor:
     """[..., flat_size]: the continuous part, then each branch's choice, one-hot."""
-    chosen = [tf.one_hot(discrete[..., b], size) for b, size in enumerate(actions.branches)]
-    return tf.concat([continuous, *chosen], axis=-1)
+    return tf.concat([continuous, Branches(actions.branches).one_hot(discrete)], axis=-1)

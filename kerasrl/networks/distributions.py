@@ -1,11 +1,11 @@
 """The distribution over an agent's actions: K independent Gaussians and D categorical branches."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
 
+from kerasrl.networks.branches import Branches
 from kerasrl.networks.layers import concatenate
 
 EPSILON = 1e-7
@@ -17,14 +17,20 @@ class ActionDistribution(NamedTuple):
 
     Attributes:
         mean, log_std: [N, K], before any tanh. None if K is 0.
-        logits: [N, size] for each branch, hugely negative where the choice is forbidden.
+        choice_logits: [N, C] for all branches' choices, hugely negative where one is forbidden.
         squashed: Continuous actions are the tanh of the Gaussian's samples.
     """
 
     mean: tf.Tensor | None
     log_std: tf.Tensor | None
-    logits: tuple[tf.Tensor, ...]
+    choice_logits: tf.Tensor
+    branches: Branches
     squashed: bool = False
+
+    @property
+    def logits(self) -> list[tf.Tensor]:
+        """[N, size] for each branch."""
+        return self.branches.split(self.choice_logits)
 
     def sample_continuous(self, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Actions in the policy's units and their log-densities, both [N, K].
@@ -45,19 +51,17 @@ class ActionDistribution(NamedTuple):
             if self.squashed:
                 sample = tf.atanh(tf.clip_by_value(continuous, EPSILON - 1, 1 - EPSILON))
             columns.append(self._log_density(sample, (sample - self.mean) / tf.exp(self.log_std)))
-        choices = [discrete[:, branch] for branch in range(len(self.logits))]
-        return concatenate(columns + self.choice_log_probs(choices))
+        if self.branches:
+            columns.append(self.chosen_log_probs(discrete))
+        return concatenate(columns)
 
-    def choice_log_probs(self, choices: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        """[N, 1] for each branch's choices [N]."""
-        return [
-            tf.reduce_sum(log_probs * tf.one_hot(chosen, log_probs.shape[1]), axis=1, keepdims=True)
-            for log_probs, chosen in zip(self.branch_log_probs(), choices, strict=True)
-        ]
+    def chosen_log_probs(self, choices: tf.Tensor) -> tf.Tensor:
+        """[N, D] of the choices [N, D]."""
+        return self.branches.sum(self.choice_log_probs() * self.branches.one_hot(choices))
 
-    def branch_log_probs(self) -> list[tf.Tensor]:
-        """[N, size] for each branch. These stay finite, so sample from `logits` instead."""
-        return [tf.math.log(tf.nn.softmax(logits) + EPSILON) for logits in self.logits]
+    def choice_log_probs(self) -> tf.Tensor:
+        """[N, C] of every choice. These stay finite, so sample from the logits instead."""
+        return tf.math.log(self.branches.softmax(self.choice_logits) + EPSILON)
 
     def entropy(self) -> tf.Tensor:
         """[N]: the mean over the Gaussians, before any tanh, plus the sum over the branches.
@@ -67,8 +71,8 @@ class ActionDistribution(NamedTuple):
         terms = []
         if self.mean is not None:
             terms.append(tf.reduce_mean(self._log_scale(), axis=1) + (0.5 + _LOG_SQRT_2PI))
-        for logits in self.logits:
-            probs = tf.nn.softmax(logits)
+        if self.branches:
+            probs = self.branches.softmax(self.choice_logits)
             terms.append(-tf.reduce_sum(probs * tf.math.log(probs + EPSILON), axis=1))
         return sum(terms[1:], terms[0])
 

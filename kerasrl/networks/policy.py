@@ -1,6 +1,7 @@
 """The policy: the one definition behind learning, acting and export."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import keras
 import numpy as np
@@ -8,6 +9,7 @@ import tensorflow as tf
 
 from kerasrl.networks import layers
 from kerasrl.networks.body import Body
+from kerasrl.networks.branches import Branches
 from kerasrl.networks.distributions import ActionDistribution
 from kerasrl.networks.preprocessing import Preprocessor
 from kerasrl.settings import NetworkSettings
@@ -40,28 +42,26 @@ class ActionHead(keras.layers.Layer):
         super().__init__(name="head")
         seeds = layers.Seeds(seed)
 
-        def output(units: int, gain: float, name: str) -> layers.Dense:
-            if settings.initialization == "orthogonal":
-                initializer = layers.orthogonal(0.01, next(seeds))
-            else:
-                initializer = layers.he(gain, next(seeds))
-            return layers.dense(inputs, units, initializer=initializer, name=name)
+        def output(widths: Sequence[int], gain: float, name: str) -> layers.Dense:
+            """Each block of columns is drawn as a layer of its own would be."""
+            is_orthogonal = settings.initialization == "orthogonal"
+            draw = partial(layers.orthogonal, 0.01) if is_orthogonal else partial(layers.he, gain)
+            kernel = np.hstack([draw(next(seeds))((inputs, width)) for width in widths])
+            return layers.dense(inputs, sum(widths), initializer=layers.constant(kernel), name=name)
 
         self.actions = actions
         self.kind = kind
         self.squashed = squashed = kind == "squashed"
         size = actions.continuous_size
-        self.mean = output(size, 0.2, "mean") if size else None
+        self.mean = output([size], 0.2, "mean") if size else None
         if size and squashed:
-            self.log_std = output(size, 0.2, "log_std")
+            self.log_std = output([size], 0.2, "log_std")
             self.log_std.bias.assign(np.full(size, settings.initial_log_std))
         elif size:
             initializer = layers.constant(settings.initial_log_std)
             self.log_std = self.add_weight((size,), initializer, name="log_std")
-        self.branches = [
-            output(choices, 0.1, f"branch_{index}")
-            for index, choices in enumerate(actions.branches)
-        ]
+        self.branches = Branches(actions.branches)
+        self.choices = output(actions.branches, 0.1, "choices") if actions.branches else None
         self.built = True
 
     def call(
@@ -76,14 +76,15 @@ class ActionHead(keras.layers.Layer):
             else:
                 # Broadcasts without reading the batch size, which Unity's engines cannot all do.
                 log_std = tf.stop_gradient(mean) * 0.0 + self.log_std
-        logits = [branch(features) for branch in self.branches]
+        logits = features[:, :0] if self.choices is None else self._logits(features, action_masks)
+        return ActionDistribution(mean, log_std, logits, self.branches, self.squashed)
+
+    def _logits(self, features: tf.Tensor, allowed: tf.Tensor | None) -> tf.Tensor:
+        assert self.choices is not None
+        logits = self.choices(features)
         if self.kind == "greedy":
-            logits = [values * (1 / GREEDY_TEMPERATURE) for values in logits]
-        if action_masks is not None:
-            for index, columns in enumerate(self.actions.branch_slices):
-                allowed = action_masks[:, columns] if len(logits) > 1 else action_masks
-                logits[index] = logits[index] * allowed + (allowed - 1.0) * -FORBIDDEN_LOGIT
-        return ActionDistribution(mean, log_std, tuple(logits), self.squashed)
+            logits *= 1 / GREEDY_TEMPERATURE
+        return logits if allowed is None else logits * allowed + (allowed - 1.0) * -FORBIDDEN_LOGIT
 
 
 class Policy(keras.Model):

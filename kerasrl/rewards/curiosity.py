@@ -4,10 +4,11 @@ import keras
 import tensorflow as tf
 
 from kerasrl.experience.batches import Transitions
-from kerasrl.losses.imitation import cross_entropies
+from kerasrl.losses.imitation import choice_cross_entropy
 from kerasrl.losses.masking import masked_mean
 from kerasrl.networks.actions import flat_actions, flat_size
 from kerasrl.networks.body import Body
+from kerasrl.networks.branches import Branches
 from kerasrl.networks.layers import Seeds, constant, dense, glorot, he
 from kerasrl.optimization.compiled import Metrics
 from kerasrl.settings import NetworkSettings
@@ -77,6 +78,8 @@ class Curiosity(keras.Model):
         hidden, output = self.inverse_model
         guess = output(hidden(tf.concat([now, after], 1)))
         continuous, logits = tf.split(guess, [self.actions.continuous_size, -1], axis=1)
-        log_probs = [tf.nn.log_softmax(logits[:, part]) for part in self.actions.branch_slices]
         squared_error = tf.reduce_sum(tf.square(continuous - batch.continuous_actions), axis=1)
-        return sum(cross_entropies(log_probs, batch.discrete_actions), squared_error)
+        if not (branches := Branches(self.actions.branches)):
+            return squared_error
+        log_probs = branches.log_softmax(logits)
+        return squared_error + choice_cross_entropy(log_probs, batch.discrete_actions, branches)

@@ -91,7 +91,7 @@ def test_the_graph_follows_the_policy_as_it_learns(sensors, actions, options):
 
 def test_gumbel_noise_samples_the_allowed_choices_by_their_probability():
     policy = make_policy((VECTOR,), ActionSpec(0, (3, 2)))
-    policy.head.branches[0].bias.assign(np.log([1, 50, 3]))
+    policy.head.choices.bias.assign(np.log([1, 50, 3, 1, 1]))
     rows = 8000
     inputs = {
         "obs_0": np.zeros((rows, 5), np.float32),

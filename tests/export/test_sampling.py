@@ -23,8 +23,7 @@ def exported(tmp_path_factory):
         policy = make_policy(actions=ActionSpec(2, (3, 3)))
         policy.head.mean.bias.assign(MEAN)
         policy.head.log_std.assign(np.log(DEVIATION))
-        for branch in policy.head.branches:
-            branch.bias.assign(np.log(PROBABILITIES))
+        policy.head.choices.bias.assign(np.log(np.tile(PROBABILITIES, 2)))
         yield export(policy, tmp_path_factory.mktemp("sampling"))
     finally:
         tf.random.set_seed(None)

@@ -63,7 +63,7 @@ def test_validation_by_hand(tmp_path):
     learner, setup = make_offline(tmp_path, table, spec)
     head = setup.policy.head
     head.mean.set_weights([np.zeros((8, 1)), np.zeros(1)])  # The middle of the range: 4.
-    head.branches[0].set_weights([np.zeros((8, 3)), np.log([0.5, 0.25, 0.25])])
+    head.choices.set_weights([np.zeros((8, 3)), np.log([0.5, 0.25, 0.25])])
 
     assert learner.validate() == pytest.approx(
         {

@@ -47,8 +47,8 @@ def test_the_policy_picks_among_the_allowed_and_the_target_network_rates_the_pic
     spec = BehaviorSpec((SensorSpec("state", (1,)),), ActionSpec(0, (3,)))
     rule = QLearning(make_setup(behavior("examples.dqn:DQN", tau=0.25), spec))
     for network, values in (rule.policy, [1.0, 2.0, 9.0]), (rule.target, [7.0, 4.0, 5.0]):
-        network.head.branches[0].kernel.assign(tf.zeros([8, 3]))
-        network.head.branches[0].bias.assign(values)
+        network.head.choices.kernel.assign(tf.zeros([8, 3]))
+        network.head.choices.bias.assign(values)
     states, masks = (tf.zeros([2, 1]),), tf.constant([[1.0, 1.0, 0.0]] * 2)
     batch = ReplayBatch(
         observations=states,
@@ -69,7 +69,7 @@ def test_the_policy_picks_among_the_allowed_and_the_target_network_rates_the_pic
     # Choice 2 is forbidden, so the policy picks 1, which the target network rates 4. The errors
     # are 1 − (1 + 0.5 · 4) = −2 and 2 − 1.5 = 0.5, and their Huber losses 1.5 and 0.125.
     assert metrics["Losses/Value Loss"].numpy() == pytest.approx((1.5 + 0.125) / 2, rel=1e-5)
-    np.testing.assert_allclose(rule.target.head.branches[0].bias, [5.5, 3.5, 6.0])
+    np.testing.assert_allclose(rule.target.head.choices.bias, [5.5, 3.5, 6.0])
 
 
 @pytest.mark.slow
@@ -85,7 +85,7 @@ def test_it_learns_under_masks_resumes_and_exports_for_unity(tmp_path):
     result = kerasrl.train(given, max_steps=2000, resume=True, **arguments)
 
     after = weights(result.path)
-    for name in "policy/head/branch_0/kernel", "target/head/branch_0/kernel":
+    for name in "policy/head/choices/kernel", "target/head/choices/kernel":
         np.testing.assert_allclose(after[name], before[name], atol=1e-5)
     assert after["optimizer/steps"] > before["optimizer/steps"] + 450  # It had its replay at once.
     assert "Losses/Value Loss" in summaries[-1].scalars

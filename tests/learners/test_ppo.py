@@ -35,7 +35,7 @@ def test_one_step_by_hand(options):
     # Each hidden unit is 1 everywhere. So μ = 0, σ = 1, the chances are ¼ and ¾, and V = 2.
     set_layer(bench.policy.body.hidden[0], 0, 1)
     set_layer(bench.policy.head.mean, 1, -1)
-    set_layer(bench.policy.head.branches[0], 0, np.log([1, 3]))
+    set_layer(bench.policy.head.choices, 0, np.log([1, 3]))
     bench.variables["critic/heads/extrinsic/kernel"].assign([[2]])
     is_shared = "shared_critic" in options
     if not is_shared:
@@ -79,7 +79,7 @@ def test_one_step_by_hand(options):
         {
             "optimizer/policy/head/mean/bias": by_mean,
             "optimizer/policy/head/log_std": by_log_std - 0.3,
-            "optimizer/policy/head/branch_0/bias": [by_logit, -by_logit],
+            "optimizer/policy/head/choices/bias": [by_logit, -by_logit],
             "optimizer/policy/body/dense_0/bias": by_mean - 2 * is_shared,
             "optimizer/critic/heads/extrinsic/bias": -1,
         }

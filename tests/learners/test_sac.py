@@ -34,7 +34,7 @@ def test_one_step_by_hand():
     set_layer(bench.policy.body.hidden[0], 1, 10)
     set_layer(head.mean, -LN2, 10 * LN2)
     set_layer(head.log_std, 0, 0)
-    set_layer(head.branches[0], 0, np.log([1, 3, 3]))
+    set_layer(head.choices, 0, np.log([1, 3, 3]))
     # Q of the action a and a choice is slope · (x + 2a) + the choice's worth.
     lines = (1, [1, 3, 50]), (2, [2, 0, 50]), (1, [50, 4, 9]), (1, [50, 7, 6])
     for network, (slope, worths) in zip([*sac.critics, *sac.targets], lines, strict=True):
@@ -91,7 +91,7 @@ def test_one_step_by_hand():
             "q_optimizer/q2/body/dense_0/bias": 2 * second_errors.mean(),
             "actor_optimizer/policy/head/mean/bias": by_mean,
             "actor_optimizer/policy/head/log_std/bias": LN2 * by_mean - 0.5,
-            "actor_optimizer/policy/head/branch_0/bias": [by_logit, -by_logit, 0],
+            "actor_optimizer/policy/head/choices/bias": [by_logit, -by_logit, 0],
             "actor_optimizer/policy/body/dense_0/bias": -LN2 * by_mean,
             "temperature_optimizer/log_temperatures": [1 - log_density, entropy - 0.2 * LN2],
         }

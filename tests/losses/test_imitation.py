@@ -5,9 +5,10 @@ import pytest
 import tensorflow as tf
 
 from kerasrl.losses import imitation
+from kerasrl.networks.branches import Branches
 
 NO_CHOICES = tf.zeros([1, 0], tf.int32)
-BRANCHES = [tf.math.log([[0.5, 0.5]]), tf.math.log([[0.1, 0.2, 0.7]])]
+BRANCHES, LOG_PROBS = [2, 3], tf.math.log([[0.5, 0.5, 0.1, 0.2, 0.7]])
 SQUARED_ERROR = (1**2 + 3**2) / 2
 CROSS_ENTROPY = -(log(0.5) + log(0.2)) / 2
 
@@ -20,7 +21,7 @@ def test_cloning_averages_over_dimensions_and_over_branches(size, branches, expe
     actions, expert = tf.constant([[1.0, -1.0]]), tf.constant([[0.0, 2.0]])
     choices = tf.constant([[0, 1]]) if branches else NO_CHOICES
 
-    loss = imitation.cloning_loss(actions[:, :size], branches, expert[:, :size], choices)
+    loss = imitation.cloning_loss(actions[:, :size], LOG_PROBS[:, : sum(branches)], expert[:, :size], choices, Branches(branches))
 
     np.testing.assert_allclose(loss, [expected], rtol=1e-6)
 

@@ -95,7 +95,7 @@ def test_imported_probabilities_agree_and_not_just_the_likeliest_choice(run, rea
     memory = inputs["recurrent_in"][:, 0] if policy.memory_size else None
     distribution, _ = policy(observations, inputs["action_masks"], memory)
     for ours, theirs in zip(
-        distribution.branch_log_probs(), session.run(names, inputs), strict=True
+        distribution.branches.split(distribution.choice_log_probs()), session.run(names, inputs), strict=True
     ):
         np.testing.assert_allclose(np.exp(ours), theirs, rtol=0, atol=1e-5)
 
@@ -247,7 +247,7 @@ def test_another_network_is_refused_untouched(load, options, message):
     policy = make_policy(**options)
     with pytest.raises(ConfigError, match=message):
         load({"Policy": actor()}, policy)
-    assert not policy.head.branches[0].bias.numpy().any()
+    assert not policy.head.choices.bias.numpy().any()
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 
 from kerasrl.networks.critic import Critic, ValueHeads
+from kerasrl.networks.branches import Branches
 from kerasrl.networks.distributions import ActionDistribution
 from kerasrl.networks.policy import Policy
 from kerasrl.networks.variables import named_variables
@@ -44,7 +45,7 @@ def test_initial_weights_have_the_spread_that_configs_were_tuned_for():
         "body/hyper/dense_1/kernel": 1 / 8,
         "head/mean/kernel": 0.2 / 8,
         "head/log_std/kernel": 0.2 / 8,
-        "head/branch_0/kernel": 0.1 / 8,
+        "head/choices/kernel": 0.1 / 8,
     }
     for name, deviation in deviations.items():
         assert values[name].std() == pytest.approx(deviation, rel=0.05), name
@@ -68,7 +69,7 @@ def test_orthogonal_initialization_has_its_gains():
     values["value"] = values_of(critic)["heads/a/kernel"]
     convolution = "body/encoder/sensor_0/conv_0"
     gains = {"body/dense_0/kernel": 2**0.5, f"{convolution}/kernel": 2**0.5, "value": 1}
-    for name, gain in (gains | {"head/mean/kernel": 0.01, "head/branch_0/kernel": 0.01}).items():
+    for name, gain in (gains | {"head/mean/kernel": 0.01, "head/choices/kernel": 0.01}).items():
         matrix = values[name].reshape(-1, values[name].shape[-1])
         np.testing.assert_allclose(np.linalg.svd(matrix, compute_uv=False), gain, rtol=1e-4)
     assert not values[f"{convolution}/bias"].any()
@@ -102,7 +103,7 @@ def test_fresh_entropy_is_one_gaussians_plus_that_of_each_branchs_allowed_choice
 def test_log_probabilities_and_their_slopes():
     mean, log_std = tf.Variable([[1.0]]), tf.Variable([[math.log(2)]])
     with tf.GradientTape() as tape:
-        distribution = ActionDistribution(mean, log_std, (tf.math.log([[1.0, 3.0]]),))
+        distribution = ActionDistribution(mean, log_std, tf.math.log([[1.0, 3.0]]), Branches([2]))
         log_probs = distribution.log_probs(tf.constant([[5.0]]), tf.constant([[1]]))
     # Two deviations out: -z²/2 - ln σ - ln √2π, with slopes z/σ and z² - 1.
     expected = [[-2 - math.log(2) - 0.918939, math.log(0.75)]]
@@ -111,7 +112,7 @@ def test_log_probabilities_and_their_slopes():
 
 
 def test_squashing_corrects_the_density_and_stays_finite_at_the_bounds():
-    distribution = ActionDistribution(tf.constant([[0.5, 30]]), tf.zeros([1, 2]), (), squashed=True)
+    distribution = ActionDistribution(tf.constant([[0.5, 30]]), tf.zeros([1, 2]), tf.zeros([1, 0]), Branches([]), squashed=True)
     actions, densities = distribution.sample_continuous(tf.constant([[1.0, 0]]))
     np.testing.assert_allclose(actions, [[math.tanh(1.5), 1]], 1e-6)
     # Far out, 1 - tanh²(x) is 4 exp(-2x).

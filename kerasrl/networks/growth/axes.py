@@ -17,7 +17,7 @@ from kerasrl.settings import BehaviorSettings, NetworkSettings
 from kerasrl.settings.mapping import Origins
 
 BODY = r".*/(?:body|features|predictor|target)"
-_NUMBERED = re.compile(r"(/(?:encoder|entities)/sensor_|/normalizer_|/head/branch_)([0-9]+)(?=/)")
+_NUMBERED = re.compile(r"(/(?:encoder|entities)/sensor_|/normalizer_)([0-9]+)(?=/)")
 _NEW = "new"
 
 Labels = Sequence[Hashable]
@@ -57,18 +57,17 @@ class Scene:
             for sensor, readings in zip(self._sensors, match.readings, strict=True)
         ]
         self._continuous = [("action", action) for action in _marked(match.continuous)]
-        self._by_branch = [
-            [Choice(branch, number) for number in _marked(choices)]
+        self._choices = [
+            Choice(branch, number)
             for branch, choices in zip(self._branches, match.choices, strict=True)
+            for number in _marked(choices)
         ]
-        self._choices = [*itertools.chain(*self._by_branch)]
 
     def old_name(self, name: str) -> str:
-        """With the number that its sensor or branch had. A new one's is in no checkpoint."""
+        """With the number that its sensor had. A new one's is in no checkpoint."""
 
         def renumbered(found: re.Match[str]) -> str:
-            numbers = self._branches if "branch" in found[1] else self._sensors
-            index = int(found[2])
+            numbers, index = self._sensors, int(found[2])
             return f"{found[1]}{numbers[index]}" if index < len(numbers) else found[0]
 
         return _NUMBERED.sub(renumbered, name, count=1)
@@ -138,9 +137,8 @@ class Scene:
             return [Axis(-1, self._continuous)]
         if name.endswith(("/head/log_std", "/head/log_std/bias")):
             return [Axis(-1, self._continuous, Fill.FRESH)]
-        if found := re.search(r"/head/branch_([0-9]+)/", name):
-            branches = self._by_branch[int(found[1]) :][:1]
-            return [Axis(-1, choices, Fill.BRANCH_MEAN) for choices in branches]
+        if "/head/choices/" in name:
+            return [Axis(-1, self._choices, Fill.BRANCH_MEAN)]
         if "/heads/" in name:  # Of a Q-network, or of state values.
             only = [Choice("state", 0)]
             return [Axis(-1, self._choices or only, Fill.VALUE), Axis(-1, only)]
@@ -189,8 +187,8 @@ class Scene:
 
 
 def is_of_new_part(old_name: str) -> bool:
-    """Whether a name from `Scene.old_name` is that of a new sensor's or branch's own variable."""
-    return bool(re.search(f"/(sensor|normalizer|branch)_{_NEW}[0-9]+/", old_name))
+    """Whether a name from `Scene.old_name` is that of a new sensor's own variable."""
+    return bool(re.search(f"/(sensor|normalizer)_{_NEW}[0-9]+/", old_name))
 
 
 def _marked(origins: Origins) -> list[int | str]:

@@ -12,6 +12,7 @@ from kerasrl.networks.growth.axes import BODY, Axis, Choice, Fill, Scene, is_of_
 from kerasrl.networks.growth.hypernetworks import with_hypernetwork, without_hypernetwork
 from kerasrl.networks.growth.origins import SceneMatch, by_label
 from kerasrl.settings import BehaviorSettings
+from kerasrl.settings.mapping import Origins
 
 NEW_CHOICE_SHARE = 0.05
 """A branch's new choices are together at most this probable: seldom taken, but often enough."""
@@ -92,7 +93,7 @@ def _start_of_new_layer(
     """
     network, _, part = name.partition("/head/")
     if part:
-        if not part.startswith("branch_") and match.old.actions.continuous_size:
+        if not part.startswith("choices/") and match.old.actions.continuous_size:
             return None
         return initial if part in ("log_std", "log_std/bias") else np.zeros_like(initial)
     if is_of_new_part(source) or name.endswith("critics/gate_kernel"):
@@ -108,8 +109,10 @@ def _start_of_new_layer(
 
 def _has_gone(name: str, match: SceneMatch, fresh: Arrays) -> bool:
     """Whether an old variable may have served only what was removed."""
-    if found := re.search(r"/(sensor|normalizer|branch)_([0-9]+)/", name):
-        return int(found[2]) not in (match.branches if found[1] == "branch" else match.sensors)
+    if found := re.search(r"/(?:sensor|normalizer)_([0-9]+)/", name):
+        return int(found[1]) not in match.sensors
+    if "/head/choices/" in name:
+        return not match.new.actions.branches
     if "/head/" in name:
         return not match.new.actions.continuous_size
     return bool(re.search("/encoder/entities/|critics/gate", name)) and name not in fresh
@@ -141,14 +144,20 @@ def _make_new_choices_improbable(grown: Arrays, fresh: Arrays, match: SceneMatch
 
     By Jensen's inequality, n old choices together weigh at least n · exp(their mean logit).
     """
+    margins = np.array([margin for choices in match.choices for margin in _margins(choices)])
     for name in grown.keys() & fresh.keys():
-        if found := re.search(r"/head/branch_([0-9]+)/bias$", name):
-            is_new = np.array([origin is None for origin in match.choices[int(found[1])]])
-            is_new[0] &= not is_new.all()
-            if is_new.any() and is_new.shape == grown[name].shape:
-                odds = NEW_CHOICE_SHARE / (1 - NEW_CHOICE_SHARE)
-                margin = math.log(is_new.sum() / (~is_new).sum() / odds)
-                grown[name] = grown[name] - is_new * max(margin, _LEAST_MARGIN)
+        if name.endswith("/head/choices/bias") and grown[name].shape == margins.shape:
+            grown[name] = grown[name] - margins
+
+
+def _margins(choices: Origins) -> np.ndarray:
+    """For each choice of one branch. An old choice has none."""
+    is_new = np.array([origin is None for origin in choices])
+    is_new[0] &= not is_new.all()
+    if not is_new.any():
+        return np.zeros(len(choices))
+    odds = NEW_CHOICE_SHARE / (1 - NEW_CHOICE_SHARE)
+    return is_new * max(math.log(is_new.sum() / (~is_new).sum() / odds), _LEAST_MARGIN)
 
 
 def _with_fresh_optimizers(grown: Arrays, fresh: Arrays) -> Arrays:

@@ -77,12 +77,9 @@ def decode_action_masks(infos: Sequence[AgentInfoProto], actions: ActionSpec) ->
         return None
     joined = b"".join([bytes(mask) if len(mask) == width else bytes(width) for mask in masks])
     allowed = ~np.ndarray((len(masks), width), bool, joined)
-    start = 0
-    for size in actions.branches:
-        branch = allowed[:, start : start + size]
-        branch |= ~branch.any(axis=1, keepdims=True)
-        start += size
-    return allowed
+    sizes = np.array(actions.branches)
+    has_choice = np.logical_or.reduceat(allowed, sizes.cumsum() - sizes, axis=1)
+    return allowed | ~has_choice.repeat(sizes, axis=1)
 
 
 def _about_sensor(index: int, name: str, cause: WireError) -> WireError:
