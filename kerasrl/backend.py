@@ -7,9 +7,11 @@ import logging
 import os
 import platform
 import re
+import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
+from typing import Any
 
 from kerasrl.errors import ConfigError
 from kerasrl.machine import cpu_count
@@ -21,8 +23,20 @@ _NATIVE_LOG = re.compile(
     rb"WARNING: All log messages before absl|[IWE]\d{4} \d\d:|[\d-]{10} [\d:.]+: [IWE] "
     rb"|To enable the following instructions"
 )
+# TensorFlow and Keras import these wherever they are installed, for parts that kerasrl never uses.
+_OPTIONAL_PACKAGES = ("IPython", "jax", "matplotlib", "pandas", "scipy", "sklearn")
+
 _starting = threading.Lock()
 _started = threading.Event()
+_hidden_packages: set[str] = set()
+
+
+def skip_optional_packages() -> None:
+    """Has TensorFlow and Keras load as if those were not installed, which is sooner and smaller.
+
+    For a command only: in a user's own process, Keras must keep its plotting and its audio.
+    """
+    _hidden_packages.update(_OPTIONAL_PACKAGES)
 
 
 def start_tensorflow(device: str | None = None) -> None:
@@ -47,7 +61,7 @@ def import_tensorflow() -> list[object]:
     if quiet:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     hush = _native_logs_dropped() if quiet else contextlib.nullcontext()
-    with explaining_dll_failures(), hush, _garbage_collection_paused():
+    with explaining_dll_failures(), hush, _garbage_collection_paused(), _hiding(_hidden_packages):
         import keras
         import tensorflow as tf
 
@@ -113,6 +127,18 @@ def _configure_runtime(gpus: list[object]) -> None:
     config = tf.compat.v1.ConfigProto()
     config.experimental.disable_thread_spinning = True
     context.context()._config = config
+
+
+@contextlib.contextmanager
+def _hiding(packages: Set[str]) -> Iterator[None]:
+    """None in `sys.modules` is Python's own way to make an import fail. Later ones work again."""
+    hidden: dict[str, Any] = dict.fromkeys(packages - sys.modules.keys())
+    sys.modules.update(hidden)
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]
 
 
 @contextlib.contextmanager

@@ -12,6 +12,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1]))  # The stand-in player
 COMMANDS = {
     "speed": ("speed", "rates and memory beside other trainers; the default"),
     "vector": ("vector", "rates on vector environments, beside Stable-Baselines3"),
+    "start": ("starting", "seconds to the prompt and to the first action, beside ML-Agents"),
     "scores": ("scores", "retrains the configurations in config/gym/"),
     "steps": ("steps", "steps and seconds to a goal in the stand-in player's games"),
     "race": ("race", "minutes to a goal at a real game's pace, beside mlagents-learn"),

@@ -1,4 +1,4 @@
-"""Format 1 and ML-Agents have an output layer for each discrete branch. A policy has one for all."""
+"""Format 1 and ML-Agents have an output layer for each discrete branch. We have one for all."""
 
 import re
 from collections import defaultdict

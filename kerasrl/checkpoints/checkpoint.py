@@ -91,7 +91,9 @@ class SavedBehavior:
 
     def read_arrays(self) -> dict[str, np.ndarray]:
         """Without the replay, if that has been pruned."""
-        arrays = with_branches_joined(read_arrays(self.path / ARRAYS)) if ARRAYS in self.files else {}
+        arrays = (
+            with_branches_joined(read_arrays(self.path / ARRAYS)) if ARRAYS in self.files else {}
+        )
         return arrays | (read_replay(self) if REPLAY in self._present_files() else {})
 
     def _present_files(self) -> list[str]:

@@ -7,6 +7,7 @@ import logging
 import sys
 from collections.abc import Sequence
 
+from kerasrl.backend import skip_optional_packages
 from kerasrl.errors import KerasRLError
 from kerasrl.plugins import user_code_error
 from kerasrl.reporting.console import show_logs
@@ -56,6 +57,7 @@ def train_main(argv: Sequence[str] | None = None) -> int:
 
 def _run(command: str, program: str, arguments: Sequence[str]) -> int:
     _print_any_character()
+    skip_optional_packages()
     module = importlib.import_module(f"kerasrl.cli.{command}")
     parser = argparse.ArgumentParser(prog=program, description=COMMANDS[command])
     module.add_arguments(parser)

@@ -193,5 +193,9 @@ def hold_out(chunks: Chunks, share: float) -> np.ndarray:
 def _cloning_losses(distribution: ActionDistribution, steps: Steps) -> tf.Tensor:
     means, _ = distribution.sample_continuous(tf.zeros_like(steps.continuous_actions))
     return cloning_loss(
-        means, distribution.choice_log_probs(), steps.continuous_actions, steps.discrete_actions, distribution.branches
+        means,
+        distribution.choice_log_probs(),
+        steps.continuous_actions,
+        steps.discrete_actions,
+        distribution.branches,
     )

@@ -130,7 +130,13 @@ class SoftActorCritic:
         next_actions, log_probs = distribution.sample_continuous(batch.noise[1])
         memories = [self._along_chunks(target, observations, batch)[1] for target in self.targets]
         q_values = _lower_q(self.targets, next_observations, next_actions, memories)
-        next_values = soft_value(q_values, log_probs, distribution.choice_log_probs(), temperatures, distribution.branches)
+        next_values = soft_value(
+            q_values,
+            log_probs,
+            distribution.choice_log_probs(),
+            temperatures,
+            distribution.branches,
+        )
 
         return batch.rewards + batch.discounts * next_values
 

@@ -21,7 +21,13 @@ def test_cloning_averages_over_dimensions_and_over_branches(size, branches, expe
     actions, expert = tf.constant([[1.0, -1.0]]), tf.constant([[0.0, 2.0]])
     choices = tf.constant([[0, 1]]) if branches else NO_CHOICES
 
-    loss = imitation.cloning_loss(actions[:, :size], LOG_PROBS[:, : sum(branches)], expert[:, :size], choices, Branches(branches))
+    loss = imitation.cloning_loss(
+        actions[:, :size],
+        LOG_PROBS[:, : sum(branches)],
+        expert[:, :size],
+        choices,
+        Branches(branches),
+    )
 
     np.testing.assert_allclose(loss, [expected], rtol=1e-6)
 

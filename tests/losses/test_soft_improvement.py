@@ -14,7 +14,9 @@ from kerasrl.networks.branches import Branches
 def test_a_choice_that_is_better_by_alpha_ln_3_is_three_times_as_likely():
     values = tf.constant([[1.0, 1.0 + 0.1 * math.log(3), 9.0, 2 * math.log(3), 0.0]])
 
-    aim = boltzmann(values, tf.constant([[1.0, 1, 0, 1, 1]]), tf.constant([0.1, 2]), Branches([3, 2]))
+    aim = boltzmann(
+        values, tf.constant([[1.0, 1, 0, 1, 1]]), tf.constant([0.1, 2]), Branches([3, 2])
+    )
 
     np.testing.assert_allclose(aim, [[0.25, 0.75, 0, 0.75, 0.25]], atol=1e-6)
 

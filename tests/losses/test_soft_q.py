@@ -35,7 +35,9 @@ def test_a_continuous_value_is_q_less_the_priced_log_density():
 def test_entropy_of_every_part_raises_a_mixed_value():
     q = tf.constant([[[2.0, 4, 0, 0, 8, 8]]])
     choices = tf.constant([[-LN2] * 2 + [-2 * LN2] * 4])
-    value = soft_value(q, tf.constant([[-3.0]]), choices, tf.constant([0.1, 1.0, 2.0]), Branches([2, 4]))
+    value = soft_value(
+        q, tf.constant([[-3.0]]), choices, tf.constant([0.1, 1.0, 2.0]), Branches([2, 4])
+    )
     assert value.numpy().item() == pytest.approx(0.1 * 3 + ((3 + LN2) + (4 + 2 * 2 * LN2)) / 2)
 
 

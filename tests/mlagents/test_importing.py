@@ -95,7 +95,9 @@ def test_imported_probabilities_agree_and_not_just_the_likeliest_choice(run, rea
     memory = inputs["recurrent_in"][:, 0] if policy.memory_size else None
     distribution, _ = policy(observations, inputs["action_masks"], memory)
     for ours, theirs in zip(
-        distribution.branches.split(distribution.choice_log_probs()), session.run(names, inputs), strict=True
+        distribution.branches.split(distribution.choice_log_probs()),
+        session.run(names, inputs),
+        strict=True,
     ):
         np.testing.assert_allclose(np.exp(ours), theirs, rtol=0, atol=1e-5)
 

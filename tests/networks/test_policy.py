@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from kerasrl.networks.critic import Critic, ValueHeads
 from kerasrl.networks.branches import Branches
+from kerasrl.networks.critic import Critic, ValueHeads
 from kerasrl.networks.distributions import ActionDistribution
 from kerasrl.networks.policy import Policy
 from kerasrl.networks.variables import named_variables
@@ -112,7 +112,9 @@ def test_log_probabilities_and_their_slopes():
 
 
 def test_squashing_corrects_the_density_and_stays_finite_at_the_bounds():
-    distribution = ActionDistribution(tf.constant([[0.5, 30]]), tf.zeros([1, 2]), tf.zeros([1, 0]), Branches([]), squashed=True)
+    distribution = ActionDistribution(
+        tf.constant([[0.5, 30]]), tf.zeros([1, 2]), tf.zeros([1, 0]), Branches([]), squashed=True
+    )
     actions, densities = distribution.sample_continuous(tf.constant([[1.0, 0]]))
     np.testing.assert_allclose(actions, [[math.tanh(1.5), 1]], 1e-6)
     # Far out, 1 - tanh²(x) is 4 exp(-2x).
