@@ -8,10 +8,11 @@ import attrs
 import numpy as np
 import tensorflow as tf
 
+from kerasrl.checkpoints.branch_layers import with_branches_joined
 from kerasrl.errors import ConfigError
 from kerasrl.files import safe_name
 from kerasrl.mlagents.names import Arrays, translate
-from kerasrl.mlagents.scenes import match_trained_scene
+from kerasrl.mlagents.scenes import match_trained_scene, trained_actions
 from kerasrl.mlagents.torch_files import read_torch_file
 from kerasrl.networks.body import Body
 from kerasrl.networks.growth.copying import grow
@@ -19,6 +20,7 @@ from kerasrl.networks.growth.origins import SceneMatch
 from kerasrl.networks.head_conversion import convert_gaussian_head
 from kerasrl.networks.policy import Policy, action_limit
 from kerasrl.settings import BehaviorSettings, NetworkSettings
+from kerasrl.spaces.specs import ActionSpec
 
 logger = logging.getLogger(__name__)
 
@@ -65,7 +67,7 @@ def import_mlagents(
         actor = _translated(checkpoint, saved[_ACTOR], body)
     critic = _translated(checkpoint, saved.get(_CRITIC, {}), body)
     shared_heads = _under("heads/", actor)
-    values = {f"policy/{name}": actor[name] for name in actor if name not in shared_heads}
+    values = _policy_values(actor)
     ours = _under("policy/", variables)
     if settings and settings.algorithm.always_normalizes:
         limit = action_limit(NetworkSettings(), squashed=False)
@@ -76,6 +78,7 @@ def import_mlagents(
         values = _grown(values, ours, match, settings)
         critic = _grown(critic, variables, match, settings, prefix="critic/")
     differences = _setting_differences(policy) + _differences(values, ours)
+    differences += _branch_differences(actor, match.old.actions)
     if differences:
         raise _misfit(checkpoint, differences)
 
@@ -103,11 +106,17 @@ def load_actor(
         saved: The content of `checkpoint`.
     """
     actor = _translated(checkpoint, saved.get(_ACTOR), policy.body)
-    values = {f"policy/{name}": x for name, x in actor.items() if not name.startswith("heads/")}
+    values = _policy_values(actor)
     differences = _setting_differences(policy) + _differences(values, _under("policy/", variables))
+    differences += _branch_differences(actor, policy.spec.actions)
     if not differences:
         _assign(checkpoint, values, variables)
     return differences
+
+
+def _policy_values(actor: Arrays) -> Arrays:
+    named = {f"policy/{name}": x for name, x in actor.items() if not name.startswith("heads/")}
+    return with_branches_joined(named)
 
 
 def _assign(checkpoint: Path, values: Arrays, variables: Variables) -> None:
@@ -182,6 +191,12 @@ def _setting_differences(policy: Policy) -> list[str]:
     if settings.unscaled_actions and policy.spec.actions.continuous_size and not policy.squashed:
         differences.append("unscaled_actions is false there and true here")
     return differences
+
+
+def _branch_differences(actor: Arrays, actions: ActionSpec) -> list[str]:
+    """Shapes tell only their sum."""
+    there, here = list(trained_actions(actor).branches), list(actions.branches)
+    return [f"the discrete branches are {there} there and {here} here"] if there != here else []
 
 
 def _differences(theirs: Arrays, ours: Variables) -> list[str]:

@@ -28,7 +28,9 @@ def match_trained_scene(
     for sensors in _candidates(checkpoint, actor, policy.spec):
         if _would_give(actor, sensors):
             nameless = tuple(SensorSpec("", sensor.shape) for sensor in sensors)
-            match = match_scene(policy.spec, BehaviorSpec(nameless, _actions(actor)), mapping)
+            match = match_scene(
+                policy.spec, BehaviorSpec(nameless, trained_actions(actor)), mapping
+            )
             return _with_goals(match, actor, policy)
     return None
 
@@ -78,7 +80,7 @@ def _first_inputs(actor: Arrays) -> int:
     return len(actor.get("body/hyper/generator/bias", ())) // max(units, 1)
 
 
-def _actions(actor: Arrays) -> ActionSpec:
+def trained_actions(actor: Arrays) -> ActionSpec:
     names = (f"head/branch_{index}/bias" for index in itertools.count())
     branches = tuple(len(actor[name]) for name in itertools.takewhile(actor.__contains__, names))
     return ActionSpec(len(actor.get("head/mean/bias", ())), branches)

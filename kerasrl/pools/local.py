@@ -3,14 +3,17 @@
 import contextlib
 import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from kerasrl.acting.orders import Delivery, Orders
-from kerasrl.acting.worker import Worker
 from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.errors import EditorStoppedError, EnvCrashError
 from kerasrl.pools.hangs import HangWatch
 from kerasrl.pools.restarts import Restarts
 from kerasrl.pools.workers import allowed_silence, open_worker
+
+if TYPE_CHECKING:
+    from kerasrl.acting.worker import Worker
 
 STOP_SECONDS = 5.0  # for a Python environment to finish its step, once the run is to stop
 
@@ -56,5 +59,5 @@ class LocalPool:
             return STOP_SECONDS
         return allowed_silence(recipe, has_answered=self._worker.exchanges > 0)
 
-    def _launch(self) -> Worker:
+    def _launch(self) -> "Worker":
         return open_worker(self._restarts.recipe, self._restarts.launch)

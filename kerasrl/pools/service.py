@@ -6,18 +6,20 @@ import pickle
 import queue
 import sys
 import traceback
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cloudpickle
 
 from kerasrl.acting.orders import Delivery
-from kerasrl.acting.worker import Worker
 from kerasrl.envs.protocol import EnvRecipe, remarks
 from kerasrl.errors import ConfigError, KerasRLError
 from kerasrl.plugins import user_code
 from kerasrl.pools.deltas import Delta, DeltaDecoder
 from kerasrl.pools.workers import open_worker
 from kerasrl.settings.env_kinds import find_kind
+
+if TYPE_CHECKING:
+    from kerasrl.acting.worker import Worker
 
 # Each worker gets one core, so the libraries that a game may use get one thread.
 ONE_THREAD = dict.fromkeys(

@@ -1,17 +1,26 @@
 """What every pool does alike: it opens a worker, and gives up on one that stays silent."""
 
 import math
+from typing import TYPE_CHECKING
 
-from kerasrl.acting.worker import Worker
 from kerasrl.envs import open_environment
 from kerasrl.envs.protocol import EnvRecipe
+
+if TYPE_CHECKING:
+    from kerasrl.acting.worker import Worker
 
 START_SECONDS = 60.0  # the least that a worker gets for its imports and its first exchange
 
 
-def open_worker(recipe: EnvRecipe, launch: int) -> Worker:
+def open_worker(recipe: EnvRecipe, launch: int) -> "Worker":
     """Starts the recipe's environment in this process. The caller closes the worker."""
     environment = open_environment(recipe)
+    try:
+        # Only now, since onnx takes a second in which the game can load, or the user press Play.
+        from kerasrl.acting.worker import Worker
+    except BaseException:
+        environment.close()
+        raise
     return Worker(environment, worker_id=recipe.worker_id, seed=recipe.seed, launch=launch)
 
 

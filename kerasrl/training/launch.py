@@ -21,6 +21,7 @@ from kerasrl.settings.env_kinds import find_kind
 from kerasrl.settings.paths import with_absolute_player
 from kerasrl.training.remaining import (
     Remaining,
+    check_networks,
     find_remaining,
     how_to_train_on,
     is_exported,
@@ -74,6 +75,7 @@ def launch(
                     was_stopped=False,
                 )
 
+        check_networks(settings, saved, left)
         secure_originals(folder)
         recipes = _recipes(settings, folder, saved, factory)  # Before any plug-in can chdir.
         evaluator = None

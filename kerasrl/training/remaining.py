@@ -12,6 +12,7 @@ from kerasrl.inference.serving import list_versions
 from kerasrl.reporting.status import TrainingStatus
 from kerasrl.settings import BehaviorSettings, RunSettings
 from kerasrl.settings.env_kinds import find_kind
+from kerasrl.training.changes import check_same_network
 from kerasrl.training.scoring.judge import meets_target
 from kerasrl.training.scoring.task import has_other_goal
 
@@ -48,8 +49,7 @@ def without_outdated_targets(settings: RunSettings, folder: RunFolder, saved: Sa
 
 
 def find_remaining(settings: RunSettings, saved: SavedRun) -> Remaining:
-    kind = find_kind(settings.env_settings.env_path)
-    is_only = len(saved.behaviors) == len(settings.behaviors) == 1 and not kind.has_late_behaviors
+    is_only = _has_only_one(settings, saved)
     unfinished, at_max_steps, at_target = set(), {}, set()
     at_plateau = set()
     for name, behavior in saved.behaviors.items():
@@ -81,6 +81,13 @@ def find_remaining(settings: RunSettings, saved: SavedRun) -> Remaining:
         at_plateau=frozenset(at_plateau),
         is_over=bool(at_max_steps or at_target or at_plateau) and not unfinished and not has_new,
     )
+
+
+def check_networks(settings: RunSettings, saved: SavedRun, left: Remaining) -> None:
+    """Those that are to train on. Any other is checked if the game shows it."""
+    for name in sorted(left.unfinished & saved.behaviors.keys()):
+        if given := _settings_of(name, settings, is_only=_has_only_one(settings, saved)):
+            check_same_network(saved.behaviors[name], given, settings.checkpoint_settings)
 
 
 def how_to_train_on(limits: Sequence[str], *, at_plateau: bool) -> str:
@@ -118,6 +125,11 @@ def unexported(
     if best and not is_listed("best_checkpoint", best_model, "creation_time", best.time):
         entries.add(best)
     return sorted(entries, key=lambda entry: entry.serial)
+
+
+def _has_only_one(settings: RunSettings, saved: SavedRun) -> bool:
+    kind = find_kind(settings.env_settings.env_path)
+    return len(saved.behaviors) == len(settings.behaviors) == 1 and not kind.has_late_behaviors
 
 
 def _settings_of(name: str, run: RunSettings, *, is_only: bool) -> BehaviorSettings | None:

@@ -1,14 +1,12 @@
 """Gives a trainer its weights: those of this run's last save, of another run, or ML-Agents'."""
 
 import logging
-from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
 from kerasrl.checkpoints.checkpoint import SavedBehavior
 from kerasrl.checkpoints.restoring import restore
-from kerasrl.checkpoints.resuming import CannotResume
 from kerasrl.errors import ConfigError
 from kerasrl.inference.entities import entity_inputs
 from kerasrl.inference.packages import PACKAGE_NAMES
@@ -23,42 +21,35 @@ from kerasrl.networks.rescaling import can_rescale
 from kerasrl.settings import (
     CheckpointSettings,
     behavior_from_dict,
-    changed_settings,
-    settings_to_dict,
 )
 from kerasrl.settings.algorithms import find_algorithm
 from kerasrl.spaces.specs import BehaviorSpec, ExportTarget
+from kerasrl.training.changes import (
+    changes_network,
+    changes_since,
+    check_same_network,
+    listed,
+    refusal,
+)
 from kerasrl.training.trainer import Trainer
 from kerasrl.training.weight_sources import WeightSource
 
 logger = logging.getLogger(__name__)
-
-# The network settings that weights, once trained, do not depend on.
-_FREE_NETWORK_SETTINGS = ("deterministic", "sequence_length", "initialization", "initial_log_std")
 
 
 def resume(
     trainer: Trainer, saved: SavedBehavior, run: CheckpointSettings
 ) -> dict[str, np.ndarray]:
     """Continues from this run's own checkpoint, under today's settings. Returns its arrays."""
-    changes = _changes(saved, trainer)
-    if fatal := [c for c in changes if _changes_network(c[0]) or c[0] == "trainer_type"]:
-        was = saved.settings["trainer_type"]
-        flag = f" (with --trainer {was}, say)" if was != trainer.settings.trainer_type else ""
-        raise _refusal(
-            f"'{trainer.name}' cannot be resumed, since its network is no longer the one that was "
-            f"trained:\n{_listed(fatal)}\nChange that back{flag}. Or, to keep all that still fits,",
-            trainer,
-            run,
-        )
+    check_same_network(saved, trainer.settings, run)
     check_same_scene(trainer, trainer.policy.spec, saved.spec, run)
     values = _needed_values(trainer, saved)
     restore(saved, trainer.variables, required_prefixes=["policy"], values=values)
     arrays = saved.read_arrays() if trainer.learner else {}
     trainer.restore_progress(saved.step, saved.reward, saved.counters, arrays)
     logger.info("Resuming '%s' from step %d.", trainer.name, saved.step)
-    if changes:
-        logger.info("These settings have changed, and apply from now on:\n%s", _listed(changes))
+    if changes := changes_since(saved, trainer.settings):
+        logger.info("These settings have changed, and apply from now on:\n%s", listed(changes))
     _warn_of_another_package(trainer, saved)
     return arrays
 
@@ -68,20 +59,13 @@ def check_same_scene(
 ) -> None:
     """A run has one scene, since its checkpoints, replay and opponents all depend on it."""
     if not spec.fits(trained):
-        raise _refusal(
+        raise refusal(
             f"'{trainer.name}' now has {spec.describe()}, but it was trained with "
             f"{trained.describe()}. Change the scene back and --resume. Or, to keep its training "
             "in the changed scene,",
-            trainer,
+            trainer.settings,
             run,
         )
-
-
-def _refusal(problem: str, trainer: Trainer, run: CheckpointSettings) -> CannotResume:
-    # They describe how this run began, and would outweigh --initialize-from.
-    stale = [key for key in ("init_path", "init_mapping") if getattr(trainer.settings, key)]
-    problem += f" remove its {' and '.join(stale)}, and" if stale else ""
-    return CannotResume(problem, run_id=run.run_id, results_dir=run.results_dir)
 
 
 def initialize(trainer: Trainer, source: WeightSource | None) -> None:
@@ -120,7 +104,7 @@ def _start_from_ours(trainer: Trainer, source: SavedBehavior) -> tuple[SceneMatc
     required = [] if trainer.learner else ["policy"]
     misfits = restore(source, trainer.variables, required_prefixes=required, values=values)
     logger.info("'%s' starts from %s.", trainer.name, source.path)
-    changes = [change for change in _changes(source, trainer) if _changes_network(change[0])]
+    changes = [change for change in changes_since(source, settings) if changes_network(change[0])]
     losses = _expect_raw_vectors(trainer, match)
     if losses is not None:
         changes = [change for change in changes if change[0] != "network_settings.normalize"]
@@ -129,7 +113,7 @@ def _start_from_ours(trainer: Trainer, source: SavedBehavior) -> tuple[SceneMatc
     if changes:
         logger.warning(
             "Its network was trained with other settings, so it may act differently:\n%s",
-            _listed(changes),
+            listed(changes),
         )
     has_other_activation = then.network_settings.activation != policy.settings.activation
     if has_other_activation or any(name.startswith("policy/") for name in misfits):
@@ -148,11 +132,6 @@ def _warn_of_another_package(trainer: Trainer, saved: SavedBehavior) -> None:
             trainer.name,
             PACKAGE_NAMES[spec.target],
         )
-
-
-def _changes(saved: SavedBehavior, trainer: Trainer) -> list[tuple[str, object, object]]:
-    then = settings_to_dict(behavior_from_dict(saved.settings))
-    return changed_settings(then, settings_to_dict(trainer.settings))
 
 
 def _needed_values(trainer: Trainer, saved: SavedBehavior) -> dict[str, np.ndarray]:
@@ -182,16 +161,3 @@ def _expect_raw_vectors(trainer: Trainer, match: SceneMatch) -> list[str] | None
         f"it was trained without normalize, which {trainer.settings.trainer_type} always uses, "
         "and an encoder of yours or a single layer with goals cannot make up for that"
     ]
-
-
-def _changes_network(key: str) -> bool:
-    return key.startswith("network_settings.") and not key.endswith(_FREE_NETWORK_SETTINGS)
-
-
-def _listed(changes: list[tuple[str, object, object]]) -> str:
-    def shown(value: object) -> str:
-        return (
-            "absent" if value is None else "present" if isinstance(value, Mapping) else str(value)
-        )
-
-    return "\n".join(f"  {key} was {shown(old)}, now {shown(new)}" for key, old, new in changes)

@@ -252,6 +252,13 @@ def test_another_network_is_refused_untouched(load, options, message):
     assert not policy.head.choices.bias.numpy().any()
 
 
+def test_other_branches_with_as_many_choices_are_refused(load):
+    settings = NetworkSettings(hidden_units=4, num_layers=1)
+    policy = Policy(BehaviorSpec((VECTOR,), ActionSpec(0, (2, 1))), settings, seed=0)
+    with pytest.raises(ConfigError, match=r"branches are \[3\] there and \[2, 1\] here"):
+        load({"Policy": actor()}, policy)
+
+
 @pytest.mark.parametrize(
     ("saved", "message"),
     [
