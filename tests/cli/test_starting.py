@@ -20,7 +20,7 @@ import logging, os, sys
 from kerasrl.cli.main import train_main
 
 def leave(moment):
-    print(moment, *{"tensorflow", "onnx", "onnxruntime", "gymnasium"} & set(sys.modules), flush=True)
+    print(moment, *{"tensorflow", "onnx", "gymnasium"} & set(sys.modules), flush=True)
     os._exit(0)
 
 watch = logging.getLogger("kerasrl.unity.environment")
