@@ -46,6 +46,11 @@ class RewardScaler:
         deviation = tf.cast(tf.sqrt(self.normalizer.variance + 1e-12), tf.float32)
         return tf.clip_by_value(rewards / deviation, -self._LIMIT, self._LIMIT)
 
+    def scale_array(self, rewards: np.ndarray) -> np.ndarray:
+        """The same in NumPy, which is far quicker outside a graph."""
+        deviation = np.sqrt(self.normalizer.variance.numpy() + 1e-12).astype(np.float32)
+        return np.clip(rewards / deviation, -self._LIMIT, self._LIMIT)
+
 
 class RewardStreams:
     """The S streams, in the order of the configuration.
@@ -96,7 +101,8 @@ class RewardStreams:
         rewards = {EXTRINSIC: extrinsic} | self._learned_for(trajectories)
         for name, scaler in self._scalers.items():
             scaler.update(trajectories, rewards[name])
-        weighted = np.stack([self._weigh(name, rewards[name]) for name in self.names], axis=1)
+            rewards[name] = scaler.scale_array(rewards[name])
+        weighted = np.stack([rewards[name] * self._strengths[name] for name in self.names], axis=1)
 
         segments = trajectories.segments
         ends = trajectories.final_rows[segments.terminated | segments.truncated]

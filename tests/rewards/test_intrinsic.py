@@ -99,6 +99,7 @@ def test_rewards_are_divided_by_the_deviation_of_their_discounted_sum():
 
     # The sums are 4 and 0.5 · 4 + 8 = 10, each 3 from their mean.
     np.testing.assert_allclose(scaler(tf.constant([6.0, 600.0])), [2, 10])
+    np.testing.assert_allclose(scaler.scale_array(np.float32([6, 600])), [2, 10])
 
 
 def test_normalized_rewards_have_returns_of_deviation_one_before_strength():
