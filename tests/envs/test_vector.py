@@ -223,13 +223,21 @@ def test_a_vectorized_factory_is_given_the_number_of_copies_and_a_seed_for_each_
     [
         (SAME, lambda *x: (*x[:4], {"action_mask": x[4]["action_mask"]}), "without its final"),
         (NEXT, lambda *x: (*x[:4], x[4] | {"final_obs": x[0]}), "as in same-step"),
-        (NEXT, lambda *x: (x[0][:1], *x[1:]), r"shape \(1, 2\), not \(2, 2\)"),
+        (NEXT, lambda *x: (x[0][:1], *x[1:]), "answered for 1 of its 2 copies"),
+        (NEXT, lambda *x: (x[0][:, :1], *x[1:]), r"shape \(2, 1\), not \(2, 2\)"),
         (NEXT, lambda *x: (x[0], 1.0, *x[2:]), "rewards 1.0"),
     ],
 )
 def test_a_batch_that_cannot_be_read_rightly_is_refused(mode, change, complaint):
     with pytest.raises(EnvError, match=complaint):
         exchanges_of(4, lambda: Changed(counters(mode), change))
+
+
+def test_a_vector_environment_that_describes_no_single_copy_is_refused():
+    environment = counters(NEXT)
+    del environment.single_observation_space
+    with pytest.raises(EnvError, match="has no single_observation_space"):
+        exchanges_of(1, lambda: environment)
 
 
 def test_a_batch_of_dicts_becomes_sensors(warned):
@@ -271,6 +279,13 @@ def test_copies_may_show_dicts_and_have_a_mask_method(mode):
     exchanges = exchanges_of(5, lambda: SyncVectorEnv(makers, autoreset_mode=mode))
     assert story(exchanges) == (RESET_A_STEP_LATER if mode is NEXT else RESET_AT_ONCE)
     assert_masks_follow_the_steps(exchanges)
+
+
+def test_the_copies_mask_method_may_have_its_other_name():
+    class AskedInSingular(Counter):
+        action_mask = Asked.action_masks
+
+    assert_masks_follow_the_steps(exchanges_of(3, lambda: SyncVectorEnv([AskedInSingular] * 2)))
 
 
 def test_the_first_steps_are_held_against_the_space(warned):

@@ -43,8 +43,8 @@ def warn_of_normalizers(environment: Any) -> None:
             remarks.warning(
                 "%s scales rewards by running statistics that are in no checkpoint, and start "
                 "anew at each resume and evaluation. Every reported reward, target_reward and the "
-                "choice of the best model go by its shifting scale. Remove it, and scale rewards "
-                "with reward_signals.extrinsic.strength.",
+                "choice of the best model go by its shifting scale. Remove it. PPO's "
+                "hyperparameter `scale_rewards: true` does the same, for learning alone.",
                 name,
             )
         else:

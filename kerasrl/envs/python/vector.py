@@ -48,6 +48,7 @@ class VectorAreas:
     def __init__(
         self, environment: VectorEnv, team: TeamKey, settings: EnvSettings, resets: Resets
     ) -> None:
+        _require_description(environment)
         self._environment = environment
         self._team = team
         self._resets = resets
@@ -165,6 +166,15 @@ class VectorAreas:
         if message not in self._warned:
             self._warned.add(message)
             remarks.warning(message)
+
+
+def _require_description(environment: VectorEnv) -> None:
+    for name in ("num_envs", "single_observation_space", "single_action_space"):
+        if getattr(environment, name, None) is None:
+            raise EnvError(
+                f"The vector environment has no {name}. Set self.{name} in its __init__. If "
+                "SuperSuit made it from a PettingZoo game, give kerasrl that game instead."
+            )
 
 
 def _autoreset_mode(environment: VectorEnv) -> AutoresetMode:

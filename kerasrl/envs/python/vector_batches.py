@@ -134,6 +134,11 @@ def _find_values(batch: Any, source: NativeObservation, count: int) -> np.ndarra
     shape = (count, *source.shape)
     if values.shape == shape:
         return values
+    if values.ndim and values.shape[1:] == source.shape and len(values) < count:
+        raise EnvError(
+            f"The vector environment answered for {len(values)} of its {count} copies, but each "
+            "step must answer for all. If env_kwargs has a batch_size, remove it."
+        )
     if values.squeeze().shape != tuple(size for size in shape if size != 1):
         raise _misfit(source, f"has shape {values.shape}, not {shape}")
     return values.reshape(shape)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from kerasrl.envs.python.first_steps import SpaceCheck
@@ -74,6 +74,10 @@ def _mask_method(environment: VectorEnv) -> Callable[[], Any] | None:
     """Its own, or that of the copies in a SyncVectorEnv or AsyncVectorEnv."""
     if method := mask_method(environment):
         return method
+    if isinstance(environment.unwrapped, SyncVectorEnv):
+        methods = [method for copy in environment.unwrapped.envs if (method := mask_method(copy))]
+        if len(methods) == environment.num_envs:
+            return lambda: [method() for method in methods]
     call = getattr(environment.unwrapped, "call", None)
     if call and all(call("has_wrapper_attr", _MASK_METHOD)):
         return lambda: list(call(_MASK_METHOD))
