@@ -42,8 +42,8 @@ def run(args: argparse.Namespace) -> int:
         contextlib.redirect_stdout(sys.stderr),
         open_task(settings) as environment,
     ):
-        sightings = survey(environment)
-    config = starter_config(env, sightings)
+        found = survey(environment)
+    config, sightings = starter_config(env, found), found.sightings
     if args.output == _STDOUT:
         sys.stdout.write(config)
         return 0
@@ -57,6 +57,8 @@ def run(args: argparse.Namespace) -> int:
         raise ConfigError(f"Cannot write {path}: {error}. Choose another --output.") from None
     for name, sighting in sightings.items():
         print_line(f"{name}: {sighting.spec.describe()}", sys.stdout)
+    if found.teams:
+        print_line("The game is zero-sum, so its agents get teams and self_play.", sys.stdout)
     command = f"kerasrl-train {_quoted(str(path))} --run-id {_quoted(path.stem)}"
     print_line(f"Wrote {path}. Train with:\n  {command}", sys.stdout)
     return 0

@@ -2,11 +2,11 @@
 
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import yaml
 
-from kerasrl.evaluation.survey import Sighting
+from kerasrl.evaluation.survey import Sighting, Survey
 from kerasrl.settings import EnvSettings
 from kerasrl.settings.env_kinds import EnvKind, find_kind
 from kerasrl.spaces.specs import BehaviorSpec, SensorKind
@@ -16,14 +16,20 @@ _COMMENT_COLUMN = 36
 # The first encoder whose smallest side the images reach.
 _ENCODERS = ((64, "nature_cnn"), (20, "simple"), (5, "match3"), (0, "fully_connected"))
 _PLAIN_TEXT = re.compile(r"[A-Za-z][\w./:-]*\w", re.ASCII)
+_LACKS_TEAMS = (
+    "# In random play, what one agent won another lost. If they are opponents, give them different",
+    "# values of Team Id in Behavior Parameters and run `kerasrl init` again, to get self_play.",
+)
 
 _Line = str | tuple[str, str]
 """YAML, perhaps with a comment."""
 
 
-def starter_config(settings: EnvSettings, sightings: Mapping[str, Sighting]) -> str:
-    kind = find_kind(settings.env_path)
-    is_contest = len({team for sighting in sightings.values() for team in sighting.teams}) > 1
+def starter_config(settings: EnvSettings, survey: Survey) -> str:
+    kind, sightings = find_kind(settings.env_path), survey.sightings
+    teams = {team for sighting in sightings.values() for team in sighting.teams}
+    is_contest = len(teams) > 1 or bool(survey.teams)
+    lacks_teams = kind.exports_for_unity and survey.has_opposite_ends and not is_contest
     suits_auto = (
         kind.exports_for_unity and not is_contest and all(map(_is_plain, sightings.values()))
     )
@@ -34,7 +40,8 @@ def starter_config(settings: EnvSettings, sightings: Mapping[str, Sighting]) -> 
             if suits_auto
             else ["# Try it with `--trainer auto` too, which often needs fewer steps."]
         ),
-        *_environment(settings, kind, list(sightings)),
+        *(_LACKS_TEAMS if lacks_teams else ()),
+        *_environment(settings, kind, survey),
         "",
         "behaviors:",
     ]
@@ -54,7 +61,7 @@ def _is_plain(sighting: Sighting) -> bool:
     return not sighting.has_groups and all(sensor.kind is SensorKind.VECTOR for sensor in sensors)
 
 
-def _environment(settings: EnvSettings, kind: EnvKind, behaviors: list[str]) -> Iterator[_Line]:
+def _environment(settings: EnvSettings, kind: EnvKind, survey: Survey) -> Iterator[_Line]:
     if settings.env_path is None:
         return
     yield from ("", "env_settings:", f"  env_path: {_scalar(settings.env_path)}")
@@ -66,11 +73,15 @@ def _environment(settings: EnvSettings, kind: EnvKind, behaviors: list[str]) -> 
     if not kind.is_program or settings.num_areas > 1:
         areas = settings.num_areas if settings.num_areas > 1 else _AREAS
         yield f"  num_areas: {areas}", "copies in each worker"
-    if kind.has_named_agents:
+    if survey.teams:
+        yield "  agents:", "in random play, what one team won the others lost"
+        for agent, team in survey.teams.items():
+            yield f"    {_scalar(agent)}: {{team: {team}}}"
+    elif kind.has_named_agents:
         yield "  # To cooperate, give agents one group and use trainer_type: poca."
         yield "  # To compete, give them different teams and add self_play to their behavior."
         yield "  # agents:"
-        for name in behaviors:
+        for name in survey.sightings:
             yield f"  #   {_scalar(name + '*')}: {{team: 0, group: 1}}"
 
 

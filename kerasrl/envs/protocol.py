@@ -7,7 +7,7 @@ server, and its call is answered soonest from inside the handler.
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import attrs
 import numpy as np
@@ -94,6 +94,14 @@ class Environment(Protocol):
 
     def close(self) -> None:
         """Ends the game and frees its port. May be called twice."""
+
+
+@runtime_checkable
+class KeepsScore(Protocol):
+    """An environment that may know which of its agents play one game together."""
+
+    def keep_score(self) -> Sequence[Mapping[str, float]] | None:
+        """A list that gains each game's returns by agent as it ends. None if agents play alone."""
 
 
 @attrs.frozen(kw_only=True)

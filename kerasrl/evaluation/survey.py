@@ -1,16 +1,22 @@
 """Plays an environment at random for a moment, to learn what is in it."""
 
+import time
+from collections.abc import Mapping, Sequence
+
 import attrs
 import numpy as np
 
 from kerasrl.acting.choices import UniformPolicy
 from kerasrl.acting.orders import Orders
 from kerasrl.acting.worker import Worker
-from kerasrl.envs.protocol import Environment
+from kerasrl.envs.protocol import Environment, KeepsScore
+from kerasrl.evaluation.rivalry import find_teams, is_zero_sum
 from kerasrl.spaces.specs import BehaviorSpec, TeamKey
 
 # Enough for agents that decide rarely, or in turn, to show themselves.
 _EXCHANGES = 200
+# A game with named agents is played on, since a contest may pay only at the end of a long one.
+_DECIDED_GAMES, _MAX_EXCHANGES, _MAX_SECONDS = 10, 5000, 10.0
 
 
 @attrs.define
@@ -22,12 +28,32 @@ class Sighting:
     has_groups: bool = False
 
 
-def survey(environment: Environment) -> dict[str, Sighting]:
-    """The behaviors that decide soon after the start, by name."""
+@attrs.frozen
+class Survey:
+    """What random play has shown.
+
+    Attributes:
+        sightings: The behaviors that decide soon after the start, by name.
+        teams: The team of each agent, if they have names and the game is zero-sum.
+        has_opposite_ends: Of episodes that end together, some win what the others lose. Without
+            names, that is all that tells of a contest.
+    """
+
+    sightings: Mapping[str, Sighting]
+    teams: Mapping[str, int] = attrs.Factory(dict)
+    has_opposite_ends: bool = False
+
+
+def survey(environment: Environment) -> Survey:
     sightings: dict[str, Sighting] = {}
     policies: dict[TeamKey, UniformPolicy] = {}
+    games = environment.keep_score() if isinstance(environment, KeepsScore) else None
+    ends: list[list[float]] = []
     worker, rng, exchanges = Worker(environment), np.random.default_rng(0), 0
-    while exchanges < _EXCHANGES:
+    deadline = time.monotonic() + _MAX_SECONDS
+    while exchanges < _EXCHANGES or (
+        _is_undecided(games) and exchanges < _MAX_EXCHANGES and time.monotonic() < deadline
+    ):
         delivery = worker.collect(Orders(policies=policies, max_decisions=0))  # one exchange
         for key, spec in delivery.new_teams.items():
             policies[key] = UniformPolicy(spec, 0, rng)
@@ -35,5 +61,13 @@ def survey(environment: Environment) -> dict[str, Sighting]:
         under_way = ((key.behavior, each) for key, each in delivery.under_way.items())
         for behavior, episodes in (*under_way, *delivery.episodes.items()):
             sightings[behavior].has_groups |= bool(episodes.in_group.any())
+        if ended := delivery.episodes.values():
+            ends.append([float(x) for each in ended for x in each.rewards + each.group_rewards])
         exchanges += bool(sightings)
-    return sightings
+    # One batch of lone agents' wins and losses may well cancel by chance.
+    has_opposite_ends = sum(map(any, ends)) > 2 and is_zero_sum(ends)
+    return Survey(sightings, find_teams(games or ()), has_opposite_ends)
+
+
+def _is_undecided(games: Sequence[Mapping[str, float]] | None) -> bool:
+    return games is not None and sum(any(game.values()) for game in games) < _DECIDED_GAMES

@@ -2,7 +2,7 @@ import pytest
 
 from kerasrl.cli.main import main
 from kerasrl.cli.starter import starter_config
-from kerasrl.evaluation.survey import Sighting
+from kerasrl.evaluation.survey import Sighting, Survey
 from kerasrl.settings import EnvSettings, load_settings
 from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec
 
@@ -36,11 +36,33 @@ def test_it_finds_every_behavior(tmp_path, capsys):
     assert list(load_settings(tmp_path / "printed.yaml").behaviors) == ["runner", "judge"]
 
 
+@pytest.mark.parametrize(
+    ("game", "teams"),
+    [
+        ("tictactoe_v3", {"player_1": 0, "player_2": 1}),
+        ("rps_v2", {"player_0": 0, "player_1": 1}),
+        ("mpe2.simple_spread_v4", {}),
+    ],
+)
+def test_a_zero_sum_game_gets_teams_and_self_play(tmp_path, game, teams):
+    command = ["init", "--env", f"pettingzoo:{game}", "--num-areas", "2", "--seed", "1"]
+    assert main([*command, "-o", "game.yaml"]) == 0
+    run = load_settings(tmp_path / "game.yaml")
+    assert {name: agent.team for name, agent in run.env_settings.agents.items()} == teams
+    assert [bool(behavior.self_play) for behavior in run.behaviors.values()] == [bool(teams)]
+
+
+@pytest.mark.parametrize(("teams", "is_told"), [([0], True), ([0, 1], False)])
+def test_opponents_in_one_team_of_a_unity_game_are_pointed_out(teams, is_told):
+    found = Survey({"A": sighting((4,), teams=teams)}, has_opposite_ends=True)
+    assert ("Team Id" in starter_config(EnvSettings(), found)) == is_told
+
+
 @pytest.mark.parametrize("name", ["Striker", "yes", "3DBall", "12", "a: b #c", "Läufer\n*"])
 def test_groups_teams_and_cameras_shape_the_file_whatever_the_names(tmp_path, name):
     spec = BehaviorSpec((SensorSpec("eye", (12, 30, 3)),), ActionSpec(2))
     settings = EnvSettings(env_path=r"C:\My Games\Ball.exe", env_args=("--level", "2"))
-    text = starter_config(settings, {name: Sighting(spec, teams={0, 1}, has_groups=True)})
+    text = starter_config(settings, Survey({name: Sighting(spec, teams={0, 1}, has_groups=True)}))
     (tmp_path / "game.yaml").write_text(text, encoding="utf-8")
     run = load_settings(tmp_path / "game.yaml")
     behavior = run.behaviors[name]
@@ -67,7 +89,8 @@ def sighting(*shapes, teams=(0,), has_groups=False):
     ],
 )
 def test_auto_is_proposed_for_plain_unity_games(tmp_path, env_path, sightings, trainers):
-    text = starter_config(EnvSettings(env_path=env_path), dict(zip("AB", sightings, strict=False)))
+    found = Survey(dict(zip("AB", sightings, strict=False)))
+    text = starter_config(EnvSettings(env_path=env_path), found)
     (tmp_path / "game.yaml").write_text(text, encoding="utf-8")
     behaviors = load_settings(tmp_path / "game.yaml").behaviors
     assert [behavior.trainer_type for behavior in behaviors.values()] == trainers

@@ -94,6 +94,9 @@ class PythonEnvironment:
             except Exception as error:
                 logger.warning("%s", user_code_error("Closing the environment", error))
 
+    def keep_score(self) -> list[dict[str, float]] | None:
+        return self._areas.keep_score() if isinstance(self._areas, MultiAgentAreas) else None
+
     def render(self) -> np.ndarray | None:
         """The first copy's picture, if the recipe asked for frames and it can draw one."""
         frame = None

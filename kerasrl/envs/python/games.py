@@ -1,6 +1,6 @@
 """PettingZoo's two interfaces, parallel and turn-based, as one stream of reports."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -39,6 +39,32 @@ class Game(Protocol):
 def as_game(environment: Any) -> Game:
     is_turn_based = hasattr(environment, "agent_iter")
     return TurnBasedGame(environment) if is_turn_based else ParallelGame(environment)
+
+
+class ScoredGame:
+    """Adds up each agent's rewards, and hands them by name to `on_end` when a game is over."""
+
+    def __init__(self, game: Game, on_end: Callable[[dict[str, float]], None]) -> None:
+        self._game = game
+        self._on_end = on_end
+        self._returns: dict[str, float] = {}
+
+    def reset(self, arguments: Mapping[str, Any]) -> Iterator[AgentReport]:
+        self._returns = {}
+        return self._scored(self._game.reset(arguments))
+
+    def step(self, actions: Mapping[Hashable, Any]) -> Iterator[AgentReport]:
+        return self._scored(self._game.step(actions))
+
+    def _scored(self, reports: Iterator[AgentReport]) -> Iterator[AgentReport]:
+        goes_on = False
+        for report in reports:
+            name = str(report.agent)
+            self._returns[name] = self._returns.get(name, 0.0) + report.reward
+            goes_on |= not report.has_ended
+            yield report
+        if not goes_on:
+            self._on_end(self._returns)
 
 
 class ParallelGame:

@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from kerasrl.envs.protocol import Actions, Exchange, Records
 from kerasrl.envs.python.assignments import Assignments, space_of
-from kerasrl.envs.python.games import AgentReport, as_game
+from kerasrl.envs.python.games import AgentReport, ScoredGame, as_game
 from kerasrl.envs.python.infos import InfoStatistics
 from kerasrl.envs.python.masks import agent_mask_method
 from kerasrl.envs.python.observations import ObservationReader, Rows
@@ -160,6 +160,11 @@ class MultiAgentAreas:
             if not self._gather(area, game.step(by_area[area])):
                 self._reset(area)
         return self._exchange()
+
+    def keep_score(self) -> list[dict[str, float]]:
+        finished: list[dict[str, float]] = []
+        self._games = [ScoredGame(game, finished.append) for game in self._games]
+        return finished
 
     def _reset(self, area: int) -> None:
         for _ in range(_MAX_RESETS):
