@@ -7,9 +7,8 @@ default_settings:
   trainer_type: auto
   hyperparameters:
     # It spends more on each step than the defaults do, to learn the most from few.
-    steps_per_update: 1
-    batch_size: 128
+    steps_per_update: 2
     critics: 2
-    critic_units: 128
+    critic_units: 256
   max_steps: 100000
   summary_freq: 5000
