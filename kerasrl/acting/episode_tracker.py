@@ -45,6 +45,17 @@ class EpisodeTracker:
         self._next_beginning = max(self._next_beginning, first_beginning(context))
         self._number_beginnings(self._yet_to_act())
 
+    def is_routine(self, records: Records) -> bool:
+        """Whether the same agents wait as last time, so that `observe` would only count them."""
+        return (
+            not records.num_ended
+            and records.agent_ids.tobytes() == self._waiting_ids
+            and (self.exchanges + 1) % SILENCE_CHECK_INTERVAL != 0
+        )
+
+    def memory_of_waiting(self) -> np.ndarray | None:
+        return self.agents.memory.take(self.waiting, axis=0) if self._memory_size else None
+
     def observe(self, records: Records, exchange: int) -> tuple[Seen, np.ndarray | None]:
         """Returns the records with their keys, and the entries of the agents that ended, if any."""
         self.exchanges += 1
@@ -57,7 +68,7 @@ class EpisodeTracker:
         if records.num_ended:
             ended, ended_keys, ended_memory = self._end_episodes(records, exchange)
         keys = self._continue_episodes(records, exchange)
-        memory = self.agents.memory.take(self.waiting, axis=0) if self._memory_size else None
+        memory = self.memory_of_waiting()
         if records.num_ended:
             keys = np.concatenate((ended_keys, keys))
             memory = None if memory is None else np.concatenate((ended_memory, memory))

@@ -55,6 +55,10 @@ class Segmenter:
         if len(self._held):
             self._find_overfull_groups()
 
+    @property
+    def may_cut_next(self) -> bool:
+        return self._exchanges_to_horizon <= 1
+
     def cut_at_horizon(self) -> None:
         """Call after each exchange. A cut segment's final row is also the next one's first."""
         self._exchanges_to_horizon -= 1

@@ -3,7 +3,7 @@
 import numpy as np
 
 from kerasrl.acting.agent_table import Numbers
-from kerasrl.acting.choices import ActingPolicy, UniformPolicy
+from kerasrl.acting.choices import ActingPolicy, Choices, UniformPolicy
 from kerasrl.acting.episode_tracker import EpisodeTracker
 from kerasrl.acting.finite import FiniteGuard
 from kerasrl.acting.orders import BehaviorPlan, TeamOrders
@@ -15,6 +15,9 @@ from kerasrl.spaces.specs import BehaviorSpec, TeamKey
 
 class TeamActor:
     """Call `observe` and `decide` in turns. Until `follow` says otherwise, it only plays.
+
+    In most exchanges nothing begins or ends. Those are answered first and booked afterwards, by
+    `catch_up`, which must come before anything but `decide`.
 
     Args:
         spec: The environment's.
@@ -47,6 +50,8 @@ class TeamActor:
         self._exploration = 0.0
         self._policy_version = 0
         self._entropies: list[np.ndarray] = []
+        self._unbooked: tuple[Records, int] | None = None
+        self._unbooked_choices: Choices | None = None
 
     def reset(self) -> None:
         """Forgets every agent, with its unfinished segment. Only `follow` starts recording anew."""
@@ -63,10 +68,69 @@ class TeamActor:
     def observe(self, records: Records, exchange: int) -> None:
         if self._alignment:
             records = _aligned(records, self._alignment)
-        spoiled = None
         if self._guard.suspects_records(records):
             records, spoiled = self._guard.repair_records(records, self.episodes.exchanges + 1)
+            self._book_records(records, exchange, spoiled)
+        elif self.episodes.is_routine(records) and not (
+            self.segmenter and self.segmenter.may_cut_next
+        ):
+            self._unbooked = records, exchange
+        else:
+            self._book_records(records, exchange)
 
+    def decide(self) -> Actions | None:
+        """Answers the records observed last. None if nobody waits."""
+        episodes, count = self.episodes, len(self.episodes.waiting)
+        if count and self._unbooked:
+            records, memory = self._unbooked[0], episodes.memory_of_waiting()
+        elif count and episodes.undecided:
+            records, memory = episodes.undecided.records, episodes.undecided.memory
+        else:
+            self.catch_up()
+            episodes.undecided = None
+            return None
+        observations, masks = records.observations, records.action_masks
+        if first := records.num_ended:
+            observations = tuple([values[first:] for values in observations])
+            masks = None if masks is None else masks[first:]
+            memory = None if memory is None else memory[first:]
+
+        policy = self._uniform if self._exploration >= 1 else self._policy
+        choices = policy.choose(count, observations, masks, memory)
+        if 0 < self._exploration < 1:
+            choices = self._uniform.replace_some(choices, self._exploration, masks)
+        if self._guard.suspects_choices(choices):
+            self.catch_up()
+            choices, spoiled = self._guard.repair_choices(
+                choices,
+                self._uniform.choose(count, observations, masks, memory),
+                records.agent_ids[first:],
+                episodes.exchanges,
+            )
+            self._drop_segments(episodes.waiting[spoiled])
+
+        self._unbooked_choices = choices
+        actions = Actions(choices.env_continuous, choices.discrete)
+        return (
+            Actions(*self._alignment.environment_actions(*actions)) if self._alignment else actions
+        )
+
+    def catch_up(self) -> None:
+        if self._unbooked:
+            (records, exchange), self._unbooked = self._unbooked, None
+            self._book_records(records, exchange)
+        if self._unbooked_choices:
+            choices, self._unbooked_choices = self._unbooked_choices, None
+            self._book_choices(choices)
+
+    def take_entropies(self) -> np.ndarray:
+        """One for each decision since the last call."""
+        parts, self._entropies = self._entropies, []
+        return np.concatenate(parts) if parts else np.empty(0, np.float32)
+
+    def _book_records(
+        self, records: Records, exchange: int, spoiled: np.ndarray | None = None
+    ) -> None:
         seen, ended = self.episodes.observe(records, exchange)
         if spoiled is not None:
             self._drop_segments(self.episodes.waiting[spoiled[records.num_ended :]])
@@ -79,48 +143,16 @@ class TeamActor:
             self.segmenter.log.seen.append(seen)
             self.segmenter.cut_at_horizon()
 
-    def decide(self) -> Actions | None:
-        """Answers the records observed last. None if nobody waits."""
+    def _book_choices(self, choices: Choices) -> None:
         episodes = self.episodes
         seen, episodes.undecided = episodes.undecided, None
-        count = len(episodes.waiting)
-        if seen is None or not count:
-            return None
-        keys, records, memory, _ = seen
-        observations, masks = records.observations, records.action_masks
-        if first := records.num_ended:
-            keys = keys[first:]
-            observations = tuple([values[first:] for values in observations])
-            masks = None if masks is None else masks[first:]
-            memory = None if memory is None else memory[first:]
-
-        policy = self._uniform if self._exploration >= 1 else self._policy
-        choices = policy.choose(count, observations, masks, memory)
-        if 0 < self._exploration < 1:
-            choices = self._uniform.replace_some(choices, self._exploration, masks)
-        if self._guard.suspects_choices(choices):
-            choices, spoiled = self._guard.repair_choices(
-                choices,
-                self._uniform.choose(count, observations, masks, memory),
-                records.agent_ids[first:],
-                episodes.exchanges,
-            )
-            self._drop_segments(episodes.waiting[spoiled])
-
-        if memory is not None:
+        assert seen
+        if seen.memory is not None:
             episodes.agents.memory[episodes.waiting] = choices.next_memory
         self._entropies.append(choices.entropy)
         if self.segmenter is not None:
+            keys = seen.keys[seen.records.num_ended :]
             self.segmenter.log.chosen.append((keys, choices, self._policy_version))
-        actions = Actions(choices.env_continuous, choices.discrete)
-        return (
-            Actions(*self._alignment.environment_actions(*actions)) if self._alignment else actions
-        )
-
-    def take_entropies(self) -> np.ndarray:
-        """One for each decision since the last call."""
-        parts, self._entropies = self._entropies, []
-        return np.concatenate(parts) if parts else np.empty(0, np.float32)
 
     def _drop_segments(self, slots: np.ndarray) -> None:
         """Each agent's next record will begin a segment."""

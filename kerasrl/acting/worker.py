@@ -88,6 +88,7 @@ class Worker:
 
     def observe(self, exchange: Exchange) -> bool:
         started = perf_counter()
+        self.catch_up()
         self.exchanges += 1
         self.latest_exchange = exchange
         self._statistics += exchange.statistics
@@ -117,6 +118,11 @@ class Worker:
         if self._watch:
             self._watch(exchange, answers)
         return answers
+
+    def catch_up(self) -> None:
+        """Books the latest exchange, where its answer did not have to wait for that."""
+        for team in (*self._teams.values(), *self._idle_teams.values()):
+            team.catch_up()
 
     def _follow(self, orders: Orders) -> None:
         if orders.parameters != self._parameters:
@@ -204,6 +210,7 @@ class Worker:
         decisions, entropies = {}, {}
         teams = self._teams | self._idle_teams
         for key, team in teams.items():
+            team.catch_up()
             if team.segmenter and (taken := team.segmenter.take()):
                 table, version = taken
                 tables[key.behavior].append(table)

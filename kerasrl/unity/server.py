@@ -46,6 +46,9 @@ class Handler(Protocol):
     def answer(self, request: bytes, connection: Connection) -> bytes:
         """The reply to one call. It may take as long as it likes."""
 
+    def after_reply(self) -> None:
+        """A reply has left, and its client has the word."""
+
     def part(self, connection: Connection, cause: OSError | ProtocolError) -> None:
         """The client cannot go on."""
 
@@ -56,7 +59,7 @@ class Server:
     def __init__(self, handler: Handler, *, port: int, bind: str | None = None) -> None:
         self._handler = handler
         self._connections: dict[str, Connection] = {}
-        self._threads = _DaemonThreads()
+        self._threads = _DaemonThreads(after_call=handler.after_reply)
         hosts = hosts_for(bind)
         # A port that is free on the first host may be taken on another.
         for _ in range(1 if port else _FREE_PORT_ATTEMPTS):
@@ -102,7 +105,8 @@ class _DaemonThreads(Executor):
     With ThreadPoolExecutor, a pending call would keep the interpreter from exiting.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, after_call: Callable[[], None]) -> None:
+        self._after_call = after_call
         self._idle: list[queue.SimpleQueue[Callable[[], object] | None]] = []
         self._is_shut_down = False
         # grpcio reads no result. It only counts calls with this, for a limit that we do not set.
@@ -126,6 +130,8 @@ class _DaemonThreads(Executor):
     def _work(self, inbox: queue.SimpleQueue[Callable[[], object] | None]) -> None:
         while call := inbox.get():
             call()
+            # Idle already, so that the game's next call finds this thread and its warm caches.
             self._idle.append(inbox)
+            self._after_call()
             if self._is_shut_down:
                 return

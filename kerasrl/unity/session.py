@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from google.protobuf.message import DecodeError
 
+from kerasrl.envs.postponing import Postponing
 from kerasrl.envs.protocol import Controller, EnvRecipe, Exchange
 from kerasrl.errors import EnvError
 from kerasrl.settings import Sampler
@@ -62,6 +63,7 @@ class Session:
         self._is_closed = False
         self._has_warned = False
         self._controller: Controller | None = None
+        self._postponing: Postponing | None = None
         # The handler holds this lock except while it waits for a controller.
         self._lock = threading.Lock()
         self._attached = threading.Condition(self._lock)
@@ -74,6 +76,7 @@ class Session:
         """Sets who answers the game. Once this returns, the one before is not called again."""
         self._controller = controller
         with self._lock:
+            self._postponing = controller if isinstance(controller, Postponing) else None
             self._attached.notify_all()
 
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
@@ -102,6 +105,14 @@ class Session:
                 return CLOSING
             finally:
                 self.progress += 1
+
+    def after_reply(self) -> None:
+        with self._lock:
+            try:
+                if self._postponing:
+                    self._postponing.catch_up()
+            except BaseException as error:
+                self._fail(error)
 
     def part(self, connection: Connection, cause: OSError | ProtocolError) -> None:
         if connection is self.connection:

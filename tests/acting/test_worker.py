@@ -317,3 +317,15 @@ def test_ever_new_ids_cause_no_growth_and_a_slow_agent_is_kept(together, monkeyp
     # 2,000 agents vanish in between, and would take over 200 bytes each.
     assert min(sizes[-5:]) - min(sizes[15:20]) < 100_000
     assert slow_steps == (worker.exchanges // 16 - 1) // 5 * 5
+
+
+def test_steps_booked_behind_their_answers_are_those_booked_before(monkeypatch):
+    script = [[Record(agent, 10 * t + agent, reward=t) for agent in (0, 1)] for t in range(12)]
+    script[7].append(Record(1, end="terminated"))
+    late, answered = play(script, time_horizon=5, memory_size=2)
+    monkeypatch.setattr(episode_tracker.EpisodeTracker, "is_routine", lambda *_: False)
+    early, expected = play(script, time_horizon=5, memory_size=2)
+
+    np.testing.assert_equal(answered.answers, expected.answers)
+    for part in ("trajectories", "episodes"):
+        np.testing.assert_equal(*(attrs.astuple(getattr(x, part)[NAME]) for x in (late, early)))

@@ -34,6 +34,9 @@ class Mirror:
         self.connection = connection
         return request[::-1]
 
+    def after_reply(self):
+        pass
+
 
 @pytest.fixture
 def serve(cleanup):
@@ -124,6 +127,9 @@ class Stuck:
     def answer(self, request, connection):
         arrived.set()
         threading.Event().wait()
+
+    def after_reply(self):
+        pass
 
 arrived = threading.Event()
 server = Server(Stuck(), port=0)

@@ -236,3 +236,17 @@ def test_a_still_camera_warns_once(editor, monkeypatch, caplog, pattern, brightn
     game.begin(*[step({A: [agent(1, sees=picture)]}, announce=[A]) for picture in pictures])
     env.run(Recorder(4))
     assert sum("--no-graphics" in message for message in caplog.messages) == warnings
+
+
+def test_postponed_work_follows_the_reply_and_its_error_ends_the_run(editor):
+    class Failing(Recorder):
+        def catch_up(self):
+            if self.decided:
+                raise ZeroDivisionError
+
+    env, game = editor()
+    replies = game.begin(FIRST)
+    with pytest.raises(ZeroDivisionError):
+        env.run(Failing(2))
+    wait_until(lambda: len(replies) == 3)
+    assert continuous(replies[2]) == [1]
