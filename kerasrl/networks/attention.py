@@ -30,18 +30,57 @@ class SetAttention(keras.layers.Layer):
 
     def call(self, entities: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
         """[N, E, width] and [N, E] of ones and zeros give [N, width]: zeros for an empty set."""
-        count, inner = axis_size(entities, 1), HEADS * self.head_width
         x = layer_norm(tf.reshape(entities, [-1, self.width]))
+        count = axis_size(entities, 1)
+        return self._summarize(x, self.query(x), self.key(x), self.value(x), present, count)
+
+    def sharing_first(
+        self, first: tf.Tensor, variants: Sequence[tf.Tensor], present: tf.Tensor
+    ) -> tf.Tensor:
+        """What `call` gives for V batches of sets with the same first members, in fewer products.
+
+        Args:
+            first: [N, width].
+            variants: V times [N · T, width], the other members.
+            present: [V · N, 1 + T].
+        """
+        sets, count = tf.shape(present)[0], tf.shape(present)[1]
+
+        def joined(own: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
+            width = own.shape[1]
+            own = tf.tile(own[:, tf.newaxis], [len(variants), 1, 1])
+            members = tf.concat([own, tf.reshape(others, [sets, count - 1, width])], axis=1)
+            return tf.reshape(members, [-1, width])
+
+        own, others = layer_norm(first), layer_norm(tf.concat(variants, axis=0))
+        queries, values = (joined(layer(own), layer(others)) for layer in (self.query, self.value))
+        # A softmax ignores what all keys share, so they are measured from the first member's.
+        origins = tf.tile(own, [len(variants), count - 1])
+        offsets = tf.matmul(others - tf.reshape(origins, [-1, self.width]), self.key.kernel)
+        keys = joined(tf.zeros([tf.shape(own)[0], self.key.units]), offsets)
+        return self._summarize(joined(own, others), queries, keys, values, present, count)
+
+    def _summarize(
+        self,
+        x: tf.Tensor,
+        queries: tf.Tensor,
+        keys: tf.Tensor,
+        values: tf.Tensor,
+        present: tf.Tensor,
+        count: int | tf.Tensor,
+    ) -> tf.Tensor:
+        """The first four have a row for each of the `count` members of each set."""
+        inner = HEADS * self.head_width
 
         def by_head(rows: tf.Tensor) -> tf.Tensor:  # [N, heads, E, head width]
             return tf.transpose(tf.reshape(rows, [-1, count, HEADS, self.head_width]), [0, 2, 1, 3])
 
-        keys = tf.transpose(tf.reshape(self.key(x), [-1, count, inner]), [0, 2, 1])
+        keys = tf.transpose(tf.reshape(keys, [-1, count, inner]), [0, 2, 1])
         keys = tf.reshape(keys, [-1, HEADS, self.head_width, count])
         # ML-Agents divides by the root of the whole width, not of a head's.
-        scores = tf.matmul(by_head(self.query(x)), keys) * (1 / math.sqrt(self.width))
+        scores = tf.matmul(by_head(queries), keys) * (1 / math.sqrt(self.width))
         scores += tf.reshape((present - 1.0) * 1e6, [-1, 1, 1, count])
-        attended = tf.matmul(tf.nn.softmax(scores), by_head(self.value(x)))
+        attended = tf.matmul(tf.nn.softmax(scores), by_head(values))
         attended = tf.reshape(tf.transpose(attended, [0, 2, 1, 3]), [-1, inner])
         y = tf.reshape(layer_norm(self.mix(attended) + x), [-1, count, self.width])
         shares = present / (tf.reduce_sum(present, axis=1, keepdims=True) + 1e-7)

@@ -1,5 +1,7 @@
 """The LSTM. Its state is passed in and returned, never kept."""
 
+from collections.abc import Callable
+
 import keras
 import numpy as np
 import tensorflow as tf
@@ -8,6 +10,8 @@ from kerasrl.networks.layers import Initializer, Seeds, constant, glorot
 
 # ML-Agents starts each of two bias vectors at 1, and adds them.
 FORGET_BIAS = 2.0
+
+Tensors = tuple[tf.Tensor, ...]
 
 
 class Memory(keras.layers.Layer):
@@ -49,7 +53,7 @@ class Memory(keras.layers.Layer):
             units = self.units
             h, c = _step([gates[:, k * units : (k + 1) * units] for k in range(4)], c)
         else:
-            h, c = _scan(drive, recurrent_kernel, h, c, length)
+            h, c = _unroll(drive, recurrent_kernel, h, c, length)
         return h, tf.concat([h, c], axis=1)
 
 
@@ -59,22 +63,60 @@ def _step(gates: list[tf.Tensor], c: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     return tf.sigmoid(emit) * tf.tanh(c), c
 
 
-def _scan(
+def _unroll(
     drive: tf.Tensor, recurrent_kernel: tf.Tensor, h: tf.Tensor, c: tf.Tensor, length: int
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Every step's h and c. A loop, since XLA needs a second per step to compile it unrolled."""
+    """Every step's h and c, in the order of the rows."""
     units = h.shape[1]
-
-    def advance(state: tuple[tf.Tensor, tf.Tensor], now: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        gates = now + tf.matmul(state[0], recurrent_kernel)
-        return _step(tf.split(gates, 4, axis=1), state[1])
-
     by_time = tf.transpose(tf.reshape(drive, [-1, length, 4 * units]), [1, 0, 2])
     h, c = (
         tf.reshape(tf.transpose(states, [1, 0, 2]), [-1, units])
-        for states in tf.scan(advance, by_time, (h, c), parallel_iterations=1)
+        for states in _through_time(by_time, recurrent_kernel, h, c)
     )
     return h, c
+
+
+@tf.custom_gradient
+def _through_time(
+    drives: tf.Tensor, kernel: tf.Tensor, first_h: tf.Tensor, first_c: tf.Tensor
+) -> tuple[tuple[tf.Tensor, tf.Tensor], Callable[..., Tensors]]:
+    """[T, B, 4 · units] give h and c, [T, B, units]. A loop, as XLA compiles it unrolled for long.
+
+    TensorFlow's own gradient of the loop keeps every intermediate value, and sums the kernel's
+    gradient from T thin products. This one keeps the gates, and takes one product at the end.
+    """
+
+    def advance(before: Tensors, drive: tf.Tensor) -> Tensors:
+        gates = drive + tf.matmul(before[0], kernel)
+        return *_step(tf.split(gates, 4, axis=1), before[1]), gates
+
+    blank = tf.zeros_like(drives[0])
+    hs, cs, all_gates = tf.scan(advance, drives, (first_h, first_c, blank), parallel_iterations=1)
+
+    def gradients(d_hs: tf.Tensor, d_cs: tf.Tensor) -> Tensors:
+        transposed = tf.transpose(kernel)
+
+        def retreat(later: Tensors, now: Tensors) -> Tensors:
+            gates, c, d_h, d_c = now
+            with tf.GradientTape() as tape:
+                tape.watch([gates, c])
+                state = _step(tf.split(gates, 4, axis=1), c)
+            d_gates, d_c = tape.gradient(state, [gates, c], [d_h + later[0], d_c + later[1]])
+            return tf.matmul(d_gates, transposed), d_c, d_gates
+
+        hs_before = tf.concat([first_h[tf.newaxis], hs[:-1]], axis=0)
+        cs_before = tf.concat([first_c[tf.newaxis], cs[:-1]], axis=0)
+        d_hs, d_cs, d_drives = tf.scan(
+            retreat,
+            (all_gates, cs_before, d_hs, d_cs),
+            (tf.zeros_like(first_h), tf.zeros_like(first_c), blank),
+            parallel_iterations=1,
+            reverse=True,
+        )
+        d_kernel = tf.tensordot(hs_before, d_drives, [[0, 1], [0, 1]])
+        return d_drives, d_kernel, d_hs[0], d_cs[0]
+
+    return (hs, cs), gradients
 
 
 def _gate_by_gate(seeds: Seeds) -> Initializer:

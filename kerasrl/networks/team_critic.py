@@ -82,14 +82,9 @@ class TeamCritic(keras.Model):
         actions = tf.reshape(teammate_actions, [count * slots, teammate_actions.shape[2]])
         acted = self.embed_action(tf.concat([encoded[count:], actions], axis=1))
 
-        def beside_self(others: tf.Tensor) -> tf.Tensor:
-            others = tf.reshape(others, [count, slots, observed.shape[1]])
-            return tf.concat([observed[:count, tf.newaxis], others], axis=1)
-
         # V and Q are one network, so they run as the two halves of one batch.
-        members = tf.concat([beside_self(observed[count:]), beside_self(acted)], axis=0)
         present = tf.tile(tf.pad(present, [[0, 0], [1, 0]], constant_values=1.0), [2, 1])
-        x = self.attention(members, present)
+        x = self.attention.sharing_first(observed[:count], [observed[count:], acted], present)
         for layer in self.hidden:
             x = layer(x)
         memories = tf.zeros([count, 0])

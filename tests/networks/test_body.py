@@ -132,6 +132,40 @@ def test_memory_follows_the_lstm_equations_in_sequence_major_rows(length):
     np.testing.assert_array_equal(outputs, memories[:, :3])
 
 
+@pytest.mark.parametrize("slots", [0, 1, 3])
+def test_sets_that_share_their_first_member_are_summarized_like_any_others(slots):
+    attention, rng = SetAttention(10, seed=0), np.random.default_rng(0)
+    randomize(attention)
+    first, *variants = (
+        tf.constant(rng.standard_normal((rows, 10), np.float32))
+        for rows in (3, 3 * slots, 3 * slots)
+    )
+    present = np.ones((6, 1 + slots), np.float32)
+    present[[1, 4], 2:] = present[[2, 5], 1:] = 0
+    sets = [tf.concat([first[:, None], tf.reshape(x, [3, slots, 10])], 1) for x in variants]
+    expected = attention(tf.concat(sets, axis=0), tf.constant(present))
+    found = attention.sharing_first(first, variants, tf.constant(present))
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_every_gradient_of_an_unrolled_memory_is_that_of_its_single_steps():
+    lstm, rng = Memory(4, 6, seed=0), np.random.default_rng(0)
+    randomize(lstm)
+    x, start, weighting = (
+        tf.constant(rng.standard_normal(shape, np.float32)) for shape in [(6, 4), (2, 6), (6, 6)]
+    )
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch([x, start])
+        memories = [start]
+        for step in range(3):
+            memories.append(lstm(x[step::3], memories[-1])[1])
+        by_step = weighting * tf.reshape(tf.stack(memories[1:], axis=1), [6, 6])
+        at_once = weighting * lstm(x, start, 3)[1]
+    for source in [x, start, *(weight.value for weight in lstm.weights)]:
+        found, expected = (tape.gradient(loss, source) for loss in (at_once, by_step))
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
 @pytest.mark.slow
 def test_gradients_through_time_in_a_compiled_loop_equal_those_of_single_steps():
     settings = NetworkSettings(hidden_units=4, memory=MemorySettings(memory_size=4))
