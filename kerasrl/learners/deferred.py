@@ -85,18 +85,20 @@ class DeferredSteps:
             return
         constants = self._constants(learning_rate, epsilon)
         gather = functools.partial(self._gather, minibatches)
+        backlog, statistics = self._setup.backlog, self._setup.statistics.present_period()
         metrics: dict[str, float] = {}
 
         def take_steps() -> None:
             with self._optimizer.retracing(before), contextlib.suppress(StoppedWhileCompiling):
                 metrics.update(self._loop.run(count, gather, constants).metrics)
 
-        backlog, has_skipped = (
-            self._setup.backlog,
-            self._optimizer.counts().skipped > before.skipped,
-        )
+        def report() -> None:
+            for tag, value in metrics.items():
+                statistics.add(tag, value)
+
+        has_skipped = self._optimizer.counts().skipped > before.skipped
         backlog.add(take_steps)
-        backlog.then(lambda: self._setup.report(metrics))
+        backlog.then(report)
         if has_skipped:  # The run may have diverged, and should not play on before that is known.
             backlog.finish()
 

@@ -28,7 +28,7 @@ class LearnerSetup:
         rng: The source of every seed, shuffle and noise. The trainer checkpoints it.
         should_stop: Whether the user has asked the run to end.
         is_pretrained: The policy is about to be given another run's weights.
-        backlog: For work that the game need not wait for. A save and a summary do wait for it.
+        backlog: For work that the game need not wait for. A save does wait for it.
     """
 
     policy: Policy

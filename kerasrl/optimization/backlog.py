@@ -1,5 +1,6 @@
 """Work that a learner leaves for later, to be done while the game plays."""
 
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
@@ -18,7 +19,7 @@ class Backlog:
         self._threaded = threaded
         self._thread: ThreadPoolExecutor | None = None
         self._jobs: list[Future[None]] = []
-        self._sequels: list[Callable[[], Any]] = []
+        self._sequels: deque[tuple[Future[None], Callable[[], Any]]] = deque()
         self._failure: BaseException | None = None
 
     def add(self, job: Callable[[], Any]) -> None:
@@ -29,11 +30,23 @@ class Backlog:
         self._jobs.append(self._thread.submit(self._do, job))
 
     def then(self, sequel: Callable[[], Any]) -> None:
-        """Has the next `wait` call this, on the waiting thread. Without jobs, calls it at once."""
+        """Has `poll` or `wait` call this after the jobs so far. Without any, calls it at once."""
         if self._jobs:
-            self._sequels.append(sequel)
+            self._sequels.append((self._jobs[-1], sequel))
         else:
             sequel()
+
+    def after_sequels(self, sequel: Callable[[], Any]) -> None:
+        """Like `then`, but only the sequels so far must come first."""
+        if self._sequels:
+            self._sequels.append((self._sequels[-1][0], sequel))
+        else:
+            sequel()
+
+    def poll(self) -> None:
+        """Calls the sequels that are due."""
+        while self._sequels and self._sequels[0][0].done():
+            self._sequels.popleft()[1]()
 
     def wait(self) -> None:
         """Returns when no job is left. It raises no job's error, so that a save can follow one."""
@@ -41,10 +54,8 @@ class Backlog:
             pass
         if self._thread:
             self._thread.shutdown()
-        sequels = self._sequels
-        self._thread, self._jobs, self._sequels = None, [], []
-        for sequel in sequels:
-            sequel()
+        self._thread, self._jobs = None, []
+        self.poll()
 
     def raise_if_failed(self) -> None:
         if self._failure:

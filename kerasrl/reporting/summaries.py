@@ -1,5 +1,6 @@
 """Gathers statistics between summaries, and says what a writer of summaries looks like."""
 
+import copy
 import logging
 import math
 from collections.abc import Mapping
@@ -79,6 +80,10 @@ class Statistics:
         if aggregation == Aggregation.HISTOGRAM:
             series.keep_sample(values, self._rng)
         series.add(values)
+
+    def present_period(self) -> "Statistics":
+        """A view of the values since the last summary, which stays with them after the next."""
+        return copy.copy(self)
 
     def summarize(self, behavior: str, step: int, seconds: float, is_training: bool) -> Summary:
         """Everything added since the last call."""

@@ -54,13 +54,15 @@ class Reports:
 
     def summarize(self, trainer: Trainer, step: int) -> Summary:
         self._begin_files()
-        summary = trainer.summarize(step, time.monotonic() - self._started)
-        if board := self._boards.get(trainer.name):
-            board.write(summary)
-        scalars = {**summary.scalars, **self._evaluated.pop(trainer.name, {})}
-        for writer in self._writers:
-            writer.write(attrs.evolve(summary, scalars=scalars))
-        return summary
+        evaluated = self._evaluated.pop(trainer.name, {})
+
+        def write(summary: Summary) -> None:
+            if board := self._boards.get(trainer.name):
+                board.write(summary)
+            for writer in self._writers:
+                writer.write(attrs.evolve(summary, scalars={**summary.scalars, **evaluated}))
+
+        return trainer.summarize(step, time.monotonic() - self._started, write)
 
     def add_evaluation(self, behavior: str, step: int, scalars: Mapping[str, float]) -> None:
         """TensorBoard has it at its own step.

@@ -1,6 +1,7 @@
 """One behavior within a run: its policy, its learner and its count of steps."""
 
 import contextlib
+import functools
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -218,11 +219,16 @@ class Trainer:
         with self._plugin_code(), contextlib.suppress(StoppedWhileCompiling):
             self.step += self.learner.learn(self.step)
         if self.learner.updates != updates:
-            self._backlog.then(self._count_skipped_steps)
+            period = self.statistics.present_period()
+            self._backlog.then(functools.partial(self._count_skipped_steps, period, self.step))
 
     def catch_up(self) -> None:
         """Waits for the steps that the learner takes while the game plays."""
         self._backlog.wait()
+
+    def report_late_steps(self) -> None:
+        """Writes the summaries that were held for such steps, if those have been taken."""
+        self._backlog.poll()
 
     def raise_if_diverged(self) -> None:
         self._backlog.raise_if_failed()
@@ -242,12 +248,16 @@ class Trainer:
                 step, step % summaries == 0, step % checkpoints == 0 and step <= self.step
             )
 
-    def summarize(self, step: int, seconds: float) -> Summary:
-        self.catch_up()
+    def summarize(
+        self, step: int, seconds: float, write: Callable[[Summary], None] = lambda _: None
+    ) -> Summary:
+        """Returns what is known now. `write` gets it once it has the losses of every late step."""
         was_training = self.learner is not None and step <= self.step
-        summary = self.statistics.summarize(self.name, step, seconds, was_training)
+        heading, period = (self.name, step, seconds, was_training), self.statistics.present_period()
+        summary = self.statistics.summarize(*heading)
         if was_training and REWARD in summary.scalars:
             self.mean_reward = summary.scalars[REWARD] + summary.scalars.get(GROUP_REWARD, 0.0)
+        self._backlog.after_sequels(lambda: write(period.summarize(*heading)))
         return summary
 
     def state(self) -> BehaviorState:
@@ -298,17 +308,17 @@ class Trainer:
         self._graph = self._graph or ActingGraph(self.policy)
         return self._graph
 
-    def _count_skipped_steps(self) -> None:
+    def _count_skipped_steps(self, statistics: Statistics, step: int) -> None:
         assert self.learner
         skips = [optimizer.take_skips() for optimizer in self.learner.optimizers]
         if skipped := sum(count for count, _ in skips):
-            self.statistics.add("Losses/Skipped Steps", skipped, Aggregation.SUM)
+            statistics.add("Losses/Skipped Steps", skipped, Aggregation.SUM)
             if not self._has_skipped:
                 logger.warning(
                     "A loss or gradient of '%s' was not finite at step %d, so that gradient step "
                     "was not applied. Losses/Skipped Steps counts any more.",
                     self.name,
-                    self.step,
+                    step,
                 )
             self._has_skipped = True
         # A streak that a checkpoint brought along counts only if it goes on.

@@ -96,6 +96,7 @@ class Session:
         return np.mean(self._start_worker(99).collect(orders).episodes[name].rewards)
 
     def metrics(self):
+        self.trainer.catch_up()
         return self.trainer.summarize(self.trainer.step, 0.0).scalars
 
     def _start_worker(self, index):

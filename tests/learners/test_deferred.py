@@ -87,7 +87,7 @@ def test_the_actor_gets_nan_only_where_the_critics_error_overflows():
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("without_xla")
-def test_a_save_a_summary_and_an_error_all_wait_for_the_critic(monkeypatch):
+def test_a_save_and_an_error_wait_for_the_critic_and_a_summary_is_held_for_it(monkeypatch):
     monkeypatch.setattr("kerasrl.training.trainer.Backlog", lambda threaded: LateBacklog())
     trainer = Trainer(
         "A",
@@ -111,7 +111,16 @@ def test_a_save_a_summary_and_an_error_all_wait_for_the_critic(monkeypatch):
 
     trainer.summarize(24, 0.0)
     update()
-    assert "Losses/Value Loss" in trainer.summarize(48, 0.0).scalars
+    written = []
+    for step in (48, 49):
+        trainer.summarize(step, 0.0, written.append)
+        trainer.statistics.add("Later", step)
+    trainer.report_late_steps()
+    assert written == []
+    trainer.catch_up()
+    first, second = (summary.scalars for summary in written)
+    assert first.keys() >= {"Losses/Policy Loss", "Losses/Value Loss"}
+    assert ("Later" in first, second) == (False, {"Later": 48})
 
     monkeypatch.setattr(DeferredSteps, "_gather", lambda *_: 1 / 0)
     update()

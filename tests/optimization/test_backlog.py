@@ -27,3 +27,24 @@ def test_a_failure_drops_later_jobs_and_does_not_keep_a_save_from_waiting():
     assert done == []
     with pytest.raises(ZeroDivisionError):
         backlog.finish()
+
+
+def test_polling_calls_a_sequel_whose_jobs_are_done_while_later_ones_are_not():
+    backlog, done = Backlog(threaded=True), []
+    first, has_begun, second = (threading.Event() for _ in range(3))
+    backlog.add(lambda: first.wait(60))
+    backlog.after_sequels(lambda: done.append("at once"))
+    backlog.then(lambda: done.append("sequel"))
+    backlog.add(lambda: (has_begun.set(), second.wait(60)))
+    backlog.after_sequels(lambda: done.append("behind it"))
+    backlog.then(lambda: done.append("last"))
+    backlog.poll()
+    assert done == ["at once"]
+
+    first.set()
+    has_begun.wait(60)
+    backlog.poll()
+    assert done[1:] == ["sequel", "behind it"]
+    second.set()
+    backlog.wait()
+    assert done[3:] == ["last"]
