@@ -264,6 +264,7 @@ class Run:
         trainer.raise_if_diverged()
 
     def _pass_milestones(self, trainer: Trainer) -> None:
+        trainer.report_late_steps()
         for step, is_summary, is_checkpoint in trainer.milestones():
             if is_checkpoint:
                 self._saver.ask_for_checkpoint(trainer.name, step)

@@ -117,7 +117,7 @@ def _on_gymnasium(results: Results) -> Iterable[Check]:
             _over_all(min, list(ratios.values())),
             _fewest(results, [name], [OURS, *ratios]),
         )
-    for peer, target in (("sb3", 2), ("sbx", 1)):
+    for peer, target in (("sb3", 2), ("sbx", 1.3)):
         yield _at_least(
             target,
             f"Pendulum, SAC: rate against {TRAINERS[peer]}",
