@@ -48,13 +48,20 @@ class Noise:
     def __init__(self, draw: Callable[..., np.ndarray], width: int) -> None:
         self._draw = draw
         self._block = np.empty((0, width), np.float32)
+        self._next_block = self._none = self._block
         self._used = 0
+
+    def stock_up(self, count: int) -> None:
+        """Draws now what taking `count` rows would have to."""
+        if self._used + count > len(self._block) and count > len(self._next_block):
+            width = self._block.shape[1]
+            size = (max(count, NOISE_BLOCK // width), width)
+            self._next_block = self._draw(size=size).astype(np.float32)
 
     def take(self, count: int) -> np.ndarray:
         if self._used + count > len(self._block):
-            width = self._block.shape[1]
-            size = (max(count, NOISE_BLOCK // width), width)
-            self._block, self._used = self._draw(size=size).astype(np.float32), 0
+            self.stock_up(count)
+            self._block, self._next_block, self._used = self._next_block, self._none, 0
         self._used += count
         return self._block[self._used - count : self._used]
 
@@ -73,6 +80,10 @@ class HeldNoise:
         self._lengths = Noise(lambda size: rng.choice(lengths, size, p=chances), 1)
         self._held = noise.take(0)
         self._left = self._lengths.take(0)
+
+    def stock_up(self, count: int) -> None:
+        self._fresh.stock_up(count)
+        self._lengths.stock_up(count)
 
     def take(self, count: int) -> np.ndarray:
         fresh, lengths = self._fresh.take(count), self._lengths.take(count)

@@ -107,6 +107,11 @@ class GraphPolicy:
             outputs[_DISCRETE] = self._nothing.view(np.int32)
         return Choices(*outputs)
 
+    def catch_up(self) -> None:
+        """Draws the next decision's noise, which for wide branches takes long."""
+        for _, noise in self._noises:
+            noise.stock_up(len(self._nothing))
+
     def _copy_in(self, arrays: Mapping[str, np.ndarray]) -> None:
         for name, array in arrays.items():
             if name in self._arrays:

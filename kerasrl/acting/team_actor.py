@@ -8,6 +8,7 @@ from kerasrl.acting.episode_tracker import EpisodeTracker
 from kerasrl.acting.finite import FiniteGuard
 from kerasrl.acting.orders import BehaviorPlan, TeamOrders
 from kerasrl.acting.segmenter import GROUP_IDS, Segmenter
+from kerasrl.envs.postponing import Postponing
 from kerasrl.envs.protocol import Actions, Records
 from kerasrl.spaces.alignment import Alignment, align
 from kerasrl.spaces.specs import BehaviorSpec, TeamKey
@@ -43,6 +44,7 @@ class TeamActor:
         self._alignment = align(spec, policy.spec)
         self._spec = spec = self._alignment.spec if self._alignment else spec
         self._policy = policy
+        self._postponing = policy if isinstance(policy, Postponing) else None
         self._uniform = UniformPolicy(spec, policy.memory_size, rng)
         self._guard = FiniteGuard(key.behavior, spec, worker_id, repairs=not scoring)
         self._numbers = numbers
@@ -122,6 +124,8 @@ class TeamActor:
         if self._unbooked_choices:
             choices, self._unbooked_choices = self._unbooked_choices, None
             self._book_choices(choices)
+            if self._postponing:
+                self._postponing.catch_up()
 
     def take_entropies(self) -> np.ndarray:
         """One for each decision since the last call."""

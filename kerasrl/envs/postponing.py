@@ -1,11 +1,11 @@
-"""What a controller may offer beyond its Protocol, to an environment that runs apart from it."""
+"""What a controller or a policy may offer beyond its Protocol, so that a game is answered soon."""
 
 from typing import Protocol, runtime_checkable
 
 
 @runtime_checkable
 class Postponing(Protocol):
-    """A controller that leaves for later what its answer does not need."""
+    """Leaves for later what its answer does not need."""
 
     def catch_up(self) -> None:
-        """Does that work, best while the game is busy. If nobody asks, the next `observe` does."""
+        """Does that work, best while the game is busy. If nobody asks, the next exchange does."""

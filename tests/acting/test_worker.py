@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 import pytest
 
-from kerasrl.acting import agent_table, episode_tracker, graph_policy
+from kerasrl.acting import agent_table, choices, episode_tracker, graph_policy
 from kerasrl.acting.orders import Orders
 from kerasrl.acting.worker import Worker
 from kerasrl.envs.protocol import Exchange
@@ -329,3 +329,14 @@ def test_steps_booked_behind_their_answers_are_those_booked_before(monkeypatch):
     np.testing.assert_equal(answered.answers, expected.answers)
     for part in ("trajectories", "episodes"):
         np.testing.assert_equal(*(attrs.astuple(getattr(x, part)[NAME]) for x in (late, early)))
+
+
+def test_noise_that_is_drawn_ahead_is_the_same_and_leaves_no_draw_to_its_decision(monkeypatch):
+    monkeypatch.setattr(choices, "NOISE_BLOCK", 10)
+    rng = np.random.default_rng(0)
+    ahead, plain = choices.Noise(rng.gumbel, 2), choices.Noise(np.random.default_rng(0).gumbel, 2)
+    for expected, count in [(2, 2), (2, 2), (2, 1), (1, 1), (3, 3), (3, 3), (9, 9)]:
+        ahead.stock_up(expected)
+        state = rng.bit_generator.state
+        np.testing.assert_array_equal(ahead.take(count), plain.take(count))
+        assert rng.bit_generator.state == state
