@@ -1,7 +1,6 @@
 """Workers as Ray actors. Only a run with `ray_address` imports this."""
 
 import contextlib
-import gc
 import logging
 import pickle
 import queue
@@ -9,18 +8,15 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from kerasrl.acting.orders import BehaviorPlan, Weights
-from kerasrl.errors import ConfigError, EnvCrashError, EnvError
+from kerasrl.errors import EnvCrashError, EnvError
 from kerasrl.pools.deltas import Delta
+from kerasrl.pools.ray_connection import RayConnection, ray
 from kerasrl.pools.remote import CLOSE_SECONDS, REPORT_SECONDS
 from kerasrl.pools.service import ONE_THREAD, Launch, Report, Service
-
-try:
-    import ray
-except ModuleNotFoundError as missing:
-    raise ConfigError("--ray-address needs Ray. Run: pip install ray") from missing
 
 logger = logging.getLogger(__name__)
 
@@ -28,21 +24,13 @@ PLACEMENT_WARNING_SECONDS = 30.0
 
 
 class RayActors:
-    """The Host on a Ray cluster. A connection that the user's program made is used, and kept."""
+    """The Host on a Ray cluster."""
 
     def __init__(self, address: str) -> None:
-        self._owns_connection = not ray.is_initialized()
-        if self._owns_connection:
-            try:
-                ray.init(address=address, logging_level=logging.WARNING)
-            except (ConnectionError, ValueError, RuntimeError) as error:
-                raise EnvError(
-                    f"Cannot join the Ray cluster at {address!r}: {error}\nStart one with "
-                    "`ray start --head`, and give --ray-address the address that it prints."
-                ) from error
+        self._connection = RayConnection(address)
         self._actor_class = ray.remote(_RayWorker).options(
             num_cpus=1,
-            max_concurrency=3,  # a collect, a report and the close
+            max_concurrency=4,  # the opening, a collect, a report and the close
             scheduling_strategy="SPREAD",
             runtime_env={"env_vars": ONE_THREAD},
         )
@@ -53,11 +41,7 @@ class RayActors:
 
     def close(self) -> None:
         self._stored.clear()
-        if self._owns_connection:
-            self._owns_connection = False
-            # Ray ends the process if another thread frees one of its references during shutdown.
-            gc.collect()
-            ray.shutdown()
+        self._connection.close()
 
     def _store(self, part: object) -> object:
         """Puts a plan or weights into the object store once, for all workers, while it is used."""
@@ -75,21 +59,21 @@ class RayLink:
         self, actor: Any, store: Callable[[object], object], tell: Callable[[Report], None]
     ) -> None:
         self._actor, self._store, self._tell = actor, store, tell
-        self._collects: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._deltas: queue.SimpleQueue[Delta | None] = queue.SimpleQueue()
         self._placed = self._closed = False
         self._thread = threading.Thread(target=self._watch, name="kerasrl-ray", daemon=True)
         self._thread.start()
 
     def send(self, delta: Delta) -> None:
         parts = {key: self._store(part) for key, part in delta.new_parts.items()}
-        self._collects.put(self._actor.collect.remote(Delta(delta.orders, parts)))
+        self._deltas.put(Delta(delta.orders, parts))
 
     def is_placed(self) -> bool:
         return self._placed
 
     def close(self, *, patiently: bool) -> None:
         self._closed = True
-        self._collects.put(None)
+        self._deltas.put(None)
         if patiently and self._placed:
             with contextlib.suppress(ray.exceptions.RayError):
                 ray.get(self._actor.close.remote(), timeout=CLOSE_SECONDS)
@@ -99,8 +83,10 @@ class RayLink:
     def _watch(self) -> None:
         try:
             self._await_placement()
-            while (collect := self._collects.get()) is not None:
-                self._follow(collect)
+            while (delta := self._deltas.get()) is not None and not self._closed:
+                self._follow(self._actor.collect.remote(delta))
+        except MemoryError as error:  # Ray raises the actor's under the same class.
+            self._tell(Report(error))
         except ray.exceptions.RayTaskError as error:
             self._tell(Report(RuntimeError(f"A worker failed:\n{error}")))
         except ray.exceptions.RayError as error:
@@ -119,11 +105,14 @@ class RayLink:
             if warn_at is not None and time.monotonic() > warn_at:
                 warn_at = None
                 logger.warning(
-                    "A worker is waiting for a free CPU in the Ray cluster, and the others go on "
-                    "without it. Add a node, or lower --num-envs."
+                    "Ray has not started a worker within %.0f s, and the others go on without it. "
+                    "If `ray status` shows no free CPU, add a node or lower --num-envs.",
+                    PLACEMENT_WARNING_SECONDS,
                 )
-        self._tell(ray.get(answer))
+        ray.get(answer)
+        # Only now, since a game that hangs as it opens may keep the actor from ever answering.
         self._placed = True
+        self._actor.open.remote()
 
     def _follow(self, collect: Any) -> None:
         """Asks for a report now and then, until the collect has ended."""
@@ -141,28 +130,44 @@ class RayLink:
 
 
 class _RayWorker:
-    """Runs on a node of the cluster."""
+    """Runs on a node of the cluster.
+
+    Ray calls it from any of several threads. An OpenGL context or a database connection belongs
+    to the thread that made it, so the game has one of its own.
+    """
 
     def __init__(self, launch: Launch) -> None:
-        self._service = Service(launch)
-        self._collecting = threading.Lock()
+        self._launch = launch
+        self._service: Service | None = None
+        self._game_thread = ThreadPoolExecutor(1, "kerasrl-game")
+
+    def open(self) -> None:
+        self._game_thread.submit(self._opened)
 
     def collect(self, delta: Delta) -> bytes:
         parts = {
             key: ray.get(part) if isinstance(part, ray.ObjectRef) else part
             for key, part in delta.new_parts.items()
         }
-        with self._collecting:
-            report = self._service.collect(Delta(delta.orders, parts))
+        fetched = Delta(delta.orders, parts)
+        report = self._game_thread.submit(lambda: self._opened().collect(fetched)).result()
         # Arrays that Ray itself carries arrive read-only, and pin the object store while kept.
         return pickle.dumps(report, pickle.HIGHEST_PROTOCOL)
 
     def report(self) -> Report:
-        return self._service.report()
+        return self._service.report() if self._service else Report()
 
     def close(self) -> None:
-        self._service.interrupt()
-        with self._collecting:
+        if self._service:
+            self._service.interrupt()
+        self._game_thread.submit(self._close).result()
+
+    def _opened(self) -> Service:
+        self._service = self._service or Service(self._launch)
+        return self._service
+
+    def _close(self) -> None:
+        if self._service:
             self._service.close()
 
 

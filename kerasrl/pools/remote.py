@@ -144,7 +144,7 @@ class _WorkerSlot:
         recipe, has_answered = self._restarts.recipe, self._exchanges > 0
         patience = allowed_silence(recipe, has_answered=has_answered, delay=2 * REPORT_SECONDS)
         if self._silence > patience:
-            return self._replace(EnvCrashError(describe_silence(self._silence)), patiently=False)
+            return self._replace(EnvCrashError(self._describe_hang()), patiently=False)
         return None
 
     def vacate(self, *, patiently: bool) -> None:
@@ -165,6 +165,14 @@ class _WorkerSlot:
         self._reports, self._encoder = reports, DeltaEncoder()
         self._is_busy, self._exchanges, self._silence = False, 0, 0.0
         self._link = self._host.start(Launch.of(self._restarts.recipe, self._restarts.launch), tell)
+
+    def _describe_hang(self) -> str:
+        if self._exchanges:
+            return describe_silence(self._silence)
+        return (
+            f"The environment {self._restarts.recipe.settings.env_path} has not started within "
+            f"{self._silence:.0f} s. If it is only slow, raise --timeout-wait."
+        )
 
     def _replace(self, error: EnvCrashError, *, patiently: bool) -> Delivery | None:
         self.vacate(patiently=patiently)

@@ -85,8 +85,11 @@ class Subprocess:
         with contextlib.suppress(EOFError, OSError, pickle.UnpicklingError), pipe:
             while (line := pipe.readline()) and not line.endswith(_GREETING):
                 pass
-            while True:
-                tell(pickle.load(pipe))
+            try:
+                while True:
+                    tell(pickle.load(pipe))
+            except MemoryError as error:
+                return tell(Report(error))
         code = self._process.wait()
         ending = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
         cause = "a crash in the environment's native code, or too little memory"
@@ -139,6 +142,8 @@ def serve() -> None:
     try:
         while (delta := deltas.get()) is not None and not input_ended.is_set():
             send(service.collect(delta))
+    except MemoryError as error:  # A delivery's pickle is as large again.
+        send(service.report(error))
     finally:
         service.close()
         send(service.report())
