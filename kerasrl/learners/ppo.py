@@ -19,6 +19,7 @@ from kerasrl.learners.deferred import DeferredSteps
 from kerasrl.learners.estimates import BufferEstimates
 from kerasrl.learners.minibatches import ActorBatch, Minibatches
 from kerasrl.learners.protocol import LearnerSetup
+from kerasrl.learners.rollout_memory import RolloutMemory
 from kerasrl.learners.state_values import VALUE_WEIGHT, OnPolicyCritic, StateValues
 from kerasrl.losses.masking import masked_mean
 from kerasrl.losses.policy_gradient import approximate_kl, clipped_policy_loss, is_clipped
@@ -58,6 +59,7 @@ class PPO:
         self._cloning = cloning
         self._buffer: list[Trajectories] = []
         self._buffered = 0
+        self._memory = RolloutMemory(setup)
         self._unpadded_share = 1.0
         normalizes = bool(setup.policy.preprocessor.normalizers)
         self._estimates = BufferEstimates(critic, setup.backlog, early=not normalizes)
@@ -84,6 +86,7 @@ class PPO:
 
     def store(self, trajectories: Trajectories) -> None:
         self._buffer.append(trajectories)
+        self._memory.note_stored(len(trajectories.rows))
         # As in ML-Agents, the padding of short sequences counts toward `buffer_size`.
         length = self._setup.sequence_length
         padded = len(Chunks.cut(trajectories, length)) * length
@@ -95,10 +98,14 @@ class PPO:
 
     def learn(self, step: int) -> int:
         if self._buffered > self._settings.buffer_size:
+            self._memory.make_room_for_update()
             trajectories = Trajectories.concatenate(self._buffer)
-            self._buffer, self._buffered = [], 0
+            self.drop_buffer()
             self._update(trajectories, step)
         return 0
+
+    def drop_buffer(self) -> None:
+        self._buffer, self._buffered = [], 0
 
     def _update(self, trajectories: Trajectories, step: int) -> None:
         setup, settings = self._setup, self._settings

@@ -13,6 +13,7 @@ import cloudpickle
 from kerasrl.acting.orders import Delivery
 from kerasrl.envs.protocol import EnvRecipe, remarks
 from kerasrl.errors import ConfigError, KerasRLError
+from kerasrl.out_of_memory import describe_lack_of_memory
 from kerasrl.plugins import user_code
 from kerasrl.pools.deltas import Delta, DeltaDecoder
 from kerasrl.pools.workers import open_worker
@@ -120,6 +121,8 @@ def _without_extras(record: logging.LogRecord) -> logging.LogRecord:
 
 def _portable(error: Exception) -> Exception:
     """Pickling drops a traceback, and fails on some exceptions altogether."""
+    if detail := describe_lack_of_memory(error):
+        return MemoryError(f"{detail}, in a worker")
     if isinstance(error, KerasRLError):
         return error
     return RuntimeError("A worker failed:\n" + "".join(traceback.format_exception(error)))

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import traceback
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
@@ -14,6 +15,7 @@ from kerasrl.diagnosis.findings import Findings
 from kerasrl.diagnosis.watch import Diagnosis
 from kerasrl.errors import EnvError, KerasRLError
 from kerasrl.evaluation.evaluator import Evaluator
+from kerasrl.out_of_memory import describe_lack_of_memory, explaining_lack_of_memory
 from kerasrl.reporting.summaries import StatsWriter
 from kerasrl.reporting.timers import Timers
 from kerasrl.settings import RunSettings
@@ -111,6 +113,7 @@ class Run:
             # --resume drops that flag, so without a save it would start from random weights.
             self._saver.hasten_autosave()
 
+    @explaining_lack_of_memory()
     def train(self, pool: Pool | None) -> None:
         """Runs until every behavior is done or a stop is requested. Saves however it ends."""
         self._scheduler.curriculum.announce_all()
@@ -132,6 +135,8 @@ class Run:
                     trainer.catch_up()
                 trainer.raise_if_diverged()
         except BaseException as error:  # The user's code may call sys.exit.
+            if describe_lack_of_memory(error):
+                self._make_room_to_save(error)
             is_second_ctrl_c = isinstance(error, KeyboardInterrupt) and self._stop.is_set()
             if self._has_advanced() and not is_second_ctrl_c:
                 self._rescue(pool)
@@ -327,11 +332,20 @@ class Run:
         with self._timers.timed("finishing"):
             self._saver.finish(self._learners(), meanwhile=pool.close if pool else lambda: None)
 
+    def _make_room_to_save(self, error: BaseException) -> None:
+        traceback.clear_frames(error.__traceback__)  # They hold the failed update's arrays.
+        for trainer in self.registry.trainers.values():
+            trainer.free_memory()
+
     def _rescue(self, pool: Pool | None) -> None:
         """Saves after a failure, which stays the error that the run ends with."""
         try:
             self._finish(pool)
         except KerasRLError as error:
             logger.error("%s", error)
+        except Exception as error:
+            if not describe_lack_of_memory(error):
+                raise
+            logger.error("Too little memory is left for a last save. Earlier ones are whole.")
         else:
             logger.info("The run cannot go on. It is saved, and --resume goes on from here.")

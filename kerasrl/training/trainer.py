@@ -16,6 +16,7 @@ from kerasrl.experience.statistics import Aggregation
 from kerasrl.experience.trajectories import Episodes, Trajectories
 from kerasrl.export.acting_graph import ActingGraph
 from kerasrl.learners.off_policy import OffPolicy
+from kerasrl.learners.ppo import PPO
 from kerasrl.learners.protocol import LearnerSetup
 from kerasrl.networks.policy import Policy
 from kerasrl.networks.rescaling import update_keeping_outputs
@@ -198,6 +199,11 @@ class Trainer:
         """The task has changed, so what a replay holds of it is stale."""
         if isinstance(self.learner, OffPolicy):
             self.learner.outdate_experience()
+
+    def free_memory(self) -> None:
+        """The run is ending, so experience that no checkpoint holds can go."""
+        if isinstance(self.learner, PPO):
+            self.learner.drop_buffer()
 
     def take_episodes(self, episodes: Episodes) -> None:
         add = self.statistics.add

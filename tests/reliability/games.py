@@ -82,6 +82,8 @@ class Toy(pettingzoo.ParallelEnv):
             os._exit(139)
         elif fault == "raise":
             raise ValueError("The toy broke.")
+        elif fault == "memory":
+            np.empty(10**18, np.uint8)  # No machine has the addresses, so nothing is taken.
         elif fault == "hang":
             _hang()
         elif fault == "sigterm in a hang":

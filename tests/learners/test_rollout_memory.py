@@ -1,0 +1,99 @@
+"""Nothing here takes much memory: what is free is made up."""
+
+import re
+import sys
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from kerasrl import machine
+from kerasrl.learners import rollout_memory
+from kerasrl.learners.rollout_memory import RolloutMemory
+from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec
+from tests.learners.bench import behavior, make_setup
+
+SPEC = BehaviorSpec((SensorSpec("camera", (100, 100, 1), "uint8"),), ActionSpec(1))
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has these limits")
+
+
+@pytest.fixture
+def free(monkeypatch):
+    free = SimpleNamespace(memory=8e9, swap=0)
+    monkeypatch.setattr(rollout_memory, "free_memory", lambda: free.memory)
+    monkeypatch.setattr(psutil, "swap_memory", lambda: SimpleNamespace(free=free.swap))
+    return free
+
+
+def weigh(buffer_size, max_steps=10**7):
+    other = {"max_steps": max_steps, "time_horizon": 4}
+    return RolloutMemory(make_setup(behavior("ppo", other=other, buffer_size=buffer_size), SPEC))
+
+
+@pytest.mark.usefixtures("free")
+def test_a_buffer_that_will_not_fit_is_announced_with_a_size_that_would(caplog):
+    weigh(400_000)
+
+    # In segments of 4, they are 500,000 pictures of 10 kB, and the update makes a second copy.
+    assert "400000 steps will take 10.1 GB, but only 8.0 GB" in caplog.text
+    fitting = int(re.search(r"buffer_size to (\d+)", caplog.text)[1])
+    assert 200_000 < fitting < 320_000
+    caplog.clear()
+    weigh(fitting)
+    weigh(10**9, max_steps=400_000)  # It never fills, so it is never copied.
+    assert not caplog.text
+
+
+@linux_only
+def test_a_buffer_stops_growing_while_there_is_room_for_a_save(free):
+    memory = weigh(10**6)
+    free.memory = 400e6
+    memory.note_stored(10_000)
+    free.memory = 300e6
+    with pytest.raises(MemoryError, match=r"holds 0\.2 GB"):
+        memory.note_stored(10_000)
+
+
+@linux_only
+def test_an_update_needs_room_for_a_copy_in_memory_or_swap(free):
+    memory = weigh(10**5)
+    memory.note_stored(100_000)  # 1 GB
+    free.memory = 1e9
+    with pytest.raises(MemoryError, match=r"needs 1\.3 GB more, but 1\.0 GB"):
+        memory.make_room_for_update()
+    free.swap = 1e9
+    memory.make_room_for_update()
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({}, 8000),
+        ({"max": "max\n", "current": "700\n", "stat": ""}, 8000),
+        ({"max": "9000000\n", "current": "700\n", "stat": ""}, 8000),
+        ({"max": "1000\n", "current": "700\n", "stat": "active_file 5\ninactive_file 20\n"}, 325),
+        (
+            {
+                "limit_in_bytes": "1000\n",
+                "usage_in_bytes": "700\n",
+                "stat": "inactive_file 1\ntotal_inactive_file 20\n",
+            },
+            320,
+        ),
+    ],
+)
+def test_free_memory_keeps_to_the_containers_limit(files, expected, tmp_path, monkeypatch):
+    folder = tmp_path / "memory" if "limit_in_bytes" in files else tmp_path
+    folder.mkdir(exist_ok=True)
+    for name, text in files.items():
+        (folder / f"memory.{name}").write_text(text, encoding="utf-8")
+    monkeypatch.setattr(machine, "_CGROUP", tmp_path)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=8000))
+    assert machine.free_memory() == expected
+
+
+@linux_only
+def test_free_memory_keeps_to_the_limit_on_address_space(monkeypatch):
+    monkeypatch.setattr(psutil.Process, "rlimit", lambda *_: (5000, 9000))
+    monkeypatch.setattr(psutil.Process, "memory_info", lambda _: SimpleNamespace(vms=3000))
+    assert machine.free_memory() == 2000
