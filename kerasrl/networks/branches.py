@@ -4,12 +4,14 @@ A graph with operations for every branch takes minutes to compile at a hundred o
 branches of similar size are padded into one grid [N, branches, width], and handled together.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
 
 _NEVER = -1e30  # The logit of padding, far below that of a forbidden choice.
+_MAX_RUNS = 6
 
 
 class Branches:
@@ -19,7 +21,7 @@ class Branches:
         self._sizes = np.array(sizes, np.int32)
         self._starts = np.cumsum(self._sizes, dtype=np.int32) - self._sizes
         self._owners = np.repeat(np.arange(len(sizes), dtype=np.int32), self._sizes)
-        self._grids = [_Grid(x, self._starts[x], self._sizes[x]) for x in _alike(sizes)]
+        self._grids = [_Grid(x, self._starts[x], self._sizes[x]) for x in _groups(sizes)]
 
     def __len__(self) -> int:
         return len(self._sizes)
@@ -115,6 +117,12 @@ class _Grid:
         return tf.reshape(_take(values, columns), [-1, *self._is_choice.shape])
 
 
+def _groups(sizes: Sequence[int]) -> list[list[int]]:
+    """Neighbors of equal size need neither padding nor a gather, whose gradient is slow."""
+    runs = [list(run) for _, run in itertools.groupby(range(len(sizes)), sizes.__getitem__)]
+    return runs if len(runs) <= _MAX_RUNS else _alike(sizes)
+
+
 def _alike(sizes: Sequence[int]) -> list[list[int]]:
     """Groups of branches that padding at most doubles. Each is under half as wide as the last."""
     groups: list[list[int]] = []
@@ -129,5 +137,7 @@ def _alike(sizes: Sequence[int]) -> list[list[int]]:
 
 
 def _take(values: tf.Tensor, columns: np.ndarray) -> tf.Tensor:
-    is_whole = np.array_equal(columns, np.arange(values.shape[1]))
-    return values if is_whole else tf.gather(values, columns.astype(np.int32), axis=1)
+    if (np.diff(columns) != 1).any():
+        return tf.gather(values, columns.astype(np.int32), axis=1)
+    start, stop = int(columns[0]), int(columns[-1]) + 1
+    return values if stop - start == values.shape[1] else values[:, start:stop]

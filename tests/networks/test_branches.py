@@ -7,8 +7,9 @@ import tensorflow as tf
 from kerasrl.networks.branches import Branches
 
 ROWS = 6
-# One branch; equal ones; padded ones; and ones that take several grids, out of order.
-SIZES = [(4,), (3, 3, 3), (3, 2, 4), (2, 40, 1, 2, 9, 2, 2, 2, 33, 2, 2, 2, 2, 2, 2, 2, 1, 1)]
+FEW_RUNS, PADDED = (20, 20, 3, 2, 2, 5), (3, 2, 4) * 3
+OUT_OF_ORDER = (2, 40, 1, 2, 9, 2, 2, 2, 33, 2, 2, 2, 2, 2, 2, 2, 1, 1)
+SIZES = [(4,), (3, 3, 3), FEW_RUNS, PADDED, OUT_OF_ORDER]
 
 
 def random_logits(sizes):
@@ -64,3 +65,11 @@ def test_padding_at_most_doubles_the_work_and_the_graph_stays_small():
     grids = [op.outputs[0] for op in graph.get_operations() if op.type == "Softmax"]
     assert sum(grid.shape.num_elements() for grid in grids) <= 2 * sum(sizes)
     assert len(grids) <= np.log2(1000) + 1
+
+
+def test_a_few_branches_are_neither_padded_nor_gathered():
+    softmax = tf.function(Branches(FEW_RUNS).softmax, autograph=False)
+    operations = softmax.get_concrete_function(tf.TensorSpec([1, 52])).graph.get_operations()
+
+    assert sum(x.outputs[0].shape.num_elements() for x in operations if x.type == "Softmax") == 52
+    assert "GatherV2" not in {operation.type for operation in operations}
