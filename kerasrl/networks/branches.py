@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 _NEVER = -1e30  # The logit of padding, far below that of a forbidden choice.
-_MAX_RUNS = 6
+_FEW = 6  # So many parts may each have operations of their own, which run faster.
 
 
 class Branches:
@@ -39,6 +39,9 @@ class Branches:
 
     def one_hot(self, choices: tf.Tensor) -> tf.Tensor:
         """[..., C], which is 1 at each of the choices [..., D]."""
+        if 0 < len(self) <= _FEW:
+            parts = zip(tf.unstack(choices, len(self), axis=-1), self._sizes.tolist(), strict=True)
+            return tf.concat([tf.one_hot(chosen, size) for chosen, size in parts], axis=-1)
         numbers = np.arange(len(self._owners)) - self._starts[self._owners]
         chosen = self.spread(tf.cast(choices, tf.float32))
         return tf.cast(tf.equal(chosen, numbers.astype(np.float32)), tf.float32)
@@ -120,7 +123,7 @@ class _Grid:
 def _groups(sizes: Sequence[int]) -> list[list[int]]:
     """Neighbors of equal size need neither padding nor a gather, whose gradient is slow."""
     runs = [list(run) for _, run in itertools.groupby(range(len(sizes)), sizes.__getitem__)]
-    return runs if len(runs) <= _MAX_RUNS else _alike(sizes)
+    return runs if len(runs) <= _FEW else _alike(sizes)
 
 
 def _alike(sizes: Sequence[int]) -> list[list[int]]:
