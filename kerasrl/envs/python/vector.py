@@ -82,7 +82,10 @@ class VectorAreas:
 
     def step(self, actions: Mapping[TeamKey, Actions]) -> Exchange:
         environment, count, acting = self._environment, self._count, self._waiting
-        if len(acting):
+        if len(acting) == count:
+            self._actions = actions[self._team]
+        elif len(acting):
+            self._actions = Actions(*(part.copy() for part in self._actions))
             self._actions.continuous[acting], self._actions.discrete[acting] = actions[self._team]
         batch = write_actions(self._actions, self._spec.actions, environment.single_action_space)
         observations, rewards, terminated, truncated, info = environment.step(batch)
@@ -92,14 +95,13 @@ class VectorAreas:
         rewards = read_numbers(rewards, np.float32, count, "rewards")
         terminated = read_numbers(terminated, bool, count, "terminations")
         is_over = terminated | read_numbers(truncated, bool, count, "truncations")
-        has_acted = np.zeros(count, bool)
-        has_acted[acting] = True
-        rewards[~has_acted] = 0  # A wrapper may pay for the step that resets.
+        if len(acting) < count:
+            rewards[np.delete(self._ids, acting)] = 0  # A wrapper may pay for the step that resets.
         if self._infos:
             self._note_infos(self._infos, info, is_over)
 
-        if is_over.any():
-            ended = np.flatnonzero(is_over & has_acted)
+        if np.count_nonzero(is_over):
+            ended = acting[is_over[acting]]
             records = self._cross_reset(view, rewards, info, is_over, ended, ~terminated[ended])
         else:
             self._waiting = self._ids

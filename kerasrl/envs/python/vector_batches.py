@@ -90,6 +90,9 @@ def read_masks(batch: Any, given: np.ndarray, spec: ActionSpec) -> np.ndarray:
 def write_actions(actions: Actions, spec: ActionSpec, single_space: Space) -> Any:
     """A new member of the batched action space."""
     discrete = actions.discrete + spec.starts if any(spec.starts) else actions.discrete
+    if not (whole := spec.native[0]).path:  # Most spaces are one array, and this is much quicker.
+        values = actions.continuous if whole.is_continuous else discrete
+        return values.astype(whole.dtype).reshape(-1, *whole.shape)
     batch = create_empty_array(single_space, len(discrete))
     used = {True: 0, False: 0}
     for part in spec.native:
