@@ -17,7 +17,7 @@ from kerasrl.version import __version__
 
 _MAX_GAUGES = 50_000
 _ADVICE = {
-    "game": "Try more --num-envs or areas, --no-graphics, or a higher --time-scale.",
+    "game": "Try more --num-envs or areas, and in Unity --no-graphics or a higher --time-scale.",
     "acting": "Try more --num-envs, smaller observations or a smaller network.",
     "learning": "Try a smaller network, fewer passes over the data, threaded: true, or a GPU.",
     "saving": "Try a larger checkpoint_interval or a faster disk.",
