@@ -11,7 +11,6 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Set
-from typing import Any
 
 from kerasrl.errors import ConfigError
 from kerasrl.machine import cpu_count
@@ -131,14 +130,21 @@ def _configure_runtime(gpus: list[object]) -> None:
 
 @contextlib.contextmanager
 def _hiding(packages: Set[str]) -> Iterator[None]:
-    """None in `sys.modules` is Python's own way to make an import fail. Later ones work again."""
-    hidden: dict[str, Any] = dict.fromkeys(packages - sys.modules.keys())
-    sys.modules.update(hidden)
+    """Makes their import fail on this thread alone: Ray's and a game's threads run meanwhile."""
+    thread = threading.get_ident()
+
+    class Refusal:
+        def find_spec(self, name: str, path: object, target: object = None) -> None:
+            if name in packages and threading.get_ident() == thread:
+                raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+
+    refusal = Refusal()
+    # New lists, since another thread may be going through the old one.
+    sys.meta_path = [refusal, *sys.meta_path]
     try:
         yield
     finally:
-        for name in hidden:
-            del sys.modules[name]
+        sys.meta_path = [finder for finder in sys.meta_path if finder is not refusal]
 
 
 @contextlib.contextmanager

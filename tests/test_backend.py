@@ -1,7 +1,9 @@
+import importlib
 import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -83,3 +85,13 @@ def test_cpu_count_keeps_to_the_containers_quota(files, cores, tmp_path, monkeyp
     monkeypatch.setattr(machine, "_CGROUP", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
     assert machine.cpu_count() == cores
+
+
+def test_a_package_is_hidden_only_from_the_thread_that_imports_tensorflow(monkeypatch):
+    """Ray's thread for logs died of finding IPython in `sys.modules`, and then not importable."""
+    monkeypatch.delitem(sys.modules, "colorsys", raising=False)
+    with backend._hiding({"colorsys"}), ThreadPoolExecutor(1) as other:
+        with pytest.raises(ModuleNotFoundError):
+            importlib.import_module("colorsys")
+        assert "colorsys" not in sys.modules
+        assert other.submit(importlib.import_module, "colorsys").result().rgb_to_hsv
