@@ -14,6 +14,8 @@ RESERVE_BYTES = 300 * 10**6  # for a save and an export
 LOOK_EVERY_BYTES = 50 * 10**6
 
 _COPIES = 2  # An update joins the buffer's tables into one.
+_DELIVERY_STEPS = 2048  # about the most that arrive at once
+_DELIVERY_COPIES = 3  # as a worker logs them, cuts them into segments, and the critic rates them
 _ESTIMATE_BYTES = 64  # A row's exchange, values, returns, advantage and places in the shuffles.
 
 
@@ -28,7 +30,8 @@ class RolloutMemory:
         # Each segment has one row more than it has steps.
         per_step = self._per_row * (1 + 1 / behavior.segment_length)
         size, free = behavior.hyperparameters.buffer_size, free_memory()
-        needed = per_step * (_COPIES * size if size < behavior.max_steps else behavior.max_steps)
+        steps = _COPIES * size if size < behavior.max_steps else behavior.max_steps
+        needed = per_step * (steps + _DELIVERY_COPIES * min(size, _DELIVERY_STEPS))
         if needed > free:
             logger.warning(
                 "A buffer of %d steps will take %.1f GB, but only %.1f GB of memory is free. Lower "
@@ -37,13 +40,13 @@ class RolloutMemory:
                 size,
                 needed / 1e9,
                 free / 1e9,
-                max(1, 0.8 * free / (_COPIES * per_step)),
+                _largest_buffer(0.8 * free / per_step),
             )
 
     def note_stored(self, rows: int) -> None:
         before, self._held = self._held, self._held + rows * self._per_row
         if self._held // LOOK_EVERY_BYTES > before // LOOK_EVERY_BYTES:
-            self._require(LOOK_EVERY_BYTES)
+            self._require(max(LOOK_EVERY_BYTES, _DELIVERY_COPIES * (self._held - before)))
 
     def make_room_for_update(self) -> None:
         if self._held >= LOOK_EVERY_BYTES:
@@ -59,3 +62,9 @@ class RolloutMemory:
                     f"The buffer holds {self._held / 1e9:.1f} GB and needs "
                     f"{(more + RESERVE_BYTES) / 1e9:.1f} GB more, but {free / 1e9:.1f} GB is free"
                 )
+
+
+def _largest_buffer(room: float) -> int:
+    """With `room` for so many steps. A buffer below a delivery's size makes those smaller too."""
+    large = (room - _DELIVERY_COPIES * _DELIVERY_STEPS) / _COPIES
+    return int(max(1, large, room / (_COPIES + _DELIVERY_COPIES)))

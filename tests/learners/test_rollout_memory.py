@@ -35,7 +35,8 @@ def test_a_buffer_that_will_not_fit_is_announced_with_a_size_that_would(caplog):
     weigh(400_000)
 
     # In segments of 4, they are 500,000 pictures of 10 kB, and the update makes a second copy.
-    assert "400000 steps will take 10.1 GB, but only 8.0 GB" in caplog.text
+    # Deliveries under way and the other columns add some 0.2 GB.
+    assert "400000 steps will take 10.2 GB, but only 8.0 GB" in caplog.text
     fitting = int(re.search(r"buffer_size to (\d+)", caplog.text)[1])
     assert 200_000 < fitting < 320_000
     caplog.clear()
@@ -47,9 +48,9 @@ def test_a_buffer_that_will_not_fit_is_announced_with_a_size_that_would(caplog):
 @linux_only
 def test_a_buffer_stops_growing_while_there_is_room_for_a_save(free):
     memory = weigh(10**6)
-    free.memory = 400e6
+    free.memory = 700e6
     memory.note_stored(10_000)
-    free.memory = 300e6
+    free.memory = 500e6
     with pytest.raises(MemoryError, match=r"holds 0\.2 GB"):
         memory.note_stored(10_000)
 
