@@ -1,10 +1,10 @@
 """Times the start of a run in the Editor, beside `mlagents-learn`'s, and with many branches.
 
-    python scripts/benchmark.py start
+    python scripts/benchmark.py start [--delay 5]
     python scripts/benchmark.py start --branches 3 100 --trainers ppo poca sac auto
 
-Play is pressed the moment that the trainer asks for it. With --branches, the run goes on through
-its first updates and its export. Run it on an idle machine, where port 5004 is free.
+Play is pressed --delay seconds after the trainer asks for it. With --branches, the run goes on
+through its first updates and its export. Run it on an idle machine, where port 5004 is free.
 """
 
 import argparse
@@ -74,7 +74,7 @@ class Moment(NamedTuple):
     cpu_seconds: float
 
 
-def run(case: Case, peer_folder: Path) -> list[Moment]:
+def run(case: Case, peer_folder: Path, delay: float = 0.0) -> list[Moment]:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
         folder = Path(name)
         (folder / "config.yaml").write_text(json.dumps(case.config()), encoding="utf-8")
@@ -86,6 +86,7 @@ def run(case: Case, peer_folder: Path) -> list[Moment]:
             with _running(command, folder) as trainer:
                 port = _read_until(trainer, _PROMPT)[1]
                 moments = [_moment(trainer, launched)]
+                time.sleep(delay)
                 print(port, file=editor.stdin, flush=True)
                 _read_until(editor, re.compile("^acting"))
                 moments.append(_moment(trainer, launched))
@@ -155,6 +156,7 @@ def main(parser: argparse.ArgumentParser, argv: Sequence[str]) -> int:
     add("--sides", nargs="+", choices=_PROGRAMS, default=list(_PROGRAMS), help="(default: both)")
     add("--branches", nargs="+", type=int, metavar="N", help="time kerasrl with so many instead")
     add("--trainers", nargs="+", choices=_HYPERPARAMETERS, default=["ppo"], help="for --branches")
+    add("--delay", type=float, default=0.0, metavar="SECONDS", help="until Play (default: 0)")
     add("--rounds", type=int, default=3, metavar="N", help="(default: 3)")
     flags.add_peers(parser)
     args = parser.parse_args(argv)
@@ -170,7 +172,7 @@ def main(parser: argparse.ArgumentParser, argv: Sequence[str]) -> int:
             peers.prepare(side, args.peers)
         for number in range(args.rounds):
             for case in cases[:: -1 if number % 2 else 1]:
-                runs[case].append(run(case, args.peers))
+                runs[case].append(run(case, args.peers, max(args.delay, 0.0)))
     except RunError as error:
         print(f"A run failed: {error}", file=sys.stderr)
         return 1

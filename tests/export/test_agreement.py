@@ -34,9 +34,11 @@ ACTIONS = {
     "continuous": ActionSpec(2),
     "discrete": ActionSpec(0, (3, 2)),
     "mixed": ActionSpec(1, (4,)),
+    "many": ActionSpec(0, (2, 30, 1, 3, 2, 2) * 4),
 }
-# Sensors and actions meet only in the features. So each kind comes once alone, and the three kinds
-# of action come with and without memory. Goals are squashed, and mixed actions are for package 2.x.
+# Sensors and actions meet only in the features. So each kind comes once alone, and three kinds
+# of action come with and without memory. Goals are squashed, and the last two kinds of action
+# are for package 2.x.
 CASES = [
     ("vector", "continuous", 0),
     ("image", "discrete", 0),
@@ -44,6 +46,7 @@ CASES = [
     ("goal", "mixed", 0),
     ("all", "continuous", 6),
     ("all", "mixed", 6),
+    ("vector", "many", 0),
 ]
 # What the models that ML-Agents exports are made of.
 PROVEN_OPERATORS = """
@@ -60,7 +63,7 @@ def test_every_form_of_the_policy_agrees(tmp_path, sensors, actions, memory_size
         SENSORS[sensors],
         ACTIONS[actions],
         squashed=sensors == "goal",
-        target=ExportTarget.UNITY_2 if actions == "mixed" else ExportTarget.UNITY_3,
+        target=ExportTarget.UNITY_2 if actions in ("mixed", "many") else ExportTarget.UNITY_3,
         normalize=True,
         memory=MemorySettings(memory_size=memory_size) if memory_size else None,
     )
