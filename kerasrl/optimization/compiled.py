@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from kerasrl.optimization.releasing import releasable
+
 Metrics = Mapping[str, tf.Tensor]
 _Shapes = tuple[tuple[int, ...], ...]
 
@@ -63,6 +65,7 @@ class MinibatchLoop:
         self._grace_seconds = grace_seconds
         self._stop_seen_at: float | None = None
         self._function: Any = None
+        self._launch: Any = None
         self._metric_names: list[str] = []
         self._compiling: dict[_Shapes, threading.Thread] = {}
         self._compiled: set[_Shapes] = set()
@@ -154,7 +157,7 @@ class MinibatchLoop:
 
     def _call(self, minibatches: Any, size: int, constants: Any) -> np.ndarray:
         arrays = [_pad(array, self._block) for array in tf.nest.flatten(minibatches)]
-        return np.asarray(self._function(np.int32(size), *arrays, *tf.nest.flatten(constants)))
+        return np.asarray(self._launch(np.int32(size), *arrays, *tf.nest.flatten(constants)))
 
     def _trace(self, example: Any, constants: Any) -> None:
         self._block = int(np.clip(_BLOCK_BYTES // _num_bytes(example), 1, self._block))
@@ -183,6 +186,7 @@ class MinibatchLoop:
         self._function = compiled.get_concrete_function(
             tf.TensorSpec([], tf.int32), *block_specs, *tf.nest.flatten(_specs(constants))
         )
+        self._launch = releasable(self._function) if self._use_xla else self._function
 
     def _pick(self, block: Any, index: tf.Tensor) -> Any:
         """One minibatch. Without XLA, a GPU can slice uint8 pictures but cannot gather them."""
