@@ -3,26 +3,24 @@
 import functools
 import logging
 import os
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
-import numpy as np
 
 from kerasrl.diagnosis.findings import Findings
 from kerasrl.envs.python.vector_making import make_vector
 from kerasrl.errors import ConfigError
-from kerasrl.plugins import user_code
 from kerasrl.reporting.console import show_logs
-from kerasrl.reporting.summaries import Summary
-from kerasrl.settings import EnvSettings, load_settings
+from kerasrl.settings import EnvSettings, RunSettings, load_settings
 from kerasrl.settings.env_kinds import gymnasium_id
 from kerasrl.settings.loading import Source
+from kerasrl.training.callback import Callback, CallbackWriter
 from kerasrl.training.launch import launch
 from kerasrl.training.results import TrainingResult
 from kerasrl.training.stopping import StopRequest, stopping_on_signals
 
-Callback = Callable[[Summary], object]
 Factory = Callable[..., object]
 Env = str | os.PathLike[str] | Factory | None
 
@@ -48,7 +46,8 @@ def train(
         config: A YAML file, a dict of the same form, or a RunSettings.
         env: Whatever `--env` takes, a bare Gymnasium id, or a function that makes one Gymnasium
             or PettingZoo environment.
-        callback: Gets each summary. If it returns True, the run saves and stops.
+        callback: Gets each summary, and the behavior's current policy if it needs a second
+            argument. If it returns True, the run saves and stops.
         trainer: A `trainer_type` to learn with, such as "auto", in place of the configuration's.
 
     Raises:
@@ -68,6 +67,16 @@ def train(
     if settings.debug:
         logging.getLogger("kerasrl").setLevel(logging.DEBUG)
 
+    try:
+        return _run(settings, env, callback)
+    finally:
+        if "kerasrl.training.loop" in sys.modules:  # Or no run has come as far as TensorFlow.
+            from kerasrl.optimization.releasing import release_memory
+
+            release_memory()
+
+
+def _run(settings: RunSettings, env: Env, callback: Callback | None) -> TrainingResult:
     stop = StopRequest()
     with stopping_on_signals(stop, abort=_interrupt, pass_on=True), Findings() as findings:
         return launch(
@@ -75,24 +84,8 @@ def train(
             stop=stop,
             findings=findings,
             factory=env if callable(env) else _registered_factory(settings.env_settings),
-            writers=[_CallbackWriter(callback, stop)] if callback else [],
+            writers=[CallbackWriter(callback, stop)] if callback else [],
         )
-
-
-class _CallbackWriter:
-    def __init__(self, callback: Callback, stop: StopRequest) -> None:
-        self._callback = callback
-        self._stop = stop
-
-    def write(self, summary: Summary) -> None:
-        with user_code("The callback", may_exit=True):
-            answer = self._callback(summary)
-        # A lambda returns whatever its one call does, such as the count of characters written.
-        if answer is True or answer is np.True_:
-            self._stop.set()
-
-    def close(self) -> None:
-        """A function has nothing to close."""
 
 
 def _env_path(env: Env) -> str | None:

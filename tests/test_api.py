@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import kerasrl
-from kerasrl import learners
+from kerasrl import learners, models
 from kerasrl.settings import BehaviorSettings, EnvSettings, RunSettings
 from tests.player.launch import player_executable
 
@@ -208,6 +208,7 @@ def test_the_public_names_are_the_documented_ones():
     assert documented("kerasrl") == set(kerasrl.__all__) - {"settings", "unity"}
     assert documented("kerasrl.unity") == set(kerasrl.unity.__all__)
     assert documented("kerasrl.learners") == set(learners.__all__)
+    assert documented("kerasrl.models") == set(models.__all__)
     assert documented("kerasrl.settings") == classes | {"load_settings", "dump_settings"}
 
 

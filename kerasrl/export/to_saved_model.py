@@ -13,6 +13,7 @@ from kerasrl.export.decision import Tensors, tensor_specs, trace_decision
 from kerasrl.export.serving_requests import write_requests
 from kerasrl.inference import contract, serving
 from kerasrl.networks.policy import Policy
+from kerasrl.networks.preprocessing import from_native
 from kerasrl.spaces.specs import SensorKind, SensorSpec
 
 _CHECKPOINT = "variables/variables"
@@ -113,18 +114,6 @@ def _rename_inputs(graph_file: Path, names: Mapping[str, str]) -> None:
 
 def _as_unity_observation(sensor: SensorSpec, values: tf.Tensor) -> tf.Tensor:
     """From the environment's own array. A server optimizes away transposes that cancel out."""
-    native = sensor.native
-    if native is None:
-        return values
-    if native.categories:
-        choices = tf.reshape(tf.cast(values, tf.int64), (-1, len(native.categories)))
-        choices -= tf.constant(native.starts or 0, tf.int64)
-        one_hots = [tf.one_hot(choices[:, i], size) for i, size in enumerate(native.categories)]
-        return tf.concat(one_hots, axis=1)
-    values = tf.cast(values, tf.float32)
-    if native.axes:
-        values = tf.transpose(values, (0, *(axis + 1 for axis in native.axes)))
-    values = tf.reshape(values, (tf.shape(values)[0], *sensor.shape))
-    if sensor.kind is not SensorKind.IMAGE:
-        return values
-    return tf.transpose(values / 255 if sensor.dtype == "uint8" else values, (0, 3, 1, 2))
+    values = from_native(sensor, values)
+    is_turned = sensor.native and sensor.kind is SensorKind.IMAGE
+    return tf.transpose(values, (0, 3, 1, 2)) if is_turned else values

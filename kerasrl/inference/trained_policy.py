@@ -1,75 +1,105 @@
 """A trained policy for use in one's own program."""
 
+import functools
 import os
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-import attrs
 import numpy as np
 
 from kerasrl.envs.protocol import Actions
 from kerasrl.errors import ModelError
 from kerasrl.files import user_path
+from kerasrl.inference.arrays import Arrays, Rows
 from kerasrl.inference.memories import Memories
-from kerasrl.inference.models import ExportedModel, load_model
-from kerasrl.spaces.converters import (
-    ActionConverter,
-    ObservationConverter,
-    convert_action_mask,
-    find_action_mask,
-)
-from kerasrl.spaces.specs import BehaviorSpec, SensorSpec
+from kerasrl.inference.models import ExportedModel, find_model, load_model
+from kerasrl.plugins import imported_late
+from kerasrl.spaces.specs import BehaviorSpec
+
+if TYPE_CHECKING:
+    from kerasrl.models import PolicyModel
+    from kerasrl.models.networks import KerasNetworks
 
 Agent = TypeVar("Agent", bound=Hashable)
+Info = Mapping[str, Any] | None
+
+
+class Distribution(NamedTuple):
+    """What a policy draws its actions from. A part that it lacks has a width of 0.
+
+    Attributes:
+        probabilities: [N, choices], with the branches side by side as in a mask.
+        mean, std: [N, K] of the Gaussians, in the environment's units before clipping. Those of a
+            squashed policy come before its tanh, which is then stretched over the bounds.
+    """
+
+    probabilities: np.ndarray
+    mean: np.ndarray
+    std: np.ndarray
 
 
 def load_policy(path: str | os.PathLike[str], *, behavior: str | None = None) -> "TrainedPolicy":
-    """Loads an ONNX file, a SavedModel, or the folder of a run or of one of its behaviors.
+    """Loads an ONNX file, a SavedModel, a .keras file, or the folder of a run or of a behavior.
 
     Args:
         behavior: Which one, if the run has several.
     """
-    return TrainedPolicy(load_model(user_path(os.fspath(path)), behavior=behavior))
+    found = find_model(user_path(os.fspath(path)), behavior)
+    if found.suffix == ".keras":
+        networks = imported_late("kerasrl.models.loading:load_keras_file")(found)
+        return TrainedPolicy(networks, lambda: networks)
+    later = functools.partial(_load_networks, found.resolve(), found.stat().st_mtime_ns)
+    return TrainedPolicy(load_model(found), later)
 
 
 class TrainedPolicy:
     """Takes the environment's own observations and gives its own actions.
 
     For a Unity behavior, an observation is a list with one array per sensor, images being
-    [height, width, channels], and an action is the pair (continuous, discrete).
+    [height, width, channels], and an action is the pair (continuous, discrete). In a batch every
+    array has one more axis in front, and row `i` has the memory of the agent `i`.
+
+    Args:
+        load_networks: Called once more is asked than actions, since it needs TensorFlow.
     """
 
-    def __init__(self, model: ExportedModel) -> None:
+    def __init__(
+        self, model: ExportedModel, load_networks: Callable[[], "KerasNetworks"] | None = None
+    ) -> None:
         self._model = model
+        self._load_networks = load_networks
         self._memories = Memories(model.memory_size)
-        sensors, actions = model.spec.sensors, model.spec.actions
-        self._positions = [i if x.position is None else x.position for i, x in enumerate(sensors)]
-        in_game_order = tuple(sensors[index] for index in np.argsort(self._positions))
-        self._spec = attrs.evolve(model.spec, sensors=in_game_order)
-        is_native = all(sensor.native for sensor in sensors)
-        self._observations = ObservationConverter(sensors) if is_native else None
-        self._actions = ActionConverter(actions) if actions.native else None
+        self._arrays = Arrays(model.spec)
 
     @property
     def spec(self) -> BehaviorSpec:
-        return self._spec
+        return self._arrays.spec
 
     def act(
         self,
         observation: Any,
-        info: Mapping[str, Any] | None = None,
+        info: Info = None,
         *,
         agent: Hashable = None,
         sample: bool = False,
+        batched: bool = False,
     ) -> Any:
-        """One agent's action.
+        """One agent's action, or a batch of actions for a batch of observations.
 
         Args:
             info: Its "action_mask", if any, is obeyed, as is one inside the observation.
-            agent: Whose memory to use, if this policy plays for several.
+            agent: Whose memory to use, if this policy plays for several. Not for a batch.
             sample: Draw the action from the policy, instead of taking the likeliest.
+            batched: Even a single row is a batch, not one observation with a stray axis.
         """
-        return self.act_many({agent: observation}, {agent: info or {}}, sample=sample)[agent]
+        count = self._arrays.batch_size(observation)
+        if count is None or (count == 1 and not batched):
+            return self.act_many({agent: observation}, {agent: info or {}}, sample=sample)[agent]
+        if agent is not None:
+            raise ModelError("Row i of a batch is the agent i. To name agents, call act_many.")
+        rows = self._arrays.read_batch(observation, info, count)
+        return self._arrays.write_batch(self._act(rows, range(count), sample))
 
     def act_many(
         self,
@@ -82,17 +112,25 @@ class TrainedPolicy:
         agents = list(observations)
         if not agents:
             return {}
-        masks = [find_action_mask(observations[a], (infos or {}).get(a)) for a in agents]
-        actions, memory = self._model.act(
-            self._batch(list(observations.values())),
-            self._stack_masks(masks),
-            self._memories.recall(agents),
-            sample=sample,
+        rows = self._arrays.read_each(
+            list(observations.values()), [(infos or {}).get(agent) for agent in agents]
         )
-        self._memories.store(agents, memory)
-        if self._actions:
-            return dict(zip(agents, self._actions.to_native(*actions), strict=True))
-        return dict(zip(agents, map(Actions, *actions), strict=True))
+        actions = self._arrays.write_each(self._act(rows, agents, sample))
+        return dict(zip(agents, actions, strict=True))
+
+    def distribution(
+        self, observations: Any, info: Info = None, *, agent: Hashable = None
+    ) -> Distribution:
+        """What `act` would draw from, with a row for each observation. No memory changes."""
+        return self._networks.distribution(*self._inputs(observations, info, agent))
+
+    def values(self, observations: Any, info: Info = None, *, agent: Hashable = None) -> np.ndarray:
+        """[N] discounted returns that the critic expects. No memory changes."""
+        return self._networks.values(*self._inputs(observations, info, agent))
+
+    def keras_model(self) -> "PolicyModel":
+        """A copy of the policy with its normalizer, as a `keras.Model`."""
+        return self._networks.keras_model()
 
     def reset(self, *agents: Hashable) -> None:
         """Clears the memory of these agents, or of all. Call it when an episode ends."""
@@ -101,31 +139,31 @@ class TrainedPolicy:
         else:
             self._memories.clear()
 
-    def _batch(self, observations: Sequence[Any]) -> Sequence[np.ndarray]:
-        if self._observations:
-            return self._observations.batch(observations)
-        rows = [_sensor_values(observation, self.spec.sensors) for observation in observations]
-        return [np.stack([row[position] for row in rows]) for position in self._positions]
+    @functools.cached_property
+    def _networks(self) -> "KerasNetworks":
+        if self._load_networks is None:
+            raise ModelError("This policy has no checkpoint, so it can only act.")
+        return self._load_networks()
 
-    def _stack_masks(self, masks: Sequence[Any]) -> np.ndarray | None:
-        spec = self.spec.actions
-        if not spec.branches or all(mask is None for mask in masks):
-            return None
-        everything = np.ones(spec.num_choices, bool)
-        return np.array([everything if m is None else convert_action_mask(m, spec) for m in masks])
+    def _act(self, rows: Rows, agents: Sequence[Hashable], sample: bool) -> Actions:
+        actions, memory = self._model.act(*rows, self._memories.recall(agents), sample=sample)
+        self._memories.store(agents, memory)
+        return actions
+
+    def _inputs(
+        self, observations: Any, info: Info, agent: Hashable
+    ) -> tuple[Sequence[np.ndarray], np.ndarray | None, np.ndarray]:
+        count = self._arrays.batch_size(observations)
+        if count is None:
+            return *self._arrays.read_each([observations], [info]), self._memories.recall([agent])
+        rows = self._arrays.read_batch(observations, info, count)
+        return *rows, self._memories.recall(range(count))
 
 
-def _sensor_values(observation: Any, sensors: Sequence[SensorSpec]) -> list[np.ndarray]:
-    """A Unity behavior's observation as floats, with pixels in 0 to 1."""
-    is_bare = not isinstance(observation, list | tuple) or all(map(np.isscalar, observation))
-    values = [np.asarray(value) for value in ([observation] if is_bare else observation)]
-    found, expected = [value.shape for value in values], [sensor.shape for sensor in sensors]
-    if found != expected:
+def _load_networks(model: Path, written_at: int) -> "KerasNetworks":
+    if not model.exists() or model.stat().st_mtime_ns != written_at:
         raise ModelError(
-            f"The observation has the shapes {found}, but the model takes {expected}. Give a list "
-            "with one array for each sensor, without a batch axis."
+            f"{model} has been replaced or removed since it was loaded, so its checkpoint may hold "
+            "another policy. Call load_policy again."
         )
-    return [
-        np.asarray(value / 255 if value.ndim == 3 and value.dtype == np.uint8 else value, "float32")
-        for value in values
-    ]
+    return imported_late("kerasrl.models.loading:networks_behind")(model)

@@ -54,3 +54,20 @@ def prepare(observations: Sequence[tf.Tensor], moments: Mapping[int, Moments]) -
             values /= 255.0
         prepared.append(moments[index].standardize(values) if index in moments else values)
     return prepared
+
+
+def from_native(sensor: SensorSpec, values: tf.Tensor) -> tf.Tensor:
+    """A sensor's floats, with pixels in 0 to 1, from a batch of a Gymnasium space's own arrays."""
+    native = sensor.native
+    if native is None:
+        return values
+    if native.categories:
+        choices = tf.reshape(tf.cast(values, tf.int64), (-1, len(native.categories)))
+        choices -= tf.constant(native.starts or 0, tf.int64)
+        one_hots = [tf.one_hot(choices[:, i], size) for i, size in enumerate(native.categories)]
+        return tf.concat(one_hots, axis=1)
+    values = tf.cast(values, tf.float32)
+    if native.axes:
+        values = tf.transpose(values, (0, *(axis + 1 for axis in native.axes)))
+    values = tf.reshape(values, (tf.shape(values)[0], *sensor.shape))
+    return values / 255 if sensor.dtype == "uint8" else values

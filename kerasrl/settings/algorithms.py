@@ -14,6 +14,7 @@ from kerasrl.settings.values import to_choice, to_text
 
 if TYPE_CHECKING:
     from kerasrl.learners.protocol import Learner, LearnerSetup
+    from kerasrl.learners.value_functions import ValueFunction
     from kerasrl.settings.behaviors import BehaviorSettings
 
 PolicyHead = Literal["gaussian", "squashed", "greedy"]
@@ -40,6 +41,7 @@ class Algorithm:
         segment_length: In place of `time_horizon`, so that experience arrives soon.
         summary_freq: Its own default for that setting, to which --trainer also lowers it.
         announces_plateau: The console says when the score has stopped rising.
+        make_value_function: Builds its critic for `TrainedPolicy.values`, if that rates one agent.
     """
 
     name: str
@@ -57,6 +59,7 @@ class Algorithm:
     segment_length: int | None = None
     summary_freq: int | None = None
     announces_plateau: bool = False
+    make_value_function: Callable[["LearnerSetup"], "ValueFunction"] | None = None
 
     @settings.validator
     def _check_settings(self, _: object, settings: type) -> None:
@@ -86,11 +89,13 @@ BUILT_IN_ALGORITHMS = {
             name="ppo",
             settings=PPOSettings,
             make_learner=imported_late("kerasrl.learners.ppo:make_ppo"),
+            make_value_function=imported_late("kerasrl.learners.value_functions:PPOValues"),
         ),
         Algorithm(
             name="sac",
             settings=SACSettings,
             make_learner=imported_late("kerasrl.learners.sac:make_sac"),
+            make_value_function=imported_late("kerasrl.learners.value_functions:SACValues"),
             head="squashed",
         ),
         Algorithm(
@@ -110,6 +115,7 @@ BUILT_IN_ALGORITHMS = {
             name="auto",
             settings=AutoSettings,
             make_learner=imported_late("kerasrl.learners.auto:make_auto"),
+            make_value_function=imported_late("kerasrl.learners.value_functions:AutoValues"),
             head="squashed",
             always_normalizes=True,
             learns_during_play=True,

@@ -16,6 +16,7 @@ from kerasrl.reporting.summaries import StatsWriter, Summary
 from kerasrl.reporting.tensorboard import TensorBoardWriter
 from kerasrl.reporting.timers import Timers
 from kerasrl.settings import RunSettings, dump_settings, settings_to_dict
+from kerasrl.training.callback import CallbackWriter
 from kerasrl.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
@@ -55,6 +56,9 @@ class Reports:
     def summarize(self, trainer: Trainer, step: int) -> Summary:
         self._begin_files()
         evaluated = self._evaluated.pop(trainer.name, {})
+        for writer in self._writers:
+            if isinstance(writer, CallbackWriter):
+                writer.expect_summary(trainer)
 
         def write(summary: Summary) -> None:
             if board := self._boards.get(trainer.name):

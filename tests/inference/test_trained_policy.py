@@ -51,3 +51,32 @@ def test_a_unity_behavior_takes_one_array_per_sensor():
 def test_a_single_sensor_needs_no_list(tmp_path, observation):
     policy = load_policy(write_linear_model(tmp_path / "Plain.onnx", np.eye(2)))
     assert policy.act(observation).discrete.tolist() == [1]
+
+
+def test_a_batch_and_its_masks_are_taken_as_a_vector_environment_gives_them(tmp_path):
+    spec = describe_spaces(spaces.Dict(cell=spaces.Discrete(2, start=1)), spaces.Discrete(3))
+    path = write_linear_model(tmp_path / "Board.onnx", [[3, 2, 1], [1, 2, 3]], spec=spec)
+    policy, batch = load_policy(path), {"cell": np.array([1, 2, 2])}
+    assert policy.act(batch).tolist() == [0, 2, 2]
+    # The last copy gave no mask, so its row means nothing.
+    info = {"action_mask": np.array([[0, 1, 1], [1, 0, 0], [1, 0, 0]]), "_action_mask": [1, 1, 0]}
+    assert policy.act(batch, info).tolist() == [1, 0, 2]
+    assert np.shape(policy.act({"cell": [2]})) == ()
+    assert policy.act({"cell": [2]}, batched=True).tolist() == [2]
+    with pytest.raises(ModelError, match="call act_many"):
+        policy.act(batch, agent="a")
+
+
+def test_each_row_of_a_batch_has_its_own_memory():
+    spec = describe_spaces(Counter.observation_space, Counter.action_space)
+    policy, batch = TrainedPolicy(CountingModel(spec)), np.zeros((2, 2))
+    assert policy.act(batch).tolist() == [5, 5]
+    policy.reset(1)
+    assert policy.act(batch).tolist() == [6, 5]
+
+
+def test_a_unity_batch_has_an_axis_more_in_each_sensor(tmp_path):
+    policy = load_policy(write_linear_model(tmp_path / "Plain.onnx", np.eye(2)))
+    batch = np.array([[0, 1], [1, 0], [0, 1]])
+    assert policy.act([batch]).discrete.tolist() == [[1], [0], [1]]
+    assert policy.act(batch).discrete.tolist() == [[1], [0], [1]]

@@ -1,0 +1,12 @@
+"""Hands trained networks over to the user's program.
+
+Importing this lets `keras.saving.load_model` read a policy's `.keras` file.
+"""
+
+from kerasrl.backend import import_tensorflow
+
+import_tensorflow()
+
+from kerasrl.models.policy_model import PolicyModel  # noqa: E402
+
+__all__ = ["PolicyModel"]
