@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 
 from kerasrl.settings import values
-from kerasrl.settings.algorithms import find_algorithm
+from kerasrl.settings.algorithms import BUILT_IN_ALGORITHMS, find_algorithm
 from kerasrl.settings.behaviors import (
     BehaviorSettings,
     CloningSettings,
@@ -159,7 +159,8 @@ class Structurer:
         if isinstance(data.get("hyperparameters"), Mapping) and "trainer_type" not in data:
             raise SettingError(
                 "hyperparameters",
-                "depend on trainer_type, which is missing. Add trainer_type: ppo, sac, poca or bc.",
+                "depend on trainer_type, which is missing. Add trainer_type, as one of "
+                f"{', '.join(BUILT_IN_ALGORITHMS)}.",
             )
         with self._under("trainer_type"):
             kind = find_algorithm(data.get("trainer_type", "ppo")).settings
