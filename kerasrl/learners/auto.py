@@ -44,6 +44,11 @@ SETTLING_STEPS, LEAST_RATE_SHARE = 20_000, 0.2
 MEMORY_SHARE = 0.25
 HEAD_START, PRETRAINED_STEPS = 1000, 30_000
 """A trained actor waits for this many of the critics' updates, and counts as this far along."""
+OF_ONE_RUN = (
+    *("auto_optimizer/", "temperature_optimizer/", "is_pretrained", "cloning_updates"),
+    *("returns/", "largest_return", "surprise_", "fresh_rows"),
+)
+"""The variables, by the start of their names, that a new run does not take from an old one."""
 
 
 def make_auto(setup: LearnerSetup) -> OffPolicy:
@@ -84,6 +89,8 @@ class AutoUpdate:
         self.state["is_pretrained"] = self._is_pretrained = tf.Variable(
             float(setup.is_pretrained), trainable=False
         )
+        # A count of its own, since a resume may be the first to bring demonstrations.
+        self.state["cloning_updates"] = self._cloning_updates = tf.Variable(0.0, trainable=False)
         self.optimizers = [
             setup.adam("auto_optimizer", {"policy": policy, "critics": self.critics}),
             setup.adam("temperature_optimizer", temperatures),
@@ -94,12 +101,11 @@ class AutoUpdate:
         branches = policy.head.branches
         temperatures = tf.exp(self.log_temperatures)
         updates = tf.cast(self.optimizers[0].steps, tf.float32)
-        steps = updates * self._settings.steps_per_update + self._is_pretrained * PRETRAINED_STEPS
+        steps = self._steps_after(updates)
         actor_learns = 1 - self._is_pretrained * tf.cast(updates < HEAD_START, tf.float32)
         deviation, share = self._entropy_targets(steps)
         with tf.GradientTape(persistent=True) as tape:
             state, features, memories = self._read(batch.observations, batch.memory, self._length)
-            state = actor_learns * state + (1 - actor_learns) * tf.stop_gradient(state)
             with tape.stop_recording():
                 returns = self._returns(batch, memories)
                 histogram = gaussian_histogram(returns, bins=BINS, limit=VALUE_LIMIT, spread=SPREAD)
@@ -128,18 +134,21 @@ class AutoUpdate:
                     surpluses.append(branch_entropy_surplus(logits, allowed, share, branches))
                 losses -= tf.reduce_sum(aim * branches.log_softmax(logits), axis=1)
             if self._has_demonstrations:
-                weight = _decayed(1.0, 0.0, steps / CLONING_STEPS)
+                cloned = self._steps_after(self._cloning_updates.assign_add(1.0) - 1)
+                weight = _decayed(1.0, 0.0, cloned / CLONING_STEPS)
                 losses += weight * _cloning_losses(distribution, continuous, batch)
             actor_loss = masked_mean(losses, valid)
-            loss = critic_loss + actor_learns * actor_loss
+            loss = critic_loss + actor_loss
 
             # Temperatures: fall while the entropy is above its target.
-            surplus = actor_learns * tf.stop_gradient(tf.concat(surpluses, axis=1))
+            surplus = tf.stop_gradient(tf.concat(surpluses, axis=1))
             temperature_loss = masked_mean(tf.reduce_sum(self.log_temperatures * surplus, 1), valid)
 
         learning_rate *= tf.maximum(tf.math.rsqrt(1 + steps / SETTLING_STEPS), LEAST_RATE_SHARE)
-        self.optimizers[0].minimize(tape, loss, learning_rate)
-        self.optimizers[1].minimize(tape, temperature_loss, tf.constant(TEMPERATURE_RATE))
+        # A waiting actor's moments must follow its gradient, or its first steps are far too large.
+        gradients, own = self.optimizers[0].gradients(tape, loss), actor_learns * learning_rate
+        self.optimizers[0].apply(gradients, loss, learning_rate, own_rates={"policy": own})
+        self.optimizers[1].minimize(tape, temperature_loss, actor_learns * TEMPERATURE_RATE)
         bounds = map(math.log, TEMPERATURE_RANGE)
         self.log_temperatures.assign(tf.clip_by_value(self.log_temperatures, *bounds))
         for source, copy in zip(self.critics.weights, self.targets.weights, strict=True):
@@ -156,6 +165,9 @@ class AutoUpdate:
         if actions.branches:
             metrics["Policy/Discrete Entropy Coeff"] = tf.reduce_mean(temperatures[1:])
         return metrics
+
+    def _steps_after(self, updates: tf.Tensor) -> tf.Tensor:
+        return updates * self._settings.steps_per_update + self._is_pretrained * PRETRAINED_STEPS
 
     def _entropy_targets(self, steps: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """A deviation for continuous actions, and a share of the most entropy for each branch."""

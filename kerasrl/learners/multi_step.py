@@ -52,7 +52,12 @@ class ReturnScale:
         self.largest = tf.Variable(0.0, trainable=False)
         self._gamma = gamma
         self._returns, self._durations = RunningReturns(gamma), RunningReturns(gamma)
-        self._earned = self._horizons = 0.0
+        self._earned = self._horizons = self._demonstrated = 0.0
+
+    def make_room_for(self, demonstrations: Trajectories, rewards: np.ndarray) -> None:
+        """That room stays when a checkpoint which knew nothing of them is restored."""
+        self.update(demonstrations, rewards)
+        self._demonstrated = float(self.largest.numpy())
 
     def update(self, trajectories: Trajectories, rewards: np.ndarray) -> None:
         returns = self._returns.advance(trajectories, rewards)
@@ -63,7 +68,8 @@ class ReturnScale:
 
     def __call__(self) -> tf.Tensor:
         deviation = tf.cast(tf.sqrt(self.moments.variance[0]), tf.float32)
-        return tf.maximum(tf.maximum(deviation, self.largest / LARGEST_RETURN), 1e-20)
+        largest = tf.maximum(self.largest, self._demonstrated)
+        return tf.maximum(tf.maximum(deviation, largest / LARGEST_RETURN), 1e-20)
 
     def _value_past_time_limits(self, trajectories: Trajectories, returns: np.ndarray) -> float:
         """The critics look past a time limit, so their values may far exceed any episode's return.
@@ -125,7 +131,7 @@ class MultipleSteps:
             expert = setup.load_expert(given.demo_path, given.demo_pairing)
             self._demonstrated = setup.replay(capacity=expert.num_steps + 1)
             self._demonstrated.add(expert)
-            self._scale.update(expert, self._extrinsic_strength() * _extrinsic(expert.rows))
+            self._scale.make_room_for(expert, self._extrinsic_strength() * _extrinsic(expert.rows))
 
     def observe(self, trajectories: Trajectories) -> None:
         if not self._has_seen_groups and trajectories.segments.groups.any():

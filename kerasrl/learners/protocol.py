@@ -28,6 +28,7 @@ class LearnerSetup:
         rng: The source of every seed, shuffle and noise. The trainer checkpoints it.
         should_stop: Whether the user has asked the run to end.
         is_pretrained: The policy is about to be given another run's weights.
+        peers: How many behaviors learn by this algorithm, itself included. They share the memory.
         backlog: For work that the game need not wait for. A save does wait for it.
     """
 
@@ -38,6 +39,7 @@ class LearnerSetup:
     demonstrations: DemonstrationCache = attrs.Factory(DemonstrationCache)
     should_stop: Callable[[], bool] = lambda: False
     is_pretrained: bool = False
+    peers: int = 1
     backlog: Backlog = attrs.Factory(lambda: Backlog(threaded=False))
 
     @property

@@ -19,7 +19,7 @@ def replay_capacity(setup: LearnerSetup, memory_share: float | None) -> int:
     steps = min(wanted, behavior.max_steps)
     if memory_share:
         # Of all memory, not of what is free, so that a resume finds the same capacity.
-        room = memory_share * psutil.virtual_memory().total
+        room = memory_share * psutil.virtual_memory().total / setup.peers
         fitting = max(behavior.hyperparameters.batch_size, room / per_step)
         if fitting < steps:
             logger.info("The replay keeps the latest %d steps, to fit into memory.", fitting)

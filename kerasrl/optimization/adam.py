@@ -72,8 +72,14 @@ class Adam:
         self.apply(self.gradients(tape, loss), loss, learning_rate)
 
     def apply(
-        self, gradients: list[tf.Tensor | None], loss: tf.Tensor, learning_rate: tf.Tensor
+        self,
+        gradients: list[tf.Tensor | None],
+        loss: tf.Tensor,
+        learning_rate: tf.Tensor,
+        *,
+        own_rates: Mapping[str, tf.Tensor] | None = None,
     ) -> None:
+        """`own_rates` are for some of the models, by name. At 0, only the moments move."""
         named = {
             key: tf.convert_to_tensor(gradient)
             for key, gradient in zip(self._trained, gradients, strict=True)
@@ -95,18 +101,20 @@ class Adam:
         scale = tf.where(is_finite, clip, 0.0)
         beta2_power = _BETA_2**steps
         constants = {
-            "lr": tf.where(is_finite, learning_rate, 0.0),
             "beta1": tf.where(is_finite, _BETA_1, 1.0),
             "beta2": tf.where(is_finite, _BETA_2, 1.0),
             "beta1_power": _BETA_1**steps,
             "beta2_power": beta2_power,
             "epsilon": _EPSILON * tf.sqrt(1 - beta2_power),  # The kernel takes the paper's ε̂.
         }
+        shared_rate = tf.where(is_finite, learning_rate, 0.0)
+        rates = {name: tf.where(is_finite, rate, 0.0) for name, rate in (own_rates or {}).items()}
         for key, gradient in named.items():
             tf.raw_ops.ResourceApplyAdam(
                 var=self._trained[key].handle,
                 m=self._slots[f"{key}/m"].handle,
                 v=self._slots[f"{key}/v"].handle,
                 grad=tf.math.multiply_no_nan(gradient, scale),
+                lr=rates.get(key.partition("/")[0], shared_rate),
                 **constants,
             )

@@ -5,10 +5,12 @@ from typing import get_args
 
 from kerasrl.settings.behaviors import BehaviorSettings, SelfPlaySettings
 from kerasrl.settings.env_kinds import find_kind
-from kerasrl.settings.hyperparameters import PPOSettings, ReplaySettings, SACSettings
+from kerasrl.settings.hyperparameters import AutoSettings, PPOSettings, ReplaySettings, SACSettings
 from kerasrl.settings.run import RunSettings
 from kerasrl.settings.signals import RewardSignalSettings
 from kerasrl.settings.validation import KeyPath, SettingError
+
+_SMALL_REPLAY = 50_000
 
 _Doubt = tuple[KeyPath, str]
 _Harm = tuple[str, Callable[[float], bool], str]
@@ -74,6 +76,14 @@ def _about_behavior(behavior: BehaviorSettings) -> Iterator[_Doubt]:
             ("hyperparameters", "buffer_size"),
             f"is {given.buffer_size}, less than one batch of {given.batch_size}. "
             "Make it several times batch_size.",
+        )
+    elif isinstance(given, AutoSettings) and given.buffer_size < min(
+        _SMALL_REPLAY, behavior.max_steps
+    ):
+        yield (
+            ("hyperparameters", "buffer_size"),
+            f"is {given.buffer_size}, so auto forgets every older step. If these hyperparameters "
+            "were written for another trainer, remove them all: auto needs none.",
         )
     sections: dict[KeyPath, object] = {
         ("hyperparameters",): given,

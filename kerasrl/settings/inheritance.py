@@ -8,6 +8,7 @@ from kerasrl.settings.behaviors import BehaviorSettings
 from kerasrl.settings.conversion import fields_by_key
 from kerasrl.settings.document import MAX_VALUES
 from kerasrl.settings.dumping import settings_to_dict
+from kerasrl.settings.hyperparameters import AutoSettings
 from kerasrl.settings.sections import merge, only, without
 from kerasrl.settings.validation import SettingError, inside
 
@@ -40,7 +41,8 @@ def inherit(behavior: Any, written_defaults: Any, defaults: BehaviorSettings) ->
 
     As in ML-Agents, built-in and derived defaults are inherited too: a behavior keeps `extrinsic`,
     and its own `learning_rate_schedule` no longer sets the other schedules. A behavior of another
-    trainer type takes only the hyperparameters that were written down and that it knows.
+    trainer type takes only the hyperparameters that were written down and that it knows. None pass
+    to or from `auto`, where the same names want values of another order.
     """
     if not isinstance(behavior, Mapping):
         return behavior
@@ -49,7 +51,8 @@ def inherit(behavior: Any, written_defaults: Any, defaults: BehaviorSettings) ->
     with inside("trainer_type"):
         kind = find_algorithm(behavior.get("trainer_type", defaults.trainer_type)).settings
     if type(defaults.hyperparameters) is not kind:
-        given = written.get("hyperparameters")
+        is_auto = AutoSettings in (kind, type(defaults.hyperparameters))
+        given = None if is_auto else written.get("hyperparameters")
         names = only(given, fields_by_key(kind)) if isinstance(given, Mapping) else ()
         base["hyperparameters"] = only(base["hyperparameters"], names)
         base = without(base, ["demo_path"])

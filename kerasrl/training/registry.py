@@ -159,6 +159,8 @@ class BehaviorRegistry:
         trained = resumed or source
         demonstrations = DemonstrationCache(run.env_settings.image_order)
         spec = spec or demonstrations.describe(str(settings.demo_path), settings.demo_pairing)
+        others = (run.behaviors.get(x, run.default_settings) for x in among - {name})
+        peers = [x for x in others if x and x.trainer_type == settings.trainer_type]
         trainer = Trainer(
             name,
             in_order_of(trained.spec, spec) if isinstance(trained, SavedBehavior) else spec,
@@ -168,6 +170,7 @@ class BehaviorRegistry:
             demonstrations=demonstrations,
             should_stop=self._should_stop,
             is_pretrained=source is not None,
+            peers=1 + sum(not peer.frozen for peer in peers),
         )
         if trainer.learner:
             actions = trainer.policy.spec.actions

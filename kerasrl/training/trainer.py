@@ -69,6 +69,7 @@ class Trainer:
         demonstrations: DemonstrationCache,
         should_stop: Callable[[], bool],
         is_pretrained: bool = False,
+        peers: int = 1,
     ) -> None:
         self.name = name
         self.settings = settings
@@ -96,6 +97,7 @@ class Trainer:
             demonstrations=demonstrations,
             should_stop=should_stop,
             is_pretrained=is_pretrained,
+            peers=peers,
             backlog=self._backlog,
         )
         self.variables: dict[str, tf.Variable] = named_variables(self.policy, "policy")
@@ -277,6 +279,7 @@ class Trainer:
                 "rng": self._rng.bit_generator.state,
                 "reward_at_target": self.reward_at_target,
                 "has_plateaued": self.has_plateaued,
+                "was_trained_on_raw_vectors": self.was_trained_on_raw_vectors,
             },
             arrays=arrays,
             spec=self.policy.spec,
@@ -296,6 +299,7 @@ class Trainer:
         self.mean_reward = reward
         self.reward_at_target = counters.get("reward_at_target")
         self.has_plateaued = self.settings.stop_on_plateau and counters.get("has_plateaued", False)
+        self.was_trained_on_raw_vectors = counters.get("was_trained_on_raw_vectors", False)
         self._rng.bit_generator.state = counters["rng"]
         if self.learner and counters["learner"]:
             self.learner.restore(counters["learner"], arrays)

@@ -10,6 +10,7 @@ from kerasrl.checkpoints.restoring import restore
 from kerasrl.errors import ConfigError
 from kerasrl.inference.entities import entity_inputs
 from kerasrl.inference.packages import PACKAGE_NAMES
+from kerasrl.learners.auto import OF_ONE_RUN
 from kerasrl.mlagents.importing import import_mlagents
 from kerasrl.networks.growth.copying import grow
 from kerasrl.networks.growth.matching import match_scene
@@ -19,6 +20,7 @@ from kerasrl.networks.head_conversion import convert_gaussian_head
 from kerasrl.networks.policy import action_limit
 from kerasrl.networks.rescaling import can_rescale
 from kerasrl.settings import (
+    AutoSettings,
     CheckpointSettings,
     behavior_from_dict,
 )
@@ -101,6 +103,8 @@ def _start_from_ours(trainer: Trainer, source: SavedBehavior) -> tuple[SceneMatc
         match.continuous,
     )
     values = grow(values, trainer.variables, match, trained=then, settings=settings)
+    if isinstance(settings.hyperparameters, AutoSettings):  # The rewards may be others now.
+        values |= {k: x.numpy() for k, x in trainer.variables.items() if k.startswith(OF_ONE_RUN)}
     required = [] if trainer.learner else ["policy"]
     misfits = restore(source, trainer.variables, required_prefixes=required, values=values)
     logger.info("'%s' starts from %s.", trainer.name, source.path)

@@ -55,6 +55,22 @@ def test_one_line_says_what_is_set_aside(load, warnings):
     ]
 
 
+@pytest.mark.parametrize(("default", "own"), [("ppo", "auto"), ("auto", "ppo"), ("auto", "auto")])
+def test_no_hyperparameter_is_inherited_between_auto_and_another_trainer(load, default, own):
+    run = load(
+        f"default_settings: {{trainer_type: {default}, hyperparameters: {{batch_size: 77}}}}\n"
+        f"behaviors: {{A: {{trainer_type: {own}}}}}"
+    )
+    expected = 77 if default == own else {"auto": 128, "ppo": 1024}[own]
+    assert run.behaviors["A"].hyperparameters.batch_size == expected
+
+
+@pytest.mark.parametrize(("size", "is_doubted"), [(10240, True), (100_000, False)])
+def test_a_buffer_that_is_left_over_from_ppo_is_doubted(load, warnings, size, is_doubted):
+    load(f"default_settings: {{trainer_type: auto, hyperparameters: {{buffer_size: {size}}}}}")
+    assert any("auto needs none" in message for message in warnings.messages) == is_doubted
+
+
 def test_it_needs_no_configuration(warnings):
     run = s.load_settings(None, every_behavior=AUTO)
     assert run.for_behavior("Any") == s.BehaviorSettings(**AUTO)

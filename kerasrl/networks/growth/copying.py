@@ -161,11 +161,8 @@ def _margins(choices: Origins) -> np.ndarray:
 
 
 def _with_fresh_optimizers(grown: Arrays, fresh: Arrays) -> Arrays:
-    """Under Adam's old count of steps, new weights' first steps would be several times too large.
-
-    With this run's own `is_pretrained`, auto's actor also waits for its critics.
-    """
+    """Under Adam's old count, new weights' first steps would be several times too large."""
     counted = (name for name in [*grown, *fresh] if name.endswith("/skips"))
-    prefixes = (*(name.removesuffix("skips") for name in counted), "is_pretrained")
+    prefixes = tuple(name.removesuffix("skips") for name in counted)
     kept = {name: value for name, value in grown.items() if not name.startswith(prefixes)}
     return kept | {name: value for name, value in fresh.items() if name.startswith(prefixes)}
