@@ -13,16 +13,20 @@ from kerasrl import files
 
 @contextlib.contextmanager
 def held_open(path):
-    """Windows refuses to move or replace it, or a folder around it. Elsewhere, that is acted."""
+    """Windows refuses to move or replace it, or a folder around it. Elsewhere, that is acted.
+
+    Wine refuses only for the file itself, so the folder's part is acted on every system.
+    """
     replace = os.replace
 
     def refusing(source, target):
-        if path.absolute().is_relative_to(Path(source).absolute()) or Path(target) == path:
+        is_itself = path.absolute() in (Path(source).absolute(), Path(target).absolute())
+        is_around = Path(source).absolute() in path.absolute().parents
+        if is_around or (is_itself and sys.platform != "win32"):
             raise PermissionError(errno.EACCES, "It is used by another process", str(source))
         replace(source, target)
 
     with path.open("rb"), pytest.MonkeyPatch.context() as patch:
         patch.setattr(files, "_RETRY_DELAYS_SECONDS", (0.01,))
-        if sys.platform != "win32":
-            patch.setattr(os, "replace", refusing)
+        patch.setattr(os, "replace", refusing)
         yield
