@@ -28,7 +28,9 @@ NOT_SAVED = {
     # Of episodes, a buffer and a summary that were under way. docs/reliability.md tells users.
     *("ConditionLog", "Scheduler.resets", "EpisodeCarry", "RunningReturns", "Statistics"),
     "Scorer",
-    *("PPO._buffer", "PPO._buffered", "PPO._unpadded_share", "BufferEstimates"),
+    *("PPO._buffer", "PPO._buffered", "PPO._unpadded_share", "BufferEstimates", "RolloutMemory"),
+    # A resume looks at the game anew, which may have been mended. Only the scores are kept.
+    *("Diagnosis._checks", "Diagnosis._saved_scores"),
 }
 
 

@@ -53,8 +53,8 @@ def assert_tags_are_as_documented():
     unexplained = {x for x in written if not any(re.fullmatch(p, x) for p in documented.values())}
     unseen = {t for t, p in documented.items() if not any(re.fullmatch(p, x) for x in written)}
     assert unexplained == {"Losses/Novelty Loss"}  # The plug-in's own.
-    # This run has continuous actions and nothing goes wrong in it.
-    assert {tag for tag in unseen if "Discrete" not in tag} == {
+    # This run has continuous actions and no evaluations, and nothing goes wrong in it.
+    assert {tag for tag in unseen if "Discrete" not in tag and "Evaluation/" not in tag} == {
         "Losses/Skipped Steps",
         "Info/<key>",
     }
