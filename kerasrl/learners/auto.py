@@ -53,7 +53,8 @@ OF_ONE_RUN = (
 
 def make_auto(setup: LearnerSetup) -> OffPolicy:
     surprises = Surprises(max(signal.gamma for signal in setup.settings.reward_signals.values()))
-    rule, sampler = (partial(part, surprises=surprises) for part in (AutoUpdate, MultipleSteps))
+    rule = partial(AutoUpdate, surprises=surprises)
+    sampler = partial(MultipleSteps, surprises=surprises)
     # Demonstrations reach it through its minibatches, so it needs no cloning between updates.
     return OffPolicy(setup, rule, sampler, clones=False, memory_share=MEMORY_SHARE)
 

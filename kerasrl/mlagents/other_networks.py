@@ -88,7 +88,7 @@ def _encoder(state: Arrays, theirs: str, ours: str, body: Body) -> Arrays:
 
 
 def _dense_layers(state: Arrays, names: Mapping[str, str]) -> Arrays:
-    layers = {}
+    layers: dict[str, np.ndarray] = {}
     for theirs, ours in names.items():
         if layer := _inside(f"{theirs}.", state):
             layers |= {f"{ours}/kernel": layer["weight"].T, f"{ours}/bias": layer["bias"]}

@@ -5,6 +5,7 @@ import itertools
 import logging
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -14,7 +15,10 @@ from kerasrl.plotting.bands import Line
 
 logger = logging.getLogger(__name__)
 
-_PLAIN_TEXT = {"text.parse_math": False, "text.usetex": False}  # Names may have a $.
+_PLAIN_TEXT: dict[Any, bool] = {
+    "text.parse_math": False,
+    "text.usetex": False,
+}  # Names may have a $.
 _DASHES = ("-", "--", ":", "-.")
 _COLORS = 10
 

@@ -89,7 +89,7 @@ def rate_of_whole_cycles(log: Sequence[Sequence[float]]) -> float:
 def run_side(side: str, config: Config, place: Path, peer_folder: Path) -> float:
     place.mkdir()
     (place / "config.yaml").write_text(json.dumps(config), encoding="utf-8")  # JSON is YAML too.
-    command = [peers.python_of(side, peer_folder), *_SIDES[side], "config.yaml"]
+    command = [str(peers.python_of(side, peer_folder)), *map(str, _SIDES[side]), "config.yaml"]
     measure(command, place / "run.log", timeout=_TIMEOUT_SECONDS)
     return rate_of_whole_cycles(json.loads((place / LOG).read_text(encoding="utf-8")))
 

@@ -79,7 +79,7 @@ def read_masks(batch: Any, given: np.ndarray, spec: ActionSpec) -> np.ndarray:
     if allowed.shape[1] != spec.num_choices or allowed.dtype == object:
         # Rare forms, such as a list or a tuple in `info`, which Gymnasium leaves unbatched.
         allowed = np.ones((count, spec.num_choices), bool)
-        for row in np.flatnonzero(given):
+        for row in np.flatnonzero(given).tolist():
             allowed[row] = convert_action_mask(row_of(batch, row, count), spec)
     allowed = (allowed != 0) | ~given[:, np.newaxis]
     for branch in spec.branch_slices:

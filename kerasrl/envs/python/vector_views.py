@@ -56,7 +56,7 @@ class ViewReader:
             )
         if not is_unbatched:
             return tuple([rows[ended] for rows in self._converter.read(finals, self._count)])
-        empty = create_empty_array(self._space, len(ended))
+        empty: Any = create_empty_array(self._space, len(ended))
         batch = concatenate(self._space, list(finals[ended]), empty)
         return self._converter.read(batch, len(ended))
 
