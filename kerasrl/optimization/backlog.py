@@ -49,13 +49,17 @@ class Backlog:
             self._sequels.popleft()[1]()
 
     def wait(self) -> None:
-        """Returns when no job is left. It raises no job's error, so that a save can follow one."""
+        """Returns when no job is left. It keeps errors for later, so that a save can follow."""
         while wait(self._jobs[-1:], _WAIT_SECONDS).not_done:
             pass
         if self._thread:
             self._thread.shutdown()
         self._thread, self._jobs = None, []
-        self.poll()
+        while self._sequels:
+            try:
+                self.poll()
+            except (Exception, SystemExit) as error:  # A user's writer may call sys.exit.
+                self._failure = self._failure or error
 
     def raise_if_failed(self) -> None:
         if self._failure:

@@ -1,3 +1,4 @@
+import sys
 import threading
 
 import pytest
@@ -27,6 +28,17 @@ def test_a_failure_drops_later_jobs_and_does_not_keep_a_save_from_waiting():
     assert done == []
     with pytest.raises(ZeroDivisionError):
         backlog.finish()
+
+
+def test_a_sequel_that_exits_does_not_keep_a_save_from_waiting():
+    backlog, done = Backlog(threaded=True), []
+    backlog.add(lambda: None)
+    backlog.then(sys.exit)
+    backlog.then(lambda: done.append("next"))
+    backlog.wait()
+    assert done == ["next"]
+    with pytest.raises(SystemExit):
+        backlog.raise_if_failed()
 
 
 def test_polling_calls_a_sequel_whose_jobs_are_done_while_later_ones_are_not():
