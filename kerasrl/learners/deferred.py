@@ -20,8 +20,11 @@ from kerasrl.optimization.adam import Adam, Counts
 from kerasrl.optimization.compiled import Metrics, StoppedWhileCompiling
 from kerasrl.rewards.streams import RewardStreams
 
-GRACE_SECONDS = 5.0
-"""How long a run that is to stop waits for these steps. Those that are left are not taken."""
+GRACE_SECONDS = 1.0
+"""How long a run that is to stop waits for these steps. Those that are left are not taken.
+
+The save comes after that, and a closing window leaves 5 s for both.
+"""
 
 
 class DeferredBatch(NamedTuple):
