@@ -68,8 +68,11 @@ class PPO:
         self.optimizers = [self._optimizer, *(x.optimizer for x in streams.signals.values())]
         self.optimizers += [cloning.optimizer] if cloning else []
 
-        # One body, or one norm for both gradients, ties each of the actor's steps to the critic's.
-        self._is_coupled = critic.shares_body or bool(settings.max_grad_norm)
+        # One body, a user's one encoder, or one norm for both gradients, ties each of the actor's
+        # steps to the critic's.
+        learned = [id(variable) for variable in trained.values() if variable.trainable]
+        shares_weights = critic.shares_body or len(set(learned)) < len(learned)
+        self._is_coupled = shares_weights or bool(settings.max_grad_norm)
         per_epoch = max(1, settings.buffer_size // settings.batch_size)
         block = min(256, 2 * per_epoch * max(1, settings.num_epoch))
         self._loop = setup.compile(self._gradient_step, max_block=block)
@@ -98,6 +101,7 @@ class PPO:
 
     def learn(self, step: int) -> int:
         if self._buffered > self._settings.buffer_size:
+            self._setup.backlog.finish()  # Until then, the critic may hold the buffer before.
             self._memory.make_room_for_update()
             trajectories = Trajectories.concatenate(self._buffer)
             self.drop_buffer()

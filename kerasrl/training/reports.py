@@ -58,6 +58,7 @@ class Reports:
         evaluated = self._evaluated.pop(trainer.name, {})
         for writer in self._writers:
             if isinstance(writer, CallbackWriter):
+                trainer.catch_up()  # It may stop the run, at a step that the clock must not choose.
                 writer.expect_summary(trainer)
 
         def write(summary: Summary) -> None:

@@ -1,15 +1,24 @@
 """What PPO does while the game plays must give what it would have given with the game paused."""
 
+import functools
 import threading
 
+import keras
 import numpy as np
 import pytest
 
+from kerasrl.checkpoints.folder import RunFolder
 from kerasrl.learners import estimates
 from kerasrl.learners.deferred import DeferredSteps
 from kerasrl.learners.minibatches import standardized
+from kerasrl.learners.rollout_memory import RolloutMemory
 from kerasrl.optimization.backlog import Backlog
+from kerasrl.reporting.timers import Timers
 from kerasrl.rewards.experts import DemonstrationCache
+from kerasrl.settings import RunSettings
+from kerasrl.training.callback import CallbackWriter
+from kerasrl.training.reports import Reports
+from kerasrl.training.stopping import StopRequest
 from kerasrl.training.trainer import Trainer
 from tests.experience.tables import SPEC, Segment, make_table
 from tests.learners.bench import MEMORY, Bench, assert_close, behavior
@@ -80,6 +89,30 @@ def test_estimates_made_as_tables_arrive_are_the_buffers_also_when_a_group_grows
     assert_close(*moments, atol=1e-6)
 
 
+@functools.cache
+def one_for_all(shape):
+    return keras.layers.Dense(3)
+
+
+def test_an_encoder_that_the_critic_shares_stands_still_while_the_game_plays():
+    network = {"encoders": {"vector": f"{__name__}:one_for_all"}}
+    bench = Bench(behavior("ppo", network, **SIZES), backlog=LateBacklog())
+    bench.learn(make_table([Segment(24)]))
+    sent = bench.policy.get_weights()
+    bench.setup.backlog.finish()
+    np.testing.assert_equal(bench.policy.get_weights(), sent)
+
+
+def test_the_critic_is_done_with_one_buffer_before_the_next_is_copied(monkeypatch):
+    bench, events = Bench(behavior("ppo", **SIZES), backlog=LateBacklog()), []
+    monkeypatch.setattr(RolloutMemory, "make_room_for_update", lambda _: events.append("copy"))
+    bench.learner.store(make_table([Segment(24)]))
+    bench.setup.backlog.add(lambda: events.append("critic"))
+    bench.learner.learn(0)
+    bench.setup.backlog.finish()
+    assert events == ["critic", "copy"]
+
+
 def test_the_actor_gets_nan_only_where_the_critics_error_overflows():
     advantages = np.array([[1.0], [1e30], [-1.0]], np.float32)
     assert np.isnan(standardized(advantages, np.ones(3, bool))).tolist() == [False, True, False]
@@ -122,8 +155,16 @@ def test_a_save_and_an_error_wait_for_the_critic_and_a_summary_is_held_for_it(mo
     assert first.keys() >= {"Losses/Policy Loss", "Losses/Value Loss"}
     assert ("Later" in first, second) == (False, {"Later": 48})
 
+    update()
+    stop, settings = StopRequest(), RunSettings()
+    callback = CallbackWriter(lambda summary: "Losses/Value Loss" in summary.scalars, stop)
+    Reports(RunFolder(settings.checkpoint_settings), settings, Timers(), [callback]).summarize(
+        trainer, 72
+    )
+    assert stop.is_set()  # A callback's summary is not held: the run would play on past it.
+
     monkeypatch.setattr(DeferredSteps, "_gather", lambda *_: 1 / 0)
     update()
-    assert trainer.state().variables["optimizer/steps"].numpy() == 12
+    assert trainer.state().variables["optimizer/steps"].numpy() == 16
     with pytest.raises(ZeroDivisionError):
         trainer.raise_if_diverged()
