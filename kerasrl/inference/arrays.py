@@ -23,6 +23,8 @@ from kerasrl.spaces.specs import BehaviorSpec
 
 Rows = tuple[Sequence[np.ndarray], np.ndarray | None]
 """Each sensor's [N, *shape], and any masks [N, choices]."""
+Info = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
+"""One agent's, a vector environment's, or a list with each row's, as Stable-Baselines3 has it."""
 
 
 class Arrays:
@@ -65,14 +67,10 @@ class Arrays:
         else:
             each = [self._read_unity(observation, ()) for observation in observations]
             rows = [np.stack(values) for values in zip(*each, strict=True)]
-        actions, masks = self.spec.actions, list(map(find_action_mask, observations, infos))
-        if not actions.branches or all(mask is None for mask in masks):
-            return rows, None
-        everything = np.ones(actions.num_choices, bool)
-        allowed = [everything if m is None else convert_action_mask(m, actions) for m in masks]
-        return rows, np.array(allowed)
+        own = [_each_row(info, 1)[0] if isinstance(info, Sequence) else info for info in infos]
+        return rows, self._stack_masks(list(map(find_action_mask, observations, own)))
 
-    def read_batch(self, batch: Any, info: Mapping[str, Any] | None, count: int) -> Rows:
+    def read_batch(self, batch: Any, info: Info, count: int) -> Rows:
         if not count:
             raise ModelError("The batch is empty. Give at least one observation.")
         if self._singles:
@@ -80,6 +78,10 @@ class Arrays:
             rows: Sequence[np.ndarray] = self._batches.read(declared, count)
         else:
             rows = self._read_unity(batch, (count,))
+        if isinstance(info, Sequence):
+            each, info = _each_row(info, count), None
+            if find_action_mask(batch, None) is None:
+                return rows, self._stack_masks([find_action_mask(None, own) for own in each])
         masks = find_action_mask(batch, info)
         if not self.spec.actions.branches or masks is None:
             return rows, None
@@ -93,6 +95,13 @@ class Arrays:
 
     def write_batch(self, actions: Actions) -> Any:
         return _stack(self._actions.to_native(*actions)) if self._actions else actions
+
+    def _stack_masks(self, masks: Sequence[Any]) -> np.ndarray | None:
+        spec = self.spec.actions
+        if not spec.branches or all(mask is None for mask in masks):
+            return None
+        everything = np.ones(spec.num_choices, bool)
+        return np.array([everything if m is None else convert_action_mask(m, spec) for m in masks])
 
     def _read_unity(self, observation: Any, batch: tuple[int, ...]) -> list[np.ndarray]:
         """As floats, with pixels in 0 to 1, in the model's order."""
@@ -108,6 +117,12 @@ class Arrays:
             x / 255 if x.ndim == len(batch) + 3 and x.dtype == np.uint8 else x for x in values
         ]
         return [np.asarray(values[position], np.float32) for position in self._positions]
+
+
+def _each_row(infos: Sequence[Any], count: int) -> Sequence[Any]:
+    if infos and len(infos) != count:
+        raise ModelError(f"There are {len(infos)} infos for {count} rows. Give one for each.")
+    return infos or [None] * count
 
 
 def _per_sensor(observation: Any) -> Sequence[Any]:

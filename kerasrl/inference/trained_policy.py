@@ -11,7 +11,7 @@ import numpy as np
 from kerasrl.envs.protocol import Actions
 from kerasrl.errors import ModelError
 from kerasrl.files import user_path
-from kerasrl.inference.arrays import Arrays, Rows
+from kerasrl.inference.arrays import Arrays, Info, Rows
 from kerasrl.inference.memories import Memories
 from kerasrl.inference.models import ExportedModel, find_model, load_model
 from kerasrl.plugins import imported_late
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from kerasrl.models.networks import KerasNetworks
 
 Agent = TypeVar("Agent", bound=Hashable)
-Info = Mapping[str, Any] | None
 
 
 class Distribution(NamedTuple):
@@ -88,23 +87,22 @@ class TrainedPolicy:
         """One agent's action, or a batch of actions for a batch of observations.
 
         Args:
-            info: Its "action_mask", if any, is obeyed, as is one inside the observation.
+            info: Its "action_mask", if any, is obeyed, as is one inside the observation. A batch
+                may have a list of them.
             agent: Whose memory to use, if this policy plays for several. Not for a batch.
             sample: Draw the action from the policy, instead of taking the likeliest.
             batched: Even a single row is a batch, not one observation with a stray axis.
         """
-        count = self._arrays.batch_size(observation)
-        if count is None or (count == 1 and not batched):
-            return self.act_many({agent: observation}, {agent: info or {}}, sample=sample)[agent]
-        if agent is not None:
-            raise ModelError("Row i of a batch is the agent i. To name agents, call act_many.")
+        count = self._batch_size(observation, agent, batched)
+        if count is None:
+            return self.act_many({agent: observation}, {agent: info}, sample=sample)[agent]
         rows = self._arrays.read_batch(observation, info, count)
         return self._arrays.write_batch(self._act(rows, range(count), sample))
 
     def act_many(
         self,
         observations: Mapping[Agent, Any],
-        infos: Mapping[Agent, Mapping[str, Any]] | None = None,
+        infos: Mapping[Agent, Info] | None = None,
         *,
         sample: bool = False,
     ) -> dict[Agent, Any]:
@@ -119,14 +117,16 @@ class TrainedPolicy:
         return dict(zip(agents, actions, strict=True))
 
     def distribution(
-        self, observations: Any, info: Info = None, *, agent: Hashable = None
+        self, observations: Any, info: Info = None, *, agent: Hashable = None, batched: bool = False
     ) -> Distribution:
         """What `act` would draw from, with a row for each observation. No memory changes."""
-        return self._networks.distribution(*self._inputs(observations, info, agent))
+        return self._networks.distribution(*self._inputs(observations, info, agent, batched))
 
-    def values(self, observations: Any, info: Info = None, *, agent: Hashable = None) -> np.ndarray:
+    def values(
+        self, observations: Any, info: Info = None, *, agent: Hashable = None, batched: bool = False
+    ) -> np.ndarray:
         """[N] discounted returns that the critic expects. No memory changes."""
-        return self._networks.values(*self._inputs(observations, info, agent))
+        return self._networks.values(*self._inputs(observations, info, agent, batched))
 
     def keras_model(self) -> "PolicyModel":
         """A copy of the policy with its normalizer, as a `keras.Model`."""
@@ -150,10 +150,22 @@ class TrainedPolicy:
         self._memories.store(agents, memory)
         return actions
 
-    def _inputs(
-        self, observations: Any, info: Info, agent: Hashable
-    ) -> tuple[Sequence[np.ndarray], np.ndarray | None, np.ndarray]:
+    def _batch_size(self, observations: Any, agent: Hashable, batched: bool) -> int | None:
+        """None for the one observation of `agent`."""
         count = self._arrays.batch_size(observations)
+        if count is None or (count == 1 and not batched):
+            return None
+        if agent is not None:
+            raise ModelError(
+                "Row i of a batch is the agent i. Leave out agent=, or give one observation. To "
+                "act for several named agents, call act_many."
+            )
+        return count
+
+    def _inputs(
+        self, observations: Any, info: Info, agent: Hashable, batched: bool
+    ) -> tuple[Sequence[np.ndarray], np.ndarray | None, np.ndarray]:
+        count = self._batch_size(observations, agent, batched)
         if count is None:
             return *self._arrays.read_each([observations], [info]), self._memories.recall([agent])
         rows = self._arrays.read_batch(observations, info, count)

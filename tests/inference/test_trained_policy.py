@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -65,6 +67,30 @@ def test_a_batch_and_its_masks_are_taken_as_a_vector_environment_gives_them(tmp_
     assert policy.act({"cell": [2]}, batched=True).tolist() == [2]
     with pytest.raises(ModelError, match="call act_many"):
         policy.act(batch, agent="a")
+
+
+def test_masks_are_obeyed_in_a_list_of_infos_too(tmp_path):
+    spec = describe_spaces(spaces.Discrete(2), spaces.Discrete(3))
+    path = write_linear_model(tmp_path / "Board.onnx", [[3, 2, 1], [1, 2, 3]], spec=spec)
+    policy, infos = load_policy(path), [{"action_mask": [0, 1, 1]}, {}]
+    assert policy.act([0, 0], infos).tolist() == [1, 0]
+    assert policy.act([0], infos[:1]) == 1
+    with pytest.raises(ModelError, match="2 infos for 3 rows"):
+        policy.act([0, 0, 0], infos)
+
+
+@pytest.mark.parametrize("arguments", [{}, {"agent": "a"}, {"batched": True}])
+def test_a_single_rows_value_and_distribution_read_the_memory_that_act_left(arguments):
+    def remembered(observations, masks, memory):
+        return memory.tolist()
+
+    spec = describe_spaces(Counter.observation_space, Counter.action_space)
+    networks = SimpleNamespace(values=remembered, distribution=remembered)
+    policy, row = TrainedPolicy(CountingModel(spec), lambda: networks), np.zeros((1, 2))
+    policy.act(row, **arguments)
+    assert policy.values(row, **arguments) == policy.distribution(row, **arguments) == [[1]]
+    with pytest.raises(ModelError, match="Leave out agent="):
+        policy.values(np.zeros((2, 2)), agent="a")
 
 
 def test_each_row_of_a_batch_has_its_own_memory():
