@@ -7,6 +7,7 @@ import attrs
 from kerasrl.settings.algorithms import BUILT_IN_ALGORITHMS
 from kerasrl.settings.behaviors import BehaviorSettings, CloningSettings, SelfPlaySettings
 from kerasrl.settings.environments import EngineSettings, EnvSettings
+from kerasrl.settings.evaluation import EvaluationSettings
 from kerasrl.settings.networks import MemorySettings, NetworkSettings
 from kerasrl.settings.parameters import SAMPLERS, CompletionCriteria, Lesson, Parameter
 from kerasrl.settings.run import CheckpointSettings, RunSettings, TorchSettings
@@ -33,6 +34,7 @@ _SECTIONS: list[tuple[str, type]] = [
     ("engine_settings", EngineSettings),
     ("checkpoint_settings", CheckpointSettings),
     ("torch_settings", TorchSettings),
+    ("evaluation", EvaluationSettings),
     (_PARAMETER, Parameter),
     (f"a lesson of {_PARAMETER}.curriculum", Lesson),
     ("a lesson's completion_criteria", CompletionCriteria),

@@ -20,7 +20,7 @@ SB3_NAMES = {
     "n_timesteps": f"Ours is {_BEHAVIOR}.max_steps.",
     "log_interval": f"Ours is {_BEHAVIOR}.summary_freq, in steps.",
     "save_freq": f"Ours is {_BEHAVIOR}.checkpoint_interval.",
-    "eval_freq": "The section evaluation plays episodes while training.",
+    "eval_freq": "Ours is evaluation.interval, which counts all copies: eval_freq × n_envs.",
     "n_eval_episodes": "Ours is evaluation.episodes.",
     "n_envs": "Ours is env_settings.num_areas, or num_envs for separate processes.",
     "env_wrapper": "Ours is env_settings.wrappers.",

@@ -51,6 +51,12 @@ def test_the_short_forms_change_every_behavior(changed, start, config):
     assert set(rates(changed(f"{start}learning_rate=1e-4", config=config))) == {1e-4}
 
 
+def test_the_evaluations_keys_have_short_forms_but_yield_to_the_environments(changed):
+    run = changed("interval=500", "episodes=3", "num_areas=4")
+    assert run.evaluation == s.EvaluationSettings(interval=500, episodes=3)
+    assert run.env_settings.num_areas == 4
+
+
 def test_a_behaviors_own_wins_and_then_the_later(changed):
     own = f"behaviors.{DOTTED}.hyperparameters.learning_rate=0.3"
     assert rates(changed(own, "learning_rate=0.1", "learning_rate=0.2")) == [0.2, 0.3]
@@ -123,6 +129,8 @@ def test_hyperparameters_are_those_of_the_trainer_that_is_switched_to(changed, c
         ("max_steps.x=1", r"^--set max_steps.x: .*is a section"),
         ("environment_parameters.wall.height.curriculum.2.value=1", "has 2 items"),
         ("n_steps=128", r"^--set n_steps: .*Stable-Baselines3.* hyperparameters.buffer_size"),
+        ("eval_freq=500", r"Stable-Baselines3.* evaluation.interval"),
+        ("env_settings.episodes=5", r"belongs under evaluation"),
         ("hyperparameters.ent_coef=0", r"Stable-Baselines3.*Walker.hyperparameters.beta"),
     ],
 )
@@ -137,7 +145,7 @@ def test_a_fault_of_the_file_stays_the_files(changed):
 
 
 def test_every_hint_names_settings_that_exist():
-    ours = {*every_key(), "episodes"}
+    ours = set(every_key())
     assert ours.isdisjoint(SB3_NAMES)
     for hint in SB3_NAMES.values():
         assert ours.issuperset(re.findall(r"\.([a-z_]+)", hint.replace("gymnasium.", "")))
