@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from kerasrl.errors import ConfigError
 from kerasrl.plugins import user_code
 from kerasrl.reporting.summaries import Summary
 from kerasrl.training.stopping import StopRequest
@@ -60,10 +61,20 @@ class CallbackWriter:
 
 def _needs_two_arguments(function: Callback) -> bool:
     """A second one with a default, as in `lambda summary, run=run: …`, is the program's own."""
-    try:
-        inspect.signature(function).bind(None)
-    except TypeError:
+    if _takes(function, 1):
+        return False
+    if _takes(function, 2):
         return True
+    raise ConfigError(
+        f"callback is {function!r}. Give one function that takes (summary) or (summary, policy)."
+    )
+
+
+def _takes(function: Callback, count: int) -> bool:
+    try:
+        inspect.signature(function).bind(*[None] * count)
+    except TypeError:
+        return False
     except ValueError:  # Some built-in functions tell no signature.
         pass
-    return False
+    return True
