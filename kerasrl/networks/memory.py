@@ -1,5 +1,6 @@
 """The LSTM. Its state is passed in and returned, never kept."""
 
+import weakref
 from collections.abc import Callable
 
 import keras
@@ -116,7 +117,16 @@ def _through_time(
         d_kernel = tf.tensordot(hs_before, d_drives, [[0, 1], [0, 1]])
         return d_drives, d_kernel, d_hs[0], d_cs[0]
 
-    return (hs, cs), gradients
+    return (hs, cs), _ending_with_its_graph(gradients)
+
+
+def _ending_with_its_graph(gradients: Callable[..., Tensors]) -> Callable[..., Tensors]:
+    """TensorFlow keeps a traced gradient function, and so its graph, until the process ends."""
+    if tf.executing_eagerly():
+        return gradients
+    tf.compat.v1.add_to_collection("custom_gradients", gradients)
+    borrowed = weakref.proxy(gradients)
+    return lambda *outputs: borrowed(*outputs)
 
 
 def _gate_by_gate(seeds: Seeds) -> Initializer:

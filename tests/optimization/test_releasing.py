@@ -9,6 +9,7 @@ import psutil
 import pytest
 import tensorflow as tf
 
+from kerasrl.networks.memory import Memory
 from kerasrl.optimization import releasing
 from kerasrl.optimization.compiled import MinibatchLoop
 
@@ -50,6 +51,27 @@ def test_the_cache_stays_while_another_thread_could_be_running_its_code(monkeypa
     releasing.release_memory()
 
     assert not emptied
+
+
+def test_an_lstms_graph_keeps_its_gradient_and_then_goes():
+    lstm, inputs = Memory(1, 2, seed=0), tf.ones((2, 1))
+
+    def forward(x):
+        return lstm(x, tf.zeros((1, 2)), 2)[0]
+
+    def slope(function):
+        with tf.GradientTape() as tape:
+            tape.watch(inputs)
+            outputs = function(inputs)
+        return tape.gradient(outputs, inputs)
+
+    traced = tf.function(forward, autograph=False).get_concrete_function(inputs)
+    np.testing.assert_allclose(slope(traced), slope(forward), rtol=1e-5)
+    graph = weakref.ref(traced.graph)
+    del traced
+    gc.collect()
+
+    assert graph() is None
 
 
 def heap_in_use():
