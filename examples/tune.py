@@ -14,6 +14,7 @@ import kerasrl
 
 REWARD = "Environment/Cumulative Reward"
 SUMMARIES = 10
+BATCH_SIZE, NUM_AREAS = 128, 8
 
 
 def objective(trial: optuna.Trial, env: str, steps: int) -> float:
@@ -24,7 +25,7 @@ def objective(trial: optuna.Trial, env: str, steps: int) -> float:
             "beta": trial.suggest_float("beta", 1e-4, 1e-1, log=True),
             "buffer_size": trial.suggest_categorical("buffer_size", [256, 1024, 2048]),
             "num_epoch": trial.suggest_int("num_epoch", 3, 10),
-            "batch_size": 128,
+            "batch_size": BATCH_SIZE,
         },
         "network_settings": {"hidden_units": trial.suggest_categorical("hidden_units", [32, 128])},
         "max_steps": steps,
@@ -41,7 +42,7 @@ def objective(trial: optuna.Trial, env: str, steps: int) -> float:
         return "pruned_at" in trial.user_attrs
 
     result = kerasrl.train(
-        {"default_settings": behavior, "env_settings": {"num_areas": 8}},
+        {"default_settings": behavior, "env_settings": {"num_areas": NUM_AREAS}},
         env,
         callback=is_behind,
         results_dir="results/tune",
@@ -70,5 +71,6 @@ if __name__ == "__main__":
     study = optuna.create_study(direction="maximize", sampler=sampler, pruner=pruner)
     study.optimize(functools.partial(objective, env=args.env, steps=args.steps), args.trials)
     if study.best_trials:
+        fixed = {"batch_size": BATCH_SIZE, "num_areas": NUM_AREAS, "max_steps": args.steps}
         print(f"Trial {study.best_trial.number} scored {study.best_value:.1f}, with:")
-        print(*(f"--set {key}={value}" for key, value in study.best_params.items()))
+        print(*(f"--set {key}={value}" for key, value in (study.best_params | fixed).items()))
