@@ -36,7 +36,6 @@ class CallbackWriter:
             return
         from kerasrl.models.networks import KerasNetworks
 
-        trainer.catch_up()  # Or the summary would come late, when the weights have moved on.
         if trainer.name not in self._networks:
             networks = KerasNetworks(trainer.policy, trainer.settings, trainer.variables)
             self._networks[trainer.name] = networks
