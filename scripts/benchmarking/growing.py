@@ -5,7 +5,7 @@
 Give runs of tests/player/configs/Balance.yaml, by either trainer. A score is the player's own
 count for an exported model, with sampled actions: the run's, and then one made in the grown scene
 before any update. In the scene Target a new reading is of use. There each run trains on, and so
-does an untrained network. Prints a line of JSON for each figure.
+does an untrained network, until the goal. Prints a line of JSON for each figure.
 """
 
 import argparse
@@ -22,6 +22,7 @@ from .trials import Figures, Trial, open_trial
 
 SCENES = ("MoreReadings", "MoreSensors", "MoreActions")
 GOAL = Goal(75, LONG, 20)
+ENOUGH = 77  # A run ends here, by when the player's own count has met the goal.
 
 
 def open_game(scene: str, trial: Trial) -> Game:
@@ -32,7 +33,7 @@ def open_game(scene: str, trial: Trial) -> Game:
 
 def train(scene: str, run: Path | None, steps: int, trial: Trial, *game_flags: str) -> Path:
     config = read_config(CONFIGS / "Balance.yaml")
-    only_behavior(config).update(max_steps=steps, init_path=run and str(run))
+    only_behavior(config).update(max_steps=steps, init_path=run and str(run), target_reward=ENOUGH)
     game = open_game(scene, trial)
     config["env_settings"] = game.env_settings("--behavior", "Balance", *game_flags)
     return trial.train(config, run_id=scene).model
@@ -52,7 +53,11 @@ def learned(run: Path | None, steps: int, trial: Trial) -> Figures:
     train("Target", run, steps, trial, "--score", str(log))
     rows = [json.loads(line) for line in log.read_text(encoding="utf-8").splitlines()]
     reached = reaching(rows, GOAL)
-    return {"goal_steps": reached and reached["decisions"], "tenths": tenths(rows)}
+    return {
+        "goal_steps": reached and reached["decisions"],
+        "steps": rows[-1]["decisions"],
+        "tenths": tenths(rows),
+    }
 
 
 def main(parser: argparse.ArgumentParser, argv: Sequence[str]) -> int:
