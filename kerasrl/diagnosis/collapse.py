@@ -13,6 +13,7 @@ FEWEST_EPISODES = 10  # behind a level. Scores that rest on fewer are pooled.
 LEVELS_IN_A_ROW = 3  # A shorter dip is part of learning, unless the run ends in it.
 STANDARD_ERRORS = 5.0  # Many, as the peak is the luckiest of all levels.
 LEAST_RISE = 0.25  # as a share of the score's size
+RISE_ERRORS = 3.0  # Fewer, as the start rests on few episodes, and the fall must be clear too.
 
 
 class Level(NamedTuple):
@@ -23,11 +24,11 @@ class Level(NamedTuple):
     variance: float  # of one episode's reward
     episodes: int
 
-    def is_clearly_above(self, other: "Level") -> bool:
+    def is_clearly_above(self, other: "Level", errors: float = STANDARD_ERRORS) -> bool:
         """A few episodes may be alike by chance, so the larger variance stands for both."""
         variance = max(self.variance, other.variance)
         error = math.sqrt(variance / self.episodes + variance / other.episodes)
-        return self.reward - other.reward > STANDARD_ERRORS * error
+        return self.reward - other.reward > errors * error
 
 
 class _Spread:
@@ -145,7 +146,8 @@ class Collapse:
     def _has_fallen(self, level: Level, peak: Level) -> bool:
         start = self._start or peak
         size = max(abs(start.reward), abs(peak.reward))
-        has_risen = peak.is_clearly_above(start) and peak.reward - start.reward > LEAST_RISE * size
+        is_far = peak.reward - start.reward > LEAST_RISE * size
+        has_risen = is_far and peak.is_clearly_above(start, RISE_ERRORS)
         had_skill = has_risen or (self._is_pretrained and peak.reward > 0)
         half_way = (peak.reward + min(start.reward, 0.0)) / 2
         return had_skill and level.reward < half_way and peak.is_clearly_above(level)

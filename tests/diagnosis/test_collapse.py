@@ -24,6 +24,15 @@ def test_a_lasting_fall_names_the_best_checkpoint(means, warned):
     assert "resume_step: 3000" in text
 
 
+def test_a_fall_from_a_widely_spread_peak_is_told(warned):
+    """As on CartPole, whose episodes differ more in length the better it is played."""
+    stream = Stream()
+    stream.score(*around(20, spread=8, count=26), *around(98, spread=63, count=18))
+    stream.score(*around(9, 9, 9, count=260))
+
+    assert "was 98 at step 2000" in warned()[0]
+
+
 @pytest.mark.parametrize(
     "batches",
     [
