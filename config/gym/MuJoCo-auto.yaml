@@ -10,5 +10,8 @@ default_settings:
     steps_per_update: 2
     critics: 2
     critic_units: 256
+    # With less random play, HalfCheetah settles on a poor gait.
+    buffer_init_steps: 5000
+    uniform_warmup: true
   max_steps: 100000
   summary_freq: 5000
