@@ -9,6 +9,7 @@ import attrs
 import numpy as np
 import tensorflow as tf
 
+from kerasrl.checkpoints.branch_layers import with_branches_joined
 from kerasrl.mlagents.moments import read_adam
 from kerasrl.mlagents.names import Arrays, translate
 from kerasrl.mlagents.other_networks import q_networks, reward_model, team_critic
@@ -126,7 +127,7 @@ class LearnerState:
                 slots = {f"{name}/steps": np.array(adam.steps)} | {
                     f"{name}/{key}/{moment}": value
                     for moment, states in adam.moments.items()
-                    for key, value in translated(states).items()
+                    for key, value in with_branches_joined(translated(states)).items()
                     if key in self._carried
                 }
                 return self._assign(slots.keys() & self._variables.keys(), slots)

@@ -15,7 +15,8 @@ from tests.learners.bench import PLACE, behavior, make_setup
 from tests.learners.kernels import operations
 from tests.learners.test_gpu_kernels import CLONING, REPLAY, SEGMENTS, SIZES, MadeUpExpert
 
-FEW, MANY = (BehaviorSpec((PLACE,), ActionSpec(0, (2, 3, 4) * times)) for times in (1, 34))
+# Up to six branches have operations of their own, so the few are nine.
+FEW, MANY = (BehaviorSpec((PLACE,), ActionSpec(0, (2, 3, 4) * times)) for times in (3, 34))
 CURIOUS = {"reward_signals": {"extrinsic": {}, "curiosity": {}}}
 LEARNERS = {
     "ppo": behavior("ppo", other=CLONING | CURIOUS, **SIZES),

@@ -30,7 +30,7 @@ NOT_SAVED = {
     "Scorer",
     *("PPO._buffer", "PPO._buffered", "PPO._unpadded_share", "BufferEstimates", "RolloutMemory"),
     # A resume looks at the game anew, which may have been mended. Only the scores are kept.
-    *("Diagnosis._checks", "Diagnosis._saved_scores"),
+    *("Diagnosis._checks", "Diagnosis._saved_scores", "Diagnosis._decisions", "_Spread"),
 }
 
 

@@ -60,7 +60,7 @@ def test_a_resume_that_cannot_train_says_why_and_changes_nothing(trained):
     for config, flags, code, message in [
         (toy({"A": behavior()}), [], 0, "'A' is at step 200 of 200. Raise max_steps"),
         (toy({"A": wider}), [], 2, "network_settings.hidden_units was 4, now 8"),
-        (toy(more, size=5), [], 2, "dense_0/kernel was [3, 4] and is now [5, 4]"),
+        (toy(more, size=5), [], 2, "--run-id run-2 --initialize-from run"),
         (toy(more), ["--resume-step", 81], 2, "The steps that it keeps: 80, 120, 160, 200"),
         (with_stranger, ["--resume-step", 80], 2, "no settings for the behavior 'B'"),
     ]:

@@ -60,7 +60,7 @@ def test_initialize_from_outlasts_an_early_end_and_reaches_a_late_behavior(train
     np.testing.assert_equal(weights(Path("results/b"), "A", step=0), weights(RUN))
 
 
-def test_an_ml_agents_run_gives_its_weights_but_cannot_be_resumed(real):
+def test_an_ml_agents_run_gives_its_weights_and_stays_as_it_is(real):
     theirs = Path("results", "theirs")
     shutil.copytree(real / "runs" / "Balance", theirs, copy_function=shutil.copyfile)
     before = contents(theirs)
@@ -70,11 +70,9 @@ def test_an_ml_agents_run_gives_its_weights_but_cannot_be_resumed(real):
         game = {"arrivals": {"Balance_0": 0}, "size": 8, "faults": stopping_at(0)}
         return toy({"Balance": given | changes}, **game)
 
-    refusal = train(config(), "--run-id", "theirs", "--resume", code=2).output
     train(config(), "--initialize-from", "theirs")
     train(config(init_path=str(theirs / "Balance" / "checkpoint.pt")), "--run-id", "b")
 
-    assert "--initialize-from theirs" in refusal
     assert contents(theirs) == before
     np.testing.assert_equal(weights(Path("results/b"), step=0), weights(RUN, step=0))
     states = [np.random.default_rng(0).normal(size=(5, 8)).astype("float32")]

@@ -228,7 +228,8 @@ def test_pocas_critic_reads_teammates_actions_where_they_now_lie(grown, caplog):
 
     def rate(trainer, observations):
         actions, own = trainer.policy.spec.actions, trainer.policy.preprocessor(observations)
-        taken = flat_actions(ACTIONS[:, : actions.continuous_size], choices, actions)[:, None]
+        chosen = choices[:, : len(actions.branches)]
+        taken = flat_actions(ACTIONS[:, : actions.continuous_size], chosen, actions)[:, None]
         mates = [x[::-1] for x in own]
         return trainer.learner._critic.network(own, mates, taken, tf.ones([ROWS, 1]), memory(0))[:2]
 
@@ -264,8 +265,9 @@ def test_gail_judges_as_before_and_standardizes_new_readings_by_the_expert(save,
     weight_loading.initialize(new, save(old))
 
     def rewards(trainer, observations):
-        actions = ACTIONS[:, : trainer.policy.spec.actions.continuous_size]
-        choices, ends = np.ones((ROWS, 2), np.int32), np.float32([0, 1, 1, 0])
+        spec = trainer.policy.spec.actions
+        actions = ACTIONS[:, : spec.continuous_size]
+        choices, ends = np.ones((ROWS, len(spec.branches)), np.int32), np.float32([0, 1, 1, 0])
         batch = Transitions(observations, observations, actions, choices, ends, tf.ones(ROWS))
         return trainer.learner._streams.signals["gail"].rewards(batch)
 

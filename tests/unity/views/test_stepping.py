@@ -69,7 +69,8 @@ def test_the_game_is_set_up_before_its_first_episode(unity_editor, capsys):
     assert struct.pack("<if", 2, 2.0) in sent(reset, ENGINE)
     assert sent(reset, PARAMETERS) == [constant("g", 5)]
     assert sent(reset, OWN) == [b"level"]
-    assert f"port {unity_editor.port}. Press Play" in capsys.readouterr().err
+    # It is logged where an earlier test has set up the console, and printed otherwise.
+    assert "".join(capsys.readouterr()).count(f"port {unity_editor.port}. Press Play") == 1
 
 
 def test_parameters_messages_and_statistics_travel_with_resets_and_steps(unity_editor):
