@@ -1,4 +1,4 @@
-# SAC learns from each step many times. Choose it when the game is slow and steps are precious.
+# SAC learns from each step many times. For a slow game, try auto.yaml first: it needs no tuning.
 #   kerasrl-train config/unity/sac.yaml --env path/to/player --no-graphics
 behaviors:
   MyBehavior:                   # the Behavior Name in the agent's Behavior Parameters

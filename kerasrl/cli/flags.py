@@ -46,7 +46,7 @@ def _flags(section: str, *rows: tuple[str, str, str], **keys: str) -> list[Flag]
 
 _ENVIRONMENT = _flags(
     "env_settings",
-    ("--env", "ENV", "a Unity player, gym:ID or pettingzoo:MODULE; without it, the Unity Editor"),
+    ("--env", "ENV", "a Unity player, gym:NAME or pettingzoo:NAME; without it, the Unity Editor"),
     ("--env-args", _THE_REST, "pass all remaining arguments to the player"),
     ("--base-port", "PORT", "the first player's port; each further player takes the next"),
     ("--bind", "ADDRESS", "listen for Unity on this address instead of loopback"),
