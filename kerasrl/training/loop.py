@@ -26,7 +26,12 @@ from kerasrl.training.saving import Saver
 from kerasrl.training.scheduling.scheduler import Scheduler
 from kerasrl.training.scoring.evaluations import Evaluations
 from kerasrl.training.scoring.judge import Judge, Score
-from kerasrl.training.scoring.task import describe_task, has_other_rewards, task_changes
+from kerasrl.training.scoring.task import (
+    describe_task,
+    has_other_rewards,
+    task_changes,
+    trains_on_other_task,
+)
 from kerasrl.training.stopping import StopRequest
 from kerasrl.training.trainer import Trainer
 
@@ -91,7 +96,7 @@ class Run:
             self._scheduler.restore(saved.run_state)
             self._judge.restore(saved.run_state, folder, store)
             if changes := task_changes(saved.run_state, folder, self._task()):
-                self._has_new_task = True
+                self._has_new_task = trains_on_other_task(saved.run_state, folder, self._task())
                 self._start_anew()
                 outcome = (
                     "" if given.inference else ", so the search for the best model starts anew"

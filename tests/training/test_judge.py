@@ -10,7 +10,12 @@ from kerasrl.settings import (
     settings_to_dict,
 )
 from kerasrl.training.scoring.judge import Judge, Score, best_score
-from kerasrl.training.scoring.task import describe_task, has_other_rewards, task_changes
+from kerasrl.training.scoring.task import (
+    describe_task,
+    has_other_rewards,
+    task_changes,
+    trains_on_other_task,
+)
 from tests.checkpoints.runs import folder_of, state
 from tests.training.contests import StandIn, lessons
 
@@ -112,6 +117,18 @@ def test_what_changes_the_task_is_listed(tmp_path, is_in_save, changes, lesson, 
             (folder.path / "configuration.yaml").write_text(dump_settings(settings_of()))
         task = describe_task(settings_of(**changes), {"prize": 0, "size": lesson})
         assert [line.strip() for line in task_changes(run_state, folder, task)] == expected
+        assert trains_on_other_task(run_state, folder, task) == bool(expected)
+
+
+@pytest.mark.parametrize("before", [{}, {"evaluation": {"sample": True}}])
+def test_another_evaluation_leaves_experience_fresh(tmp_path, before):
+    then, now = (
+        describe_task(load_settings({"env_settings": {"env_path": "gym:Walk"}} | section), {})
+        for section in (before, {"evaluation": {"sample": False}})
+    )
+    with folder_of(tmp_path) as folder:
+        assert task_changes({"task": then}, folder, now)
+        assert not trains_on_other_task({"task": then}, folder, now)
 
 
 def test_an_object_passed_from_python_is_the_same_at_another_address():

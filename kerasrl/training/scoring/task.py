@@ -36,12 +36,15 @@ def task_changes(
     run_state: Mapping[str, Any], folder: RunFolder, task: Mapping[str, Any]
 ) -> list[str]:
     """One line for each difference between a save's task and `task`."""
-    then = run_state.get("task") or _configured_task(run_state, folder) or task
-    return [
-        f"  {key} was {_shown(old)}, now {_shown(new)}"
-        for key, old, new in changed_settings(then, task)
-        if not (key.endswith(".env_path") and _is_same_path(old, new))
-    ]
+    changes = _changes(run_state, folder, task)
+    return [f"  {key} was {_shown(old)}, now {_shown(new)}" for key, old, new in changes]
+
+
+def trains_on_other_task(
+    run_state: Mapping[str, Any], folder: RunFolder, task: Mapping[str, Any]
+) -> bool:
+    """Whether a save's experience is stale. Another evaluation changes only how it is scored."""
+    return any(not key.startswith("evaluation") for key, _, _ in _changes(run_state, folder, task))
 
 
 def has_other_goal(run_state: Mapping[str, Any], folder: RunFolder, settings: RunSettings) -> bool:
@@ -62,6 +65,17 @@ def has_other_goal(run_state: Mapping[str, Any], folder: RunFolder, settings: Ru
 def has_other_rewards(saved: SavedBehavior, settings: BehaviorSettings) -> bool:
     """Whether the policy is paid for something else. How a signal discounts or learns is free."""
     return _payments(behavior_from_dict(saved.settings)) != _payments(settings)
+
+
+def _changes(
+    run_state: Mapping[str, Any], folder: RunFolder, task: Mapping[str, Any]
+) -> list[tuple[str, Any, Any]]:
+    then = run_state.get("task") or _configured_task(run_state, folder) or task
+    return [
+        (key, old, new)
+        for key, old, new in changed_settings(then, task)
+        if not (key.endswith(".env_path") and _is_same_path(old, new))
+    ]
 
 
 def _payments(settings: BehaviorSettings) -> Any:
