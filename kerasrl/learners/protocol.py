@@ -25,6 +25,7 @@ class LearnerSetup:
     """Everything that the parts of one behavior's learner share.
 
     Attributes:
+        name: The behavior's, for messages.
         rng: The source of every seed, shuffle and noise. The trainer checkpoints it.
         should_stop: Whether the user has asked the run to end.
         is_pretrained: The policy is about to be given another run's weights.
@@ -35,6 +36,7 @@ class LearnerSetup:
     policy: Policy
     settings: BehaviorSettings
     rng: np.random.Generator
+    name: str = ""
     statistics: Statistics = attrs.Factory(Statistics)
     demonstrations: DemonstrationCache = attrs.Factory(DemonstrationCache)
     should_stop: Callable[[], bool] = lambda: False

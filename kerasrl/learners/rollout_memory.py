@@ -26,7 +26,7 @@ class RolloutMemory:
         behavior, actions = setup.settings, setup.policy.spec.actions
         log_prob_bytes = 4 * (actions.continuous_size + len(actions.branches))
         self._per_row = setup.replay(capacity=1).bytes_per_row + log_prob_bytes + _ESTIMATE_BYTES
-        self._held = 0
+        self._name, self._held = setup.name, 0
         # Each segment has one row more than it has steps.
         per_step = self._per_row * (1 + 1 / behavior.segment_length)
         size, free = behavior.hyperparameters.buffer_size, free_memory()
@@ -34,9 +34,11 @@ class RolloutMemory:
         needed = per_step * (steps + _DELIVERY_COPIES * min(size, _DELIVERY_STEPS))
         if needed > free:
             logger.warning(
-                "A buffer of %d steps will take %.1f GB, but only %.1f GB of memory is free. Lower "
-                "hyperparameters.buffer_size to %d or less, or make the observations smaller. "
-                "Otherwise the run will be saved and end when memory runs out.",
+                "For '%s', a buffer of %d steps will take %.1f GB, but only %.1f GB of memory is "
+                "free. Lower its hyperparameters.buffer_size to %d or less, or make the "
+                "observations smaller. Otherwise the run will be saved and end when memory runs "
+                "out.",
+                self._name,
                 size,
                 needed / 1e9,
                 free / 1e9,
@@ -59,7 +61,7 @@ class RolloutMemory:
             free = free_memory() + psutil.swap_memory().free
             if more + RESERVE_BYTES > free:
                 raise MemoryError(
-                    f"The buffer holds {self._held / 1e9:.1f} GB and needs "
+                    f"The buffer of '{self._name}' holds {self._held / 1e9:.1f} GB and needs "
                     f"{(more + RESERVE_BYTES) / 1e9:.1f} GB more, but {free / 1e9:.1f} GB is free"
                 )
 

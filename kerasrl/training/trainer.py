@@ -93,6 +93,7 @@ class Trainer:
             policy=self.policy,
             settings=settings,
             rng=self._rng,
+            name=name,
             statistics=self.statistics,
             demonstrations=demonstrations,
             should_stop=should_stop,

@@ -27,7 +27,8 @@ def free(monkeypatch):
 
 def weigh(buffer_size, max_steps=10**7):
     other = {"max_steps": max_steps, "time_horizon": 4}
-    return RolloutMemory(make_setup(behavior("ppo", other=other, buffer_size=buffer_size), SPEC))
+    settings = behavior("ppo", other=other, buffer_size=buffer_size)
+    return RolloutMemory(make_setup(settings, SPEC, name="Eye"))
 
 
 @pytest.mark.usefixtures("free")
@@ -36,7 +37,7 @@ def test_a_buffer_that_will_not_fit_is_announced_with_a_size_that_would(caplog):
 
     # In segments of 4, they are 500,000 pictures of 10 kB, and the update makes a second copy.
     # Deliveries under way and the other columns add some 0.2 GB.
-    assert "400000 steps will take 10.2 GB, but only 8.0 GB" in caplog.text
+    assert "'Eye', a buffer of 400000 steps will take 10.2 GB, but only 8.0 GB" in caplog.text
     fitting = int(re.search(r"buffer_size to (\d+)", caplog.text)[1])
     assert 200_000 < fitting < 320_000
     caplog.clear()
@@ -51,7 +52,7 @@ def test_a_buffer_stops_growing_while_there_is_room_for_a_save(free):
     free.memory = 700e6
     memory.note_stored(10_000)
     free.memory = 500e6
-    with pytest.raises(MemoryError, match=r"holds 0\.2 GB"):
+    with pytest.raises(MemoryError, match=r"'Eye' holds 0\.2 GB"):
         memory.note_stored(10_000)
 
 
