@@ -15,6 +15,7 @@ from kerasrl.checkpoints.folder import run_path
 from kerasrl.checkpoints.originals import as_mlagents_left
 from kerasrl.errors import ConfigError, ModelError
 from kerasrl.files import safe_name, user_path
+from kerasrl.held_models import meant_path, newest_model
 from kerasrl.inference.models import find_model, load_model, on_disk, run_models
 
 _SUFFIX = re.compile(r"-([0-9]+|best)\Z")
@@ -50,7 +51,7 @@ def find_contestants(
 def behavior_within(run: Path, model: Path) -> str | None:
     """The behavior of one of a run's files or folders, if the run has several."""
     names = run_models(run)
-    parts = model.resolve().relative_to(run).parts
+    parts = meant_path(model.resolve()).relative_to(run).parts
     if len(names) < 2 or not parts:
         return None
     stem = parts[0].removesuffix(".onnx")
@@ -93,7 +94,7 @@ def _kept_models(path: Path, behaviors: Collection[str]) -> list[Path]:
     models = sorted(home.glob("[!.]*.onnx"), key=_natural_order)
     models += [beside / f"{home.resolve().name}{end}.onnx" for end in ("-best", "")]
     distinct: dict[bytes, Path] = {}
-    for model in filter(os.path.isfile, models):
+    for model in filter(os.path.isfile, map(newest_model, models)):
         distinct.setdefault(_digest(model), model)
     return list(distinct.values()) or [path]
 
@@ -108,7 +109,7 @@ def _digest(model: Path) -> bytes:
 def _playable(path: Path, scratch: Path) -> Path:
     """What can be refused without the game is refused here, before anyone presses Play."""
     if (path / DESCRIPTION).is_file():
-        numbered = path.with_name(f"{path.name}.onnx")
+        numbered = newest_model(path.with_name(f"{path.name}.onnx"))
         path = numbered if numbered.is_file() else _exported(path, scratch)
     elif path.suffix == ".pt":
         twin = path.with_suffix(".onnx")

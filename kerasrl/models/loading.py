@@ -8,7 +8,7 @@ from kerasrl.backend import start_tensorflow
 from kerasrl.checkpoints.finding import find_checkpoint
 from kerasrl.checkpoints.restoring import restore
 from kerasrl.errors import ConfigError, ModelError
-from kerasrl.held_models import is_beside
+from kerasrl.held_models import meant_path
 from kerasrl.inference.models import read_origin
 from kerasrl.models.networks import KerasNetworks
 from kerasrl.models.policy_model import PolicyModel
@@ -24,8 +24,7 @@ def networks_behind(model: Path) -> KerasNetworks:
         raise ModelError(f"kerasrl did not export {model}, so it can only act.")
     behavior, step = origin
     # <Behavior>/saved_model/<version>, or a file whose name tells its checkpoint.
-    place = model.parent.parent if model.is_dir() else model
-    place = place.with_suffix("").with_suffix(".onnx") if is_beside(place) else place
+    place = model.parent.parent if model.is_dir() else meant_path(model)
     try:
         saved = find_checkpoint(place, behavior, step=step)
     except ConfigError as error:
