@@ -70,7 +70,9 @@ def _environment(settings: EnvSettings, kind: EnvKind, survey: Survey) -> Iterat
     yield "  num_envs: 1", "worker processes; more pay off for a slow environment"
     if settings.image_order != "auto":
         yield f"  image_order: {settings.image_order}"
-    if not kind.is_program or settings.num_areas > 1:
+    # A factory's vector environment has a count of its own, which num_areas does not change.
+    has_own_count = kind.has_one_behavior and survey.agents not in (0, settings.num_areas)
+    if not has_own_count and (not kind.is_program or settings.num_areas > 1):
         areas = settings.num_areas if settings.num_areas > 1 else _AREAS
         yield f"  num_areas: {areas}", "copies in each worker"
     if survey.teams:

@@ -37,11 +37,13 @@ class Survey:
         teams: The team of each agent, if they have names and the game is zero-sum.
         has_opposite_ends: Of episodes that end together, some win what the others lose. Without
             names, that is all that tells of a contest.
+        agents: How many there were at first.
     """
 
     sightings: Mapping[str, Sighting]
     teams: Mapping[str, int] = attrs.Factory(dict)
     has_opposite_ends: bool = False
+    agents: int = attrs.field(default=0, eq=False)
 
 
 def survey(environment: Environment) -> Survey:
@@ -50,11 +52,13 @@ def survey(environment: Environment) -> Survey:
     games = environment.keep_score() if isinstance(environment, KeepsScore) else None
     ends: list[list[float]] = []
     worker, rng, exchanges = Worker(environment), np.random.default_rng(0), 0
+    agents = 0
     deadline = time.monotonic() + _MAX_SECONDS
     while exchanges < _EXCHANGES or (
         _is_undecided(games) and exchanges < _MAX_EXCHANGES and time.monotonic() < deadline
     ):
         delivery = worker.collect(Orders(policies=policies, max_decisions=0))  # one exchange
+        agents = agents or sum(delivery.new_agents.values())
         for key, spec in delivery.new_teams.items():
             policies[key] = UniformPolicy(spec, 0, rng)
             sightings.setdefault(key.behavior, Sighting(spec)).teams.add(key.team)
@@ -66,7 +70,7 @@ def survey(environment: Environment) -> Survey:
         exchanges += bool(sightings)
     # One batch of lone agents' wins and losses may well cancel by chance.
     has_opposite_ends = sum(map(any, ends)) > 2 and is_zero_sum(ends)
-    return Survey(sightings, find_teams(games or ()), has_opposite_ends)
+    return Survey(sightings, find_teams(games or ()), has_opposite_ends, agents)
 
 
 def _is_undecided(games: Sequence[Mapping[str, float]] | None) -> bool:

@@ -1,3 +1,4 @@
+import gymnasium
 import pytest
 
 from kerasrl.cli.main import main
@@ -22,6 +23,16 @@ def test_it_writes_a_valid_file_and_replaces_one_only_when_forced(tmp_path):
     assert (main(command), path.read_text()) == (2, "mine")
     assert main([*command, "--force"]) == 0
     assert load_settings(path) == run
+
+
+def three_carts():
+    return gymnasium.make_vec("CartPole-v1", 3)
+
+
+@pytest.mark.parametrize(("env", "areas"), [(f"{__name__}:three_carts", 1), ("CartPole-v1", 8)])
+def test_num_areas_is_proposed_only_where_it_sets_the_count(tmp_path, env, areas):
+    assert main(["init", "--env", f"gym:{env}", "-o", "game.yaml"]) == 0
+    assert load_settings(tmp_path / "game.yaml").env_settings.num_areas == areas
 
 
 def test_an_id_without_its_prefix_is_explained(capsys):
