@@ -128,9 +128,10 @@ class LearnerState:
                     f"{name}/{key}/{moment}": value
                     for moment, states in adam.moments.items()
                     for key, value in with_branches_joined(translated(states)).items()
-                    if key in self._carried
                 }
-                return self._assign(slots.keys() & self._variables.keys(), slots)
+                # By our own names, so that a moment which was not translated counts as missed.
+                wanted = {f"{name}/{key}/{x}" for key in self._carried for x in adam.moments}
+                return self._assign({f"{name}/steps"} | (wanted & self._variables.keys()), slots)
         return False
 
     def _load_temperatures(self, statistics: Mapping[str, float]) -> None:

@@ -123,6 +123,13 @@ def test_a_shared_critic_and_the_rating_are_kept(resume, caplog):
     assert "afresh: the past opponents." in caplog.text
 
 
+def test_moments_that_find_no_weight_are_told_as_missed(resume, caplog, monkeypatch):
+    monkeypatch.setattr("kerasrl.mlagents.learner_state.with_branches_joined", dict)
+    trainer = resume("shared.pt", SHARED)
+    assert "afresh: Adam's moments." in caplog.text
+    assert trainer.variables["optimizer/steps"] == 0
+
+
 def test_poca_keeps_its_value_and_baseline(resume):
     trainer = resume("poca.pt", {"trainer_type": "poca", "network_settings": MEMORY})
     theirs, prepare = answers_of("poca.pt"), trainer.policy.preprocessor
