@@ -80,8 +80,8 @@ def unreadable(path: Path, error: OSError) -> CheckpointError:
 @functools.cache
 def _warn_of_version(version: str) -> None:
     logger.warning(
-        "This checkpoint was saved by kerasrl %s, and this is %s. It loads, but training may "
-        "not go on exactly as it would have.",
+        "The run has a checkpoint saved by kerasrl %s, and this is %s. It loads, but training "
+        "from that one may not go on exactly as it would have.",
         version,
         __version__,
     )
