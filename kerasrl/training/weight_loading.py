@@ -104,7 +104,10 @@ def _start_from_ours(trainer: Trainer, source: SavedBehavior) -> tuple[SceneMatc
     )
     values = grow(values, trainer.variables, match, trained=then, settings=settings)
     if isinstance(settings.hyperparameters, AutoSettings):  # The rewards may be others now.
-        values |= {k: x.numpy() for k, x in trainer.variables.items() if k.startswith(OF_ONE_RUN)}
+        # SAC's temperatures have the name of auto's, but are in the units of unscaled rewards.
+        is_auto = isinstance(then.hyperparameters, AutoSettings)
+        own = OF_ONE_RUN if is_auto else (*OF_ONE_RUN, "log_temperatures")
+        values |= {k: x.numpy() for k, x in trainer.variables.items() if k.startswith(own)}
     required = [] if trainer.learner else ["policy"]
     misfits = restore(source, trainer.variables, required_prefixes=required, values=values)
     logger.info("'%s' starts from %s.", trainer.name, source.path)

@@ -1,12 +1,18 @@
 """One client's link to the server."""
 
-from typing import NamedTuple
+import sys
+from typing import Any, NamedTuple
 
 import psutil
 
 
 class ProtocolError(Exception):
     """The client sent something that Unity would not. The text is a noun phrase."""
+
+
+def tcp_links() -> list[Any]:
+    """This process's, or on Windows everyone's: it has one list, where Wine names no owners."""
+    return (psutil if sys.platform == "win32" else psutil.Process()).net_connections("tcp")
 
 
 class Connection(NamedTuple):
@@ -22,10 +28,10 @@ class Connection(NamedTuple):
 
     def _is_unlisted(self) -> bool:
         try:
-            links = psutil.Process().net_connections("tcp")
+            links = tcp_links()
         except (psutil.Error, OSError):
             return False
         ours = [link for link in links if link.laddr and link.laddr.port == self.server_port]
-        clients = {link.raddr.port for link in ours if link.raddr}
+        clients = {link.raddr.port for link in ours if link.status == psutil.CONN_ESTABLISHED}
         # A system that does not even list the listening socket proves nothing.
         return bool(ours) and int(self.peer.rpartition(":")[2]) not in clients

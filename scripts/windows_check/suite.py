@@ -34,4 +34,5 @@ def check_tests(bench: Bench) -> None:
     with bench.started("pytest", [*pytest, *(f"tests/{x}" for x in TESTS)], cwd=PROJECT) as command:
         code = command.finish()
     summary = command.output.rpartition("\n")[2].partition(" in ")[0].strip("= ")
-    bench.check("The tests of files, signals and processes", code == 0, summary)
+    has_passed = code == 0 and " passed" in summary  # Under Wine, a killed program's code is 0.
+    bench.check("The tests of files, signals and processes", has_passed, summary)

@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import shutil
+import sys
 import tracemalloc
 
 import attrs
@@ -176,7 +177,8 @@ def test_a_run_that_lost_its_manifests_never_starts_afresh(tmp_path):
         resumed(tmp_path)
 
 
-@pytest.mark.parametrize("after", [0, 3, 7, 12])
+# Windows syncs no folders, so a save has fewer syncs there.
+@pytest.mark.parametrize("after", [0, 3, 5] if sys.platform == "win32" else [0, 3, 7, 12])
 def test_a_full_disk_changes_nothing_and_the_next_save_works(tmp_path, monkeypatch, after):
     save_steps(tmp_path, [10, 20], keep=1)
     before = contents(tmp_path)

@@ -78,6 +78,16 @@ def test_a_new_run_scales_its_own_rewards_and_gives_its_critics_a_head_start(tmp
     np.testing.assert_array_equal(new.variables["critics/kernel"], old.variables["critics/kernel"])
 
 
+@pytest.mark.parametrize(("source", "expected"), [("auto", 0.5), ("sac", 0.01)])
+def test_only_autos_own_temperatures_are_taken(tmp_path, source, expected):
+    old, new = make(SPEC, source), make(SPEC, "auto")
+    old.variables["log_temperatures"].assign(np.log([0.5, 0.5]))
+
+    weight_loading.initialize(new, saved(old, tmp_path / "old"))
+
+    np.testing.assert_allclose(np.exp(new.variables["log_temperatures"]), expected, rtol=1e-5)
+
+
 def test_demonstrations_that_a_resume_brings_are_scaled_and_cloned(tmp_path):
     with DemoWriter(tmp_path / "a.demo", SPEC, behavior_name="A") as demo:
         demo.begin_episode([np.zeros(1, np.float32)])

@@ -10,6 +10,7 @@ import numpy as np
 import psutil
 
 from kerasrl.envs.protocol import Actions
+from kerasrl.unity.connection import tcp_links
 from kerasrl.unity.wire.messages import UnityMessageProto
 from tests.player import wire
 from tests.player.wire import blob, number, real
@@ -24,8 +25,8 @@ def free_port():
 
 
 def listening_addresses(port):
-    """Of this process. gRPC opens an IPv4 address as the IPv6 one that stands for it."""
-    links = psutil.Process().net_connections("tcp")
+    """gRPC opens an IPv4 address as the IPv6 one that stands for it."""
+    links = tcp_links()
     ours = [x.laddr for x in links if x.status == psutil.CONN_LISTEN and x.laddr.port == port]
     return {address.ip.removeprefix("::ffff:") for address in ours}
 

@@ -6,7 +6,6 @@ import threading
 
 import grpc
 import numpy as np
-import psutil
 import pytest
 
 from kerasrl.errors import EditorStoppedError, EnvError
@@ -86,7 +85,7 @@ def test_each_loopback_address_answers_and_knows_when_its_client_is_lost(serve, 
 def test_a_system_that_lists_no_connections_loses_no_client(serve, monkeypatch):
     with Game(serve(mirror := Mirror()).port).channel as channel:
         call(channel, b"")
-        monkeypatch.setattr(psutil.Process, "net_connections", lambda *_: [])
+        monkeypatch.setattr("kerasrl.unity.connection.tcp_links", list)
         assert not mirror.connection.is_lost()
 
 
