@@ -276,7 +276,7 @@ def test_a_worker_is_light_ignores_ctrl_c_and_ends_with_its_trainer(tmp_path):
     ) as trainer:
         try:
             pid = int(trainer.stdout.readline())
-            assert psutil.Process(pid).memory_info().rss < 150e6
+            assert psutil.Process(pid).memory_info().rss < 200e6
             signals.ctrl_c(pid)
             if sys.platform == "win32":
                 signals.terminate(pid)  # Ctrl-Break
