@@ -166,8 +166,10 @@ def test_no_player_outlives_a_killed_trainer(tmp_path):
         "print(flush=True); env.run(None)"
     )
     command = [sys.executable, "-c", program, player_executable(tmp_path, IDLE), tmp_path / "id"]
-    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as trainer:
-        trainer.stdout.readline()
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, cwd=ROOT, text=True, **pipes) as trainer:
+        line = trainer.stdout.readline()
+        assert line == "\n", line + trainer.stdout.read()
         player = written_process(tmp_path / "id")
         trainer.kill()
     wait_until(lambda: is_gone(player))

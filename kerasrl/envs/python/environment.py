@@ -86,6 +86,7 @@ class PythonEnvironment:
         """`run` never waits for anything here, so there is nothing to wake."""
 
     def close(self) -> None:
+        vars(self).pop("_areas", None)  # ALE reports a game that is still held at the exit.
         while self._copies:
             try:
                 self._copies.pop().close()
