@@ -163,13 +163,10 @@ def test_no_player_outlives_a_killed_trainer(tmp_path):
         "from kerasrl.envs.protocol import EnvRecipe; from kerasrl.settings import EnvSettings;"
         "settings = EnvSettings(env_path=sys.argv[1], env_args=sys.argv[2:]);"
         "env = Unity(EnvRecipe(settings=settings));"
-        "print(flush=True); env.run(None)"
+        "input()"
     )
     command = [sys.executable, "-c", program, player_executable(tmp_path, IDLE), tmp_path / "id"]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with subprocess.Popen(command, cwd=ROOT, text=True, **pipes) as trainer:
-        line = trainer.stdout.readline()
-        assert line == "\n", line + trainer.stdout.read()
+    with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE) as trainer:
         player = written_process(tmp_path / "id")
         trainer.kill()
     wait_until(lambda: is_gone(player))
