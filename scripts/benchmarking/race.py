@@ -8,6 +8,7 @@ Prints a table, and draws reward against minutes.
 
 import argparse
 import json
+import math
 import shutil
 import sys
 from collections.abc import Sequence
@@ -96,7 +97,8 @@ def table(results: Results, games: Sequence[str]) -> str:
             for side in LABELS
         ]
         ours, theirs = (results.median(game, side, "goal_seconds") for side in LABELS)
-        lines.append(f"| {game} | {' | '.join(cells)} | {theirs / ours:.1f}× |")
+        ratio = "" if math.isnan(theirs / ours) else f"{theirs / ours:.1f}×"
+        lines.append(f"| {game} | {' | '.join(cells)} | {ratio} |")
     return "\n".join(lines)
 
 
