@@ -50,9 +50,9 @@ def is_beside(path: Path) -> bool:
 
 def meant_path(path: Path) -> Path:
     """The path that a model was written for, whether it lies there or beside it."""
-    return path.with_suffix("").with_suffix(".onnx") if is_beside(path) else path
+    return path.with_name(_BESIDE.sub(r"\1.onnx", path.name)) if is_beside(path) else path
 
 
 def _models_beside(path: Path) -> list[Path]:
     candidates = filter(is_beside, path.parent.glob("*.new*.onnx"))
-    return [other for other in candidates if _BESIDE.sub(r"\1.onnx", other.name) == path.name]
+    return [other for other in candidates if meant_path(other).name == path.name]

@@ -15,10 +15,8 @@ from kerasrl.plotting.bands import Line
 
 logger = logging.getLogger(__name__)
 
-_PLAIN_TEXT: dict[Any, bool] = {
-    "text.parse_math": False,
-    "text.usetex": False,
-}  # Names may have a $.
+# Names may have a $.
+_PLAIN_TEXT: dict[Any, bool] = {"text.parse_math": False, "text.usetex": False}
 _DASHES = ("-", "--", ":", "-.")
 _COLORS = 10
 
