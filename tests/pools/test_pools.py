@@ -276,7 +276,8 @@ def test_a_worker_is_light_ignores_ctrl_c_and_ends_with_its_trainer(tmp_path):
     ) as trainer:
         try:
             pid = int(trainer.stdout.readline())
-            assert psutil.Process(pid).memory_info().rss < 200e6
+            limit = 200e6 if sys.platform == "win32" else 150e6  # Under Wine it takes 154 MB.
+            assert psutil.Process(pid).memory_info().rss < limit
             signals.ctrl_c(pid)
             if sys.platform == "win32":
                 signals.terminate(pid)  # Ctrl-Break
