@@ -1,4 +1,4 @@
-"""Writes `surface.txt` and the stored files in `project/`. README.md says how to run it."""
+"""Writes the stored files in `project/`. README.md says how to run it."""
 
 import json
 import os
@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import yaml
 from answers import RUNS, act, camera_memory
-from surface import list_facts
 
 import kerasrl
 
@@ -131,7 +130,6 @@ def pack_runs():
 if __name__ == "__main__":
     print(f"Recording {Path(kerasrl.__file__).parent}")
     os.chdir(HERE / "project")
-    (HERE / "surface.txt").write_text("\n".join(list_facts()) + "\n", encoding="utf-8")
     train_arena()
     train_unity()
     record_answers()

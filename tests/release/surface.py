@@ -1,4 +1,4 @@
-"""Lists what programs and scripts can rely on, one fact to a line."""
+"""Lists what the user docs let programs and scripts rely on, one fact to a line."""
 
 import argparse
 import contextlib
@@ -10,27 +10,54 @@ from unittest import mock
 import attrs
 import yaml
 
+import kerasrl
 from kerasrl.cli.main import main, train_main
 from kerasrl.settings import dump_settings, load_settings
 
-NAMES = {
-    "kerasrl": """train TrainingResult BehaviorResult Summary load_policy TrainedPolicy BehaviorSpec
-        SensorSpec ActionSpec Transitions MessageReader MessageWriter DemoWriter KerasRLError""",
-    "kerasrl.settings": """load_settings dump_settings RunSettings EnvSettings AgentAssignment
-        EngineSettings CheckpointSettings TorchSettings Plugin BehaviorSettings PPOSettings
-        SACSettings BCSettings NetworkSettings MemorySettings CloningSettings SelfPlaySettings
-        ExtrinsicSettings CuriositySettings RNDSettings GAILSettings CustomSignalSettings Parameter
-        Lesson CompletionCriteria ConstantSampler UniformSampler GaussianSampler
-        MultiRangeUniformSampler""",
-    # docs/imitation.md names these two calls.
-    "kerasrl.demos": "load_demonstrations",
-    "kerasrl.demos.summary": "summarize_demonstrations",
-    # The scripts that pip installed call these.
-    "kerasrl.cli.main": "main train_main",
-}
-COMMANDS = ("train", "check", "init", "evaluate", "export", "inspect", "demo info", "demo record")
+# The functions that the docs show, and the entry points that pip's scripts call. `name(a,b)` pins
+# only those arguments.
+FUNCTIONS = """train load_policy settings.load_settings(source) settings.dump_settings
+    demos.load_demonstrations(path) demos.summary.summarize_demonstrations learners.from_replay
+    unity.parallel_env unity.vector_env unity.gym_env cli.main.main cli.main.train_main"""
 
-# Every kind of section, with as little as it must be given.
+# Each class with the members that the docs show. `__init__` counts where users make the object.
+CLASSES = {
+    "KerasRLError": "",
+    "TrainingResult": "path behaviors was_stopped",
+    "BehaviorResult": """step reached_target reached_plateau mean_reward best_reward best_rating
+        best_predates_resume onnx best_onnx saved_model""",
+    "Summary": "behavior step seconds is_training scalars histograms sums deviations",
+    "TrainedPolicy": "spec act act_many reset distribution values keras_model",
+    "Algorithm": "__init__(name,settings,make_learner,head,check)",
+    "BehaviorSpec": "__init__(sensors,actions) sensors actions",
+    "SensorSpec": "__init__(name,shape) name shape",
+    "ActionSpec": "__init__(continuous_size,branches) continuous_size branches",
+    "Transitions": """observations next_observations continuous_actions discrete_actions
+        terminated valid""",
+    "MessageReader": "__init__ read_bool read_int read_float read_floats read_string",
+    "MessageWriter": "__init__ write_bool write_int write_float write_floats write_string",
+    "DemoWriter": "__init__ __enter__ __exit__ for_spaces begin_episode add_step close",
+    "learners.LearnerSetup": "policy settings next_seed copy_policy() adam(name,models)",
+    "learners.ReplayBatch": """observations next_observations continuous_actions discrete_actions
+        valid action_masks next_action_masks memory noise rewards discounts""",
+    "models.PolicyModel": "",
+}
+
+# Of these, the docs promise that their fields are the YAML's keys. The defaults are pinned as a
+# configuration gets them, by `SPARSE_CONFIG`.
+SETTINGS = """RunSettings EnvSettings AgentAssignment EngineSettings CheckpointSettings
+    TorchSettings EvaluationSettings Plugin BehaviorSettings PPOSettings AutoSettings ReplaySettings
+    SACSettings BCSettings NetworkSettings MemorySettings CloningSettings InitMapping
+    SelfPlaySettings ExtrinsicSettings CuriositySettings RNDSettings GAILSettings
+    CustomSignalSettings Parameter Lesson CompletionCriteria ConstantSampler UniformSampler
+    GaussianSampler MultiRangeUniformSampler"""
+
+COMMANDS = (
+    *("train", "check", "init", "evaluate", "compare", "plot", "export", "inspect"),
+    *("demo info", "demo record"),
+)
+
+# Every kind of section, with as little as it must be given. `auto` may retune its defaults.
 SPARSE_CONFIG = """
 env_settings:
   env_path: pettingzoo:game
@@ -84,74 +111,65 @@ def find_breaks(released, current):
     ]
 
 
-def describe(name, thing):
-    """The facts of a class or function."""
+def describe(name, function, only=None):
+    """The facts of a function's signature, for all of its arguments or `only` those named."""
     yield name
-    if not inspect.isclass(thing):
-        yield from _signature(name, thing)
-        return
-    if issubclass(thing, Exception):
-        yield f"{name} is an Exception"
-        return
-    if name != "kerasrl.TrainedPolicy":  # Only `load_policy` makes one.
-        yield from _signature(name, thing)
-    if attrs.has(thing):
-        yield f"{name} is an attrs class"
-        yield from (f"{name}.{field.name}" for field in attrs.fields(thing))
-    if issubclass(thing, tuple):
-        yield f"{name} unpacks into {', '.join(thing._fields)}"
-    for member, value in inspect.getmembers(thing):
-        if member in ("__enter__", "__exit__"):
-            yield f"{name}.{member}"
-        elif not member.startswith("_"):
-            yield f"{name}.{member}"
-            if inspect.isfunction(value) or inspect.ismethod(value):
-                yield from _signature(f"{name}.{member}", value)
-
-
-def _python_facts():
-    for module, names in NAMES.items():
-        for name in names.split():
-            if thing := getattr(importlib.import_module(module), name, None):
-                yield from describe(f"{module}.{name}", thing)
-    package = importlib.import_module("kerasrl")
-    yield f"kerasrl.__version__ is a {type(package.__version__).__name__}"
-    yield from (f"from kerasrl import * gives {name}" for name in package.__all__)
-
-
-def _signature(name, function):
-    fields = attrs.fields(function) if inspect.isclass(function) and attrs.has(function) else ()
-    defaults = {field.alias: field.default for field in fields}
     parameters = [x for x in inspect.signature(function).parameters.values() if x.name != "self"]
     for position, parameter in enumerate(parameters):
         subject = f"{name}({parameter.name})"
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             yield f"{name} takes any {parameter.kind.description} arguments"
             continue
+        if parameter.default is parameter.empty:
+            yield f"{name} needs {parameter.name}"
+        if only is not None and parameter.name not in only:
+            continue
         if parameter.kind != parameter.KEYWORD_ONLY:
             yield f"{subject} at position {position}"
         if parameter.kind != parameter.POSITIONAL_ONLY:
             yield f"{subject} by name"
-        if parameter.default is parameter.empty:
-            yield f"{name} needs {parameter.name}"
-        else:
-            yield from _default(subject, defaults.get(parameter.name, parameter.default))
+        if isinstance(parameter.default, int | float | str | tuple | None):
+            yield f"{subject} = {parameter.default!r}"
 
 
-def _default(subject, value):
-    if isinstance(value, attrs.Factory):
-        if value.takes_self:
-            yield f"{subject} has a default"
-            return
-        value = value.factory()
-    if attrs.has(type(value)):
-        for field in attrs.fields(type(value)):
-            yield from _default(f"{subject}.{field.name}", getattr(value, field.name))
-    elif isinstance(value, dict) and value:
-        for key, item in value.items():
-            yield from _default(f"{subject}.{key}", item)
-    else:
-        yield f"{subject} = {value!r}"
+def _python_facts():
+    for shown, only in map(_with_arguments, FUNCTIONS.split()):
+        for name, function in _find("kerasrl", [shown]):
+            yield from describe(name, function, only)
+    for name, cls in _find("kerasrl", CLASSES):
+        yield f"{name} is an Exception" if issubclass(cls, Exception) else name
+        for member in CLASSES[name.removeprefix("kerasrl.")].split():
+            yield from _member_facts(name, cls, member)
+    for name, cls in _find("kerasrl.settings", SETTINGS.split()):
+        yield name
+        for field in attrs.fields(cls):
+            if field.init and not field.name.startswith("_"):
+                yield f"{name}.{field.name}"
+                if field.default is attrs.NOTHING:
+                    yield f"{name} needs {field.name}"
+    yield f"kerasrl.__version__ is a {type(kerasrl.__version__).__name__}"
+
+
+def _find(package, names):
+    """Each of the names that still exists in `package`, in full, with what it names."""
+    for name in names:
+        module, _, attribute = f"{package}.{name}".rpartition(".")
+        if thing := getattr(importlib.import_module(module), attribute, None):
+            yield f"{module}.{attribute}", thing
+
+
+def _with_arguments(shown):
+    name, has_list, arguments = shown.rstrip(")").partition("(")
+    return name, arguments.split(",") if has_list else None
+
+
+def _member_facts(name, cls, shown):
+    member, only = _with_arguments(shown)
+    value = getattr(cls, member, None)
+    if inspect.isroutine(value) and member not in ("__enter__", "__exit__"):
+        yield from describe(f"{name}.{member}", value, only)
+    elif hasattr(cls, member) or any(member in inspect.get_annotations(x) for x in cls.__mro__):
+        yield f"{name}.{member}"
 
 
 def _command_facts():
@@ -188,7 +206,8 @@ def _flags(command, parser):
 def _settings_facts():
     dumped = dump_settings(load_settings(yaml.safe_load(SPARSE_CONFIG)))
     yield from flatten("setting ", yaml.safe_load(dumped))
-    plain, flagged = _checked("--seed=0"), _checked(*FLAGS_WITH_VALUES.split())
+    plain = _checked("--seed=0", "--max-steps=1")
+    flagged = _checked(*FLAGS_WITH_VALUES.split())
     yield from (f"flags set {fact}" for fact in flagged - plain)
 
 
@@ -205,3 +224,7 @@ def flatten(prefix, data, path=()):
             yield from flatten(prefix, value, (*path, str(key)))
     else:
         yield f"{prefix}{'.'.join(path)} = {data!r}"
+
+
+if __name__ == "__main__":
+    print("\n".join(list_facts()))

@@ -46,7 +46,7 @@ def test_a_changed_signature_is_a_break_unless_it_only_adds(changed, expected):
     assert expected in breaks if expected else not breaks
 
 
-def test_a_lost_name_attribute_or_flag_and_a_changed_default_are_breaks(monkeypatch):
+def test_a_lost_name_attribute_or_flag_is_a_break(monkeypatch):
     settings = kerasrl.settings
     memory = attrs.make_class("MemorySettings", {"sequence_length": attrs.field(default=1)})
     monkeypatch.setattr(settings, "MemorySettings", memory)
@@ -56,7 +56,6 @@ def test_a_lost_name_attribute_or_flag_and_a_changed_default_are_breaks(monkeypa
     breaks = find_breaks([*RELEASED, "kerasrl export --gone takes 1"], list_facts())
 
     assert set(breaks) >= {
-        "lost: kerasrl.settings.MemorySettings(sequence_length) = 64",
         "lost: kerasrl.settings.MemorySettings.memory_size",
         "lost: kerasrl.settings.Lesson",
         "lost: kerasrl.DemoWriter.close",
