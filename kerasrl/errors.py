@@ -13,6 +13,10 @@ class ConfigError(KerasRLError):
     exit_code = 2
 
 
+class UntrustedCodeError(ConfigError):
+    """A run or a model names code that the user has not."""
+
+
 class DemoError(KerasRLError):
     """A demonstration cannot be read, or does not fit the behavior."""
 

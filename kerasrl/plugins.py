@@ -1,17 +1,82 @@
-"""Loads the user's own code by import path."""
+"""Loads the user's own code by import path, and decides whose code may be loaded.
+
+A run or a model may come from anyone. So code is imported only if today's configuration, flags or
+call name it: `load_settings` and --trust call `trust`, and whoever reads settings from a run's
+files calls `require_trusted` before using them.
+"""
 
 import contextlib
 import importlib
 import operator
 import os
 import pkgutil
+import re
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
-from kerasrl.errors import ConfigError, KerasRLError, UserCodeError
+import attrs
+
+from kerasrl.errors import ConfigError, KerasRLError, UntrustedCodeError, UserCodeError
+
+_IMPORT_PATH_KEYS = frozenset(
+    {"trainer_type", "trainer", "import_path", "wrappers", "side_channels", "stats_writers"}
+)
+# An id in Gymnasium's registry, or one of its wrappers that writes no files.
+_NEEDS_NO_TRUST = re.compile(r"gym:[^:]+|gymnasium\.wrappers(\.\w+)?:(?!RecordVideo)[A-Z]\w*")
+_PLAIN_NAME = re.compile(r"\w[\w.:/-]*|[./][\w./-]+")
+
+_trusted: set[str] = set()
+
+
+def trust(*names: str) -> None:
+    """Allows the runs and models that this process reads to name this code, as --trust does.
+
+    Args:
+        names: Each as the run spells it: "module:Name", or an `env_path`.
+    """
+    _trusted.update(names)
+
+
+def named_code(settings: object) -> list[str]:
+    """Returns the import paths and the `env_path` in settings, given as objects or plain data."""
+    return list(dict.fromkeys(_named_code(settings, None, None)))
+
+
+def require_trusted(stored: object, source: object) -> None:
+    """Raises UntrustedCodeError if stored settings name code that nothing has named today.
+
+    Args:
+        stored: Any part of a run's settings, under its own keys. Nothing in it is imported.
+        source: What holds them, for the message.
+    """
+    names = [x for x in named_code(stored) if x not in _trusted]
+    if names := [x for x in names if not _NEEDS_NO_TRUST.fullmatch(x)]:
+        # The remedy gets pasted into a shell, and no quoting is safe in all of them.
+        shown = [x if _PLAIN_NAME.fullmatch(x) else "NAME" for x in names]
+        raise UntrustedCodeError(
+            f"{source} would run {', '.join(map(repr, names))}, which no configuration or flag "
+            "names today. If you trust that code, add "
+            f"{' '.join(f'--trust {x}' for x in shown)}, or in Python first call "
+            f"kerasrl.trust({', '.join(map(repr, names))})."
+        )
+
+
+def _named_code(value: object, key: object, section: object) -> Iterator[str]:
+    if attrs.has(type(value)):
+        value = {x.name: getattr(value, x.name) for x in attrs.fields(type(value))}
+    if isinstance(value, str):
+        is_import_path = ":" in value and (key in _IMPORT_PATH_KEYS or section == "encoders")
+        if is_import_path or (key == "env_path" and value):
+            yield value
+    elif isinstance(value, Mapping) and (section, key) != ("env_settings", "env_kwargs"):
+        for name, item in value.items():
+            yield from _named_code(item, name, key)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _named_code(item, key, section)
 
 
 def load_module(name: str, *, setting: str) -> ModuleType:
