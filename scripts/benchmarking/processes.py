@@ -1,6 +1,7 @@
-"""Runs one command under the same conditions as every other, and measures its time and memory."""
+"""Runs one command under the same conditions as every other, and measures what it takes."""
 
 import contextlib
+import math
 import os
 import random
 import socket
@@ -13,10 +14,10 @@ from typing import NamedTuple
 
 import psutil
 
-_SCRIPTS = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 _TUNING = ("PYTHON", "OPENBLAS_", "OMP_", "MKL_", "TF_", "XLA_", "JAX_", "KERAS_", "MALLOC_")
 _SAMPLE_SECONDS = 0.25
-_ASKING_SECONDS = 5
+_ASKING_SECONDS = 2
 _GROWTH = 1.02
 
 
@@ -25,20 +26,23 @@ class RunError(Exception):
 
 
 class Usage(NamedTuple):
+    """What a command and its descendants took. Memory and CPU leave out the stand-in players."""
+
     launched: float
     seconds: float
     megabytes: float
+    cpu_seconds: float
 
 
-def clean_environment(inherited: Mapping[str, str]) -> dict[str, str]:
-    """Without the variables that would tune one library and not another."""
+def clean_environment(inherited: Mapping[str, str], checkout: Path = ROOT) -> dict[str, str]:
+    """Takes kerasrl from `checkout`, and drops variables that would tune only some libraries."""
     kept = {
         name: value
         for name, value in inherited.items()
         if name == "PYTHONHOME" or not name.startswith(_TUNING)
     }
     return kept | {
-        "PYTHONPATH": str(_SCRIPTS),
+        "PYTHONPATH": os.pathsep.join([str(checkout), str(ROOT / "scripts")]),
         "CUDA_VISIBLE_DEVICES": "-1",
         "ORT_DISABLE_TELEMETRY": "1",
     }
@@ -58,7 +62,8 @@ def measure(
     command: Sequence[str | Path],
     log: Path,
     *,
-    timeout: float,
+    timeout: float = math.inf,
+    checkout: Path = ROOT,
     until: Callable[[], bool] | None = None,
 ) -> Usage:
     """Runs `command` in the folder of `log`, which gets its output. Leaves no process behind.
@@ -70,7 +75,7 @@ def measure(
         process = subprocess.Popen(
             command,
             cwd=log.parent,
-            env=clean_environment(os.environ),
+            env=clean_environment(os.environ, checkout),
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.STDOUT,
@@ -85,7 +90,7 @@ def measure(
     if status != 0:
         cause = f"no end after {timeout:g} s" if seconds >= timeout else f"exit status {status}"
         raise RunError(f"{cause}; see {log}")
-    return Usage(launched, seconds, watcher.peak_bytes / 1e6)
+    return Usage(launched, seconds, watcher.peak_bytes / 1e6, sum(watcher.cpu_seconds.values()))
 
 
 def _wait(process: subprocess.Popen[bytes], until: Callable[[], bool]) -> int:
@@ -100,6 +105,7 @@ class _Watcher:
 
     def __init__(self, pid: int, timeout: float) -> None:
         self.peak_bytes = 0
+        self.cpu_seconds: dict[psutil.Process, float] = {}
         self._root = psutil.Process(pid)
         self._seen = {self._root}
         self._resident_at_peak = 0
@@ -127,6 +133,8 @@ class _Watcher:
         # A newborn may still be a copy of its parent, about to become the player.
         trainers = [x for x in family if x in self._seen and "--mlagents-port" not in x.cmdline()]
         self._seen.update(family)
+        for process in trainers:
+            self.cpu_seconds[process] = sum(process.cpu_times()[:2])  # user and system
         resident = sum(process.memory_info().rss for process in trainers)
         # The proportional size counts shared pages once, but reading it walks the page tables.
         if resident > self._resident_at_peak * _GROWTH:

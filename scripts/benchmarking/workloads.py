@@ -8,13 +8,7 @@ from tests.player.launch import CONFIGS
 
 from .census import PROJECTS
 from .driving import read_config
-
-
-class Goal(NamedTuple):
-    """A score that the mean of `window` episodes in a row must reach."""
-
-    score: float
-    window: int
+from .progress import Goal
 
 
 class PlayerWorkload(NamedTuple):

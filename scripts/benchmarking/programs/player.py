@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from tests.player import player
+from tests.player import harder, player
 
 from ..census import PROJECTS
 from .mimic import mimic
@@ -16,4 +16,5 @@ if __name__ == "__main__":
     args, _ = parser.parse_known_args()
     if args.score_folder:
         sys.argv += ["--score", str(args.score_folder / f"progress-{args.mlagents_port}.jsonl")]
-    player.main(player.GAMES | {name: mimic(project) for name, project in PROJECTS.items()})
+    census = {name: mimic(project) for name, project in PROJECTS.items()}
+    player.main(player.GAMES | harder.GAMES | census)
