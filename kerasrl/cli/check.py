@@ -6,7 +6,8 @@ import logging
 import sys
 
 from kerasrl.cli.flags import add_training_flags, settings_from_args
-from kerasrl.settings import dump_settings, missing_paths
+from kerasrl.envs.paths import missing_paths
+from kerasrl.settings import dump_settings
 
 logger = logging.getLogger(__name__)
 

@@ -1,11 +1,11 @@
 """The `kerasrl` and `kerasrl-train` commands."""
 
 import argparse
-import importlib
 import io
 import logging
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from kerasrl.backend import skip_optional_packages
 from kerasrl.errors import KerasRLError
@@ -58,7 +58,7 @@ def train_main(argv: Sequence[str] | None = None) -> int:
 def _run(command: str, program: str, arguments: Sequence[str]) -> int:
     _print_any_character()
     skip_optional_packages()
-    module = importlib.import_module(f"kerasrl.cli.{command}")
+    module = _import_command(command)
     parser = argparse.ArgumentParser(prog=program, description=COMMANDS[command])
     module.add_arguments(parser)
     args = parser.parse_args(arguments, argparse.Namespace(typed=list(arguments)))
@@ -80,6 +80,30 @@ def _run(command: str, program: str, arguments: Sequence[str]) -> int:
         # The reader, such as `head`, has left. Python would fail again when it flushes at exit.
         discard_output(sys.stdout.fileno())
         return 1
+
+
+def _import_command(command: str) -> ModuleType:
+    module: ModuleType
+    match command:
+        case "train":
+            from kerasrl.cli import train as module
+        case "check":
+            from kerasrl.cli import check as module
+        case "init":
+            from kerasrl.cli import init as module
+        case "evaluate":
+            from kerasrl.cli import evaluate as module
+        case "compare":
+            from kerasrl.cli import compare as module
+        case "plot":
+            from kerasrl.cli import plot as module
+        case "export":
+            from kerasrl.cli import export as module
+        case "inspect":
+            from kerasrl.cli import inspect as module
+        case "demo":
+            from kerasrl.cli import demo as module
+    return module
 
 
 def _print_any_character() -> None:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import yaml
 
+from kerasrl.envs.kinds import EnvKind, find_kind
 from kerasrl.evaluation.survey import Sighting, Survey
 from kerasrl.settings import EnvSettings
-from kerasrl.settings.env_kinds import EnvKind, find_kind
 from kerasrl.spaces.specs import BehaviorSpec, SensorKind
 
 _AREAS = 8

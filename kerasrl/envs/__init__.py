@@ -1,5 +1,9 @@
-"""Unity, Gymnasium and PettingZoo behind one Protocol."""
+"""The environment Protocol, the kinds of environment, Gymnasium and PettingZoo."""
 
-from kerasrl.envs.opening import open_environment
 
-__all__ = ["open_environment"]
+def __getattr__(name: str) -> object:  # TRANSITIONAL
+    if name != "open_environment":
+        raise AttributeError(name)
+    from kerasrl.opening import open_environment
+
+    return open_environment

@@ -1,10 +1,30 @@
-"""PPO, SAC, MA-POCA and cloning. Each file tells one update from top to bottom.
+"""PPO, SAC, MA-POCA, `auto` and cloning, and the registry that finds them by name.
 
-The names here are what a learner of the user's is written with.
+The names here are what a learner of the user's is written with. They are imported on first use,
+since the registry is read before TensorFlow is loaded.
 """
 
-from kerasrl.learners.off_policy import from_replay
-from kerasrl.learners.protocol import LearnerSetup
-from kerasrl.learners.update_rules import ReplayBatch
+from typing import TYPE_CHECKING
 
 __all__ = ["LearnerSetup", "ReplayBatch", "from_replay"]
+
+if TYPE_CHECKING:
+    from kerasrl.learners.off_policy import from_replay
+    from kerasrl.learners.protocol import LearnerSetup
+    from kerasrl.learners.update_rules import ReplayBatch
+else:
+
+    def __getattr__(name: str) -> object:
+        match name:
+            case "from_replay":
+                from kerasrl.learners import off_policy as home
+            case "LearnerSetup":
+                from kerasrl.learners import protocol as home
+            case "ReplayBatch":
+                from kerasrl.learners import update_rules as home
+            case _:
+                raise AttributeError(f"module 'kerasrl.learners' has no attribute {name!r}")
+        return getattr(home, name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -10,11 +10,11 @@ from typing import Protocol
 import tensorflow as tf
 
 from kerasrl.errors import ModelError
-from kerasrl.learners.auto import VALUE_LIMIT, AutoUpdate
-from kerasrl.learners.multi_step import ReturnScale
+from kerasrl.learners.auto.learner import VALUE_LIMIT, AutoUpdate
+from kerasrl.learners.auto.multi_step import ReturnScale
+from kerasrl.learners.auto.surprises import Surprises
 from kerasrl.learners.protocol import LearnerSetup
 from kerasrl.learners.sac import SoftActorCritic
-from kerasrl.learners.surprises import Surprises
 from kerasrl.losses.categorical import expected_value
 from kerasrl.losses.soft_q import chosen_q
 from kerasrl.networks.critic import Critic, ValueHeads

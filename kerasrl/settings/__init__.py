@@ -1,5 +1,7 @@
 """The configuration's classes, and their YAML."""
 
+from typing import TYPE_CHECKING
+
 from kerasrl.settings.behaviors import (
     BehaviorSettings,
     CloningSettings,
@@ -8,14 +10,7 @@ from kerasrl.settings.behaviors import (
 from kerasrl.settings.dumping import changed_settings, dump_settings, settings_to_dict
 from kerasrl.settings.environments import AgentAssignment, EngineSettings, EnvSettings
 from kerasrl.settings.evaluation import EvaluationSettings
-from kerasrl.settings.hyperparameters import (
-    AutoSettings,
-    BCSettings,
-    PPOSettings,
-    ReplaySettings,
-    SACSettings,
-    Schedule,
-)
+from kerasrl.settings.hyperparameters import ReplaySettings, Schedule
 from kerasrl.settings.loading import behavior_from_dict, load_settings
 from kerasrl.settings.mapping import InitMapping
 from kerasrl.settings.networks import MemorySettings, NetworkSettings
@@ -29,7 +24,6 @@ from kerasrl.settings.parameters import (
     Sampler,
     UniformSampler,
 )
-from kerasrl.settings.paths import missing_paths
 from kerasrl.settings.plugin import Plugin
 from kerasrl.settings.run import CheckpointSettings, RunSettings, TorchSettings, resolve_seeds
 from kerasrl.settings.signals import (
@@ -41,6 +35,7 @@ from kerasrl.settings.signals import (
     RewardSignalSettings,
     RNDSettings,
 )
+from kerasrl.settings.trainer_types import built_in_algorithms
 
 __all__ = [
     "AgentAssignment",
@@ -82,7 +77,27 @@ __all__ = [
     "changed_settings",
     "dump_settings",
     "load_settings",
-    "missing_paths",
     "resolve_seeds",
     "settings_to_dict",
 ]
+
+# Each learner declares its own hyperparameters. Users find the built-in ones here too.
+if TYPE_CHECKING:
+    from kerasrl.learners.auto.settings import AutoSettings
+    from kerasrl.learners.bc_settings import BCSettings
+    from kerasrl.learners.ppo_settings import PPOSettings
+    from kerasrl.learners.sac_settings import SACSettings
+else:
+
+    def __getattr__(name: str) -> type:
+        if name == "missing_paths":  # TRANSITIONAL
+            from kerasrl.envs.paths import missing_paths
+
+            return missing_paths
+        for algorithm in built_in_algorithms().values() if name in __all__ else ():
+            if algorithm.settings.__name__ == name:
+                return algorithm.settings
+        raise AttributeError(f"module 'kerasrl.settings' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,50 +1,31 @@
 """Finds settings that are allowed, but probably do not do what was meant."""
 
-from collections.abc import Callable, Iterator
-from typing import get_args
+import re
+from collections.abc import Iterator
+from typing import Any
 
 from kerasrl.settings.behaviors import BehaviorSettings, SelfPlaySettings
-from kerasrl.settings.env_kinds import find_kind
-from kerasrl.settings.hyperparameters import AutoSettings, PPOSettings, ReplaySettings, SACSettings
 from kerasrl.settings.run import RunSettings
-from kerasrl.settings.signals import RewardSignalSettings
 from kerasrl.settings.validation import KeyPath, SettingError
 
-_SMALL_REPLAY = 50_000
-
-_Doubt = tuple[KeyPath, str]
-_Harm = tuple[str, Callable[[float], bool], str]
+Doubt = tuple[str, str]
+"""A key of some section, and the rest of a sentence that starts with it."""
 
 
-def _share(key: str, harm: str) -> _Harm:
-    return key, lambda value: not 0 <= value <= 1, f"{harm}. Write a value from 0 to 1."
+def share_doubts(section: object, key: str, harm: str) -> Iterator[Doubt]:
+    """Doubts a value outside 0 to 1. ML-Agents trains with one, so it is not refused."""
+    if not 0 <= (value := getattr(section, key)) <= 1:
+        yield key, f"is {value}, {harm}. Write a value from 0 to 1."
 
 
-# ML-Agents trains with these values, so they are not refused.
-_HARMS: dict[type, list[_Harm]] = {
-    PPOSettings: [
-        ("beta", lambda beta: beta < 0, "which punishes exploring. Write 0 or more, say 0.005."),
-        ("epsilon", lambda clip: clip <= 0, "which leaves the policy no room to move. Try 0.2."),
-        ("num_epoch", lambda passes: passes == 0, "so nothing is learned from rewards. Try 3."),
-        _share("lambd", "so advantages may diverge"),
-    ],
-    SACSettings: [
-        (
-            "init_entcoef",
-            lambda temperature: temperature == 0,
-            "so the temperature stays 0, and nothing rewards exploring. Try 0.01 or more.",
-        ),
-        _share("tau", "so the target networks may diverge"),
-    ],
-    SelfPlaySettings: [
-        ("save_steps", lambda steps: steps == 0, "so no older opponent is kept. Try 20000."),
-        ("swap_steps", lambda steps: steps == 0, "so opponents change all the time. Try 2000."),
-        _share("play_against_latest_model_ratio", "but is a probability"),
-    ],
-    **{
-        kind: [_share("gamma", "so returns may diverge")] for kind in get_args(RewardSignalSettings)
-    },
-}
+def small_buffer_doubts(given: Any) -> Iterator[Doubt]:
+    """Doubts hyperparameters whose buffer holds less than one batch."""
+    if given.buffer_size < given.batch_size:
+        yield (
+            "buffer_size",
+            f"is {given.buffer_size}, less than one batch of {given.batch_size}. "
+            "Make it several times batch_size.",
+        )
 
 
 def doubts(run: RunSettings) -> Iterator[SettingError]:
@@ -63,44 +44,20 @@ def doubts(run: RunSettings) -> Iterator[SettingError]:
         yield SettingError(
             ("checkpoint_settings", "train_model"), "is deprecated, as training is the default."
         )
-    kind = find_kind(run.env_settings.env_path)
-    # Elsewhere a behavior can train under a name that the file does not list.
-    if run.behaviors and not run.default_settings and not kind.has_one_behavior:
+    if run.behaviors and not run.default_settings:
         yield from _about_lessons(run)
 
 
-def _about_behavior(behavior: BehaviorSettings) -> Iterator[_Doubt]:
-    given = behavior.hyperparameters
-    if isinstance(given, PPOSettings | ReplaySettings) and given.buffer_size < given.batch_size:
-        yield (
-            ("hyperparameters", "buffer_size"),
-            f"is {given.buffer_size}, less than one batch of {given.batch_size}. "
-            "Make it several times batch_size.",
-        )
-    elif isinstance(given, AutoSettings) and given.buffer_size < min(
-        _SMALL_REPLAY, behavior.max_steps
-    ):
-        yield (
-            ("hyperparameters", "buffer_size"),
-            f"is {given.buffer_size}, so auto forgets every older step. If these hyperparameters "
-            "were written for another trainer, remove them all: auto needs none.",
-        )
-    sections: dict[KeyPath, object] = {
-        ("hyperparameters",): given,
-        ("self_play",): behavior.self_play,
-        **{("reward_signals", name): signal for name, signal in behavior.reward_signals.items()},
+def _about_behavior(behavior: BehaviorSettings) -> Iterator[tuple[KeyPath, str]]:
+    sections = {("hyperparameters",): behavior.algorithm.doubts(behavior)} | {
+        ("reward_signals", name): share_doubts(signal, "gamma", "so returns may diverge")
+        for name, signal in behavior.reward_signals.items()
     }
-    for path, section in sections.items():
-        for key, does_harm, harm in _HARMS.get(type(section), ()):
-            if does_harm(value := getattr(section, key)):
-                yield (*path, key), f"is {value}, {harm}"
-    if behavior.self_play and behavior.self_play.team_change < behavior.segment_length:
-        yield (
-            ("self_play", "team_change"),
-            f"is {behavior.self_play.team_change}. Each change of the learning team resets the "
-            "game, so most steps are thrown away and long episodes never end. Write the steps of "
-            "many episodes, such as 100000.",
-        )
+    if behavior.self_play:
+        sections["self_play",] = _about_self_play(behavior.self_play, behavior.segment_length)
+    for path, found in sections.items():
+        for key, problem in found:
+            yield (*path, key), problem
     if behavior.self_play and behavior.stop_on_plateau:
         yield (
             ("stop_on_plateau",),
@@ -114,11 +71,28 @@ def _about_behavior(behavior: BehaviorSettings) -> Iterator[_Doubt]:
         )
 
 
+def _about_self_play(given: SelfPlaySettings, segment_length: int) -> Iterator[Doubt]:
+    if given.save_steps == 0:
+        yield "save_steps", "is 0, so no older opponent is kept. Try 20000."
+    if given.swap_steps == 0:
+        yield "swap_steps", "is 0, so opponents change all the time. Try 2000."
+    yield from share_doubts(given, "play_against_latest_model_ratio", "but is a probability")
+    if given.team_change < segment_length:
+        yield (
+            "team_change",
+            f"is {given.team_change}. Each change of the learning team resets the game, so most "
+            "steps are thrown away and long episodes never end. Write the steps of many episodes, "
+            "such as 100000.",
+        )
+
+
 def _about_lessons(run: RunSettings) -> Iterator[SettingError]:
+    # An environment's only behavior is named after it, and need not be listed under that name.
+    env_name = (run.env_settings.env_path or "").partition(":")[2]
     for name, parameter in run.environment_parameters.items():
         for index, lesson in enumerate(parameter.curriculum):
             criteria = lesson.completion_criteria
-            if criteria and criteria.behavior not in run.behaviors:
+            if criteria and criteria.behavior not in {*run.behaviors, *re.split("[:/-]", env_name)}:
                 lesson_path = ("environment_parameters", name, "curriculum", index)
                 yield SettingError(
                     (*lesson_path, "completion_criteria", "behavior"),

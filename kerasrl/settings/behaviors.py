@@ -1,10 +1,9 @@
 """Everything about how one behavior is trained."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from kerasrl.settings.algorithms import Algorithm, find_algorithm, to_trainer_type
 from kerasrl.settings.conversion import typed
 from kerasrl.settings.mapping import InitMapping
 from kerasrl.settings.networks import NetworkSettings
@@ -15,16 +14,11 @@ from kerasrl.settings.signals import (
     ExtrinsicSettings,
     RewardSignalSettings,
 )
+from kerasrl.settings.trainer_types import algorithm_of, to_trainer_type
 from kerasrl.settings.validation import SettingError, at_least, inside
-from kerasrl.settings.values import to_int
 
-
-class _Unwritten(int):
-    """A default that yields to the algorithm's own, and still shows in the signature."""
-
-
-def _to_int_if_written(value: Any) -> int:
-    return value if isinstance(value, _Unwritten) else int(to_int(value))
+if TYPE_CHECKING:
+    from kerasrl.learners.algorithm import Algorithm
 
 
 def _of_any_class(hyperparameters: Any) -> Any:
@@ -76,7 +70,10 @@ class BehaviorSettings:
     max_steps: int = attrs.field(default=500000, validator=at_least(1))
     time_horizon: int = attrs.field(default=64, validator=at_least(1))
     summary_freq: int = attrs.field(
-        default=_Unwritten(50000), converter=_to_int_if_written, validator=at_least(1)
+        default=attrs.Factory(
+            lambda self: self.algorithm.defaults.get("summary_freq", 50000), takes_self=True
+        ),
+        validator=at_least(1),
     )
     checkpoint_interval: int = 500000
     keep_checkpoints: int = 5
@@ -93,9 +90,6 @@ class BehaviorSettings:
     demo_pairing: DemoPairing = "auto"
 
     def __attrs_post_init__(self) -> None:
-        if isinstance(self.summary_freq, _Unwritten):
-            default = self.algorithm.summary_freq or int(self.summary_freq)
-            object.__setattr__(self, "summary_freq", default)
         self._check_hyperparameters()
         self._check_network()
         self._check_signals()
@@ -109,9 +103,9 @@ class BehaviorSettings:
         at_least(1)(self, attrs.fields(type(self)).checkpoint_interval, self.checkpoint_interval)
 
     @property
-    def algorithm(self) -> Algorithm:
+    def algorithm(self) -> "Algorithm":
         with inside("trainer_type"):
-            return find_algorithm(self.trainer_type)
+            return algorithm_of(self.trainer_type)
 
     @property
     def segment_length(self) -> int:

@@ -5,7 +5,6 @@ from typing import Any, Literal
 import attrs
 
 from kerasrl.settings.conversion import typed
-from kerasrl.settings.env_kinds import find_kind
 from kerasrl.settings.parameters import UNSEEDED, check_seed
 from kerasrl.settings.plugin import Plugin
 from kerasrl.settings.validation import LARGEST_INT32, at_least, between, positive
@@ -50,9 +49,9 @@ class EnvSettings:
     agents: dict[str, AgentAssignment] = attrs.field(factory=dict)
 
     @property
-    def kind(self) -> str:
-        """What `env_path` names: "editor", "player", "gym" or "pettingzoo"."""
-        return find_kind(self.env_path).name
+    def uses_editor(self) -> bool:
+        """Whether the game is played in the Unity Editor, of which there is only one."""
+        return self.env_path is None
 
     @property
     def port_is_chosen(self) -> bool:

@@ -7,7 +7,6 @@ import attrs
 
 from kerasrl.errors import ConfigError
 from kerasrl.settings.conversion import typed
-from kerasrl.settings.env_kinds import find_kind
 from kerasrl.settings.environments import EnvSettings
 from kerasrl.settings.parameters import Parameter, Sampler
 from kerasrl.settings.validation import LARGEST_INT32, SettingError, at_least, between
@@ -39,7 +38,7 @@ class EvaluationSettings:
                 )
 
     def refuse_editor(self, training: EnvSettings) -> None:
-        if find_kind(self.environment(training).env_path).is_started_by_user:
+        if self.environment(training).uses_editor:
             raise ConfigError(
                 "evaluation needs a game of its own, and there is only one Unity Editor. Build the "
                 "scene, and give the build's path as evaluation.env_path. Or remove the section, "

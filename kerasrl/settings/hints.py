@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import attrs
 
-from kerasrl.settings.algorithms import BUILT_IN_ALGORITHMS
 from kerasrl.settings.behaviors import BehaviorSettings, CloningSettings, SelfPlaySettings
 from kerasrl.settings.environments import EngineSettings, EnvSettings
 from kerasrl.settings.evaluation import EvaluationSettings
@@ -13,6 +12,7 @@ from kerasrl.settings.parameters import SAMPLERS, CompletionCriteria, Lesson, Pa
 from kerasrl.settings.run import CheckpointSettings, RunSettings, TorchSettings
 from kerasrl.settings.sb3_names import SB3_NAMES
 from kerasrl.settings.signals import BUILT_IN_SIGNALS
+from kerasrl.settings.trainer_types import built_in_algorithms
 from kerasrl.settings.validation import KeyPath
 from kerasrl.settings.values import closest
 
@@ -20,26 +20,6 @@ _TOP = "the top level, without indentation"
 _BEHAVIOR = "behaviors.<name>"
 _PARAMETER = "environment_parameters.<name>"
 
-# The likeliest home of a key comes first.
-_SECTIONS: list[tuple[str, type]] = [
-    (_TOP, RunSettings),
-    *((f"{_BEHAVIOR}.hyperparameters", x.settings) for x in BUILT_IN_ALGORITHMS.values()),
-    (_BEHAVIOR, BehaviorSettings),
-    (f"{_BEHAVIOR}.network_settings", NetworkSettings),
-    (f"{_BEHAVIOR}.network_settings.memory", MemorySettings),
-    *((f"{_BEHAVIOR}.reward_signals.{name}", kind) for name, kind in BUILT_IN_SIGNALS.items()),
-    (f"{_BEHAVIOR}.self_play", SelfPlaySettings),
-    (f"{_BEHAVIOR}.behavioral_cloning", CloningSettings),
-    ("env_settings", EnvSettings),
-    ("engine_settings", EngineSettings),
-    ("checkpoint_settings", CheckpointSettings),
-    ("torch_settings", TorchSettings),
-    ("evaluation", EvaluationSettings),
-    (_PARAMETER, Parameter),
-    (f"a lesson of {_PARAMETER}.curriculum", Lesson),
-    ("a lesson's completion_criteria", CompletionCriteria),
-    *((f"the sampler_parameters of a {name} sampler", kind) for name, kind in SAMPLERS.items()),
-]
 _RETIRED = {
     "use_recurrent": "A network_settings.memory section is what turns memory on. Remove this key.",
     "use_curiosity": "Add reward_signals.curiosity instead.",
@@ -50,16 +30,39 @@ _RETIRED = {
 }
 
 
+def _sections() -> list[tuple[str, type]]:
+    """Each class of settings with its place. The likeliest home of a key comes first."""
+    return [
+        (_TOP, RunSettings),
+        *((f"{_BEHAVIOR}.hyperparameters", x.settings) for x in built_in_algorithms().values()),
+        (_BEHAVIOR, BehaviorSettings),
+        (f"{_BEHAVIOR}.network_settings", NetworkSettings),
+        (f"{_BEHAVIOR}.network_settings.memory", MemorySettings),
+        *((f"{_BEHAVIOR}.reward_signals.{name}", kind) for name, kind in BUILT_IN_SIGNALS.items()),
+        (f"{_BEHAVIOR}.self_play", SelfPlaySettings),
+        (f"{_BEHAVIOR}.behavioral_cloning", CloningSettings),
+        ("env_settings", EnvSettings),
+        ("engine_settings", EngineSettings),
+        ("checkpoint_settings", CheckpointSettings),
+        ("torch_settings", TorchSettings),
+        ("evaluation", EvaluationSettings),
+        (_PARAMETER, Parameter),
+        (f"a lesson of {_PARAMETER}.curriculum", Lesson),
+        ("a lesson's completion_criteria", CompletionCriteria),
+        *((f"the sampler_parameters of a {name} sampler", kind) for name, kind in SAMPLERS.items()),
+    ]
+
+
 def home_of(key: str) -> str | None:
     """The section in which `key` is a setting."""
     if key in BUILT_IN_SIGNALS:
         return f"{_BEHAVIOR}.reward_signals"
-    return next((home for home, kind in _SECTIONS if key in attrs.fields_dict(kind)), None)
+    return next((home for home, kind in _sections() if key in attrs.fields_dict(kind)), None)
 
 
 def every_key() -> list[str]:
     """Of all sections."""
-    return list(dict.fromkeys(key for _, kind in _SECTIONS for key in attrs.fields_dict(kind)))
+    return list(dict.fromkeys(key for _, kind in _sections() for key in attrs.fields_dict(kind)))
 
 
 def remedy_for_unknown(key: str, value: object, known: Sequence[str], section: KeyPath) -> str:
@@ -73,7 +76,7 @@ def remedy_for_unknown(key: str, value: object, known: Sequence[str], section: K
     if key.isdigit() and value is None:
         return "If that is the rest of a number, write a decimal point in place of the comma."
     trainers = [
-        x.name for x in BUILT_IN_ALGORITHMS.values() if key in attrs.fields_dict(x.settings)
+        x.name for x in built_in_algorithms().values() if key in attrs.fields_dict(x.settings)
     ]
     if trainers and section[-1:] == ("hyperparameters",):
         return f"It belongs to trainer_type {' and '.join(trainers)}. Remove it."

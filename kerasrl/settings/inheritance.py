@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from kerasrl.settings.algorithms import find_algorithm
 from kerasrl.settings.behaviors import BehaviorSettings
 from kerasrl.settings.conversion import fields_by_key
 from kerasrl.settings.document import MAX_VALUES
 from kerasrl.settings.dumping import settings_to_dict
-from kerasrl.settings.hyperparameters import AutoSettings
 from kerasrl.settings.sections import merge, only, without
+from kerasrl.settings.trainer_types import algorithm_of
 from kerasrl.settings.validation import SettingError, inside
 
 MAX_BEHAVIORS = 256
@@ -49,10 +48,11 @@ def inherit(behavior: Any, written_defaults: Any, defaults: BehaviorSettings) ->
     written = written_defaults if isinstance(written_defaults, Mapping) else {}
     base = settings_to_dict(defaults)
     with inside("trainer_type"):
-        kind = find_algorithm(behavior.get("trainer_type", defaults.trainer_type)).settings
+        algorithm = algorithm_of(behavior.get("trainer_type", defaults.trainer_type))
+    kind = algorithm.settings
     if type(defaults.hyperparameters) is not kind:
-        is_auto = AutoSettings in (kind, type(defaults.hyperparameters))
-        given = None if is_auto else written.get("hyperparameters")
+        shares = algorithm.shares_hyperparameters and defaults.algorithm.shares_hyperparameters
+        given = written.get("hyperparameters") if shares else None
         names = only(given, fields_by_key(kind)) if isinstance(given, Mapping) else ()
         base["hyperparameters"] = only(base["hyperparameters"], names)
         base = without(base, ["demo_path"])

@@ -14,7 +14,6 @@ from kerasrl.settings.advice import doubts
 from kerasrl.settings.assignments import assign, read_assignments
 from kerasrl.settings.behaviors import BehaviorSettings
 from kerasrl.settings.document import parse_document
-from kerasrl.settings.env_kinds import find_kind
 from kerasrl.settings.inheritance import check_size, inherit
 from kerasrl.settings.old_formats import upgrade
 from kerasrl.settings.run import RunSettings
@@ -62,7 +61,7 @@ def load_settings(
         if late:
             run = with_hyperparameters(run, current, assign({}, late), Structurer(reporter.warn))
         env = run.env_settings
-        if may_use_editor and find_kind(env.env_path).is_started_by_user and env.num_envs > 1:
+        if may_use_editor and env.uses_editor and env.num_envs > 1:
             raise SettingError(
                 ("env_settings", "num_envs"),
                 f"is {env.num_envs}, but the Unity Editor is a single environment. "

@@ -9,6 +9,7 @@ from kerasrl.settings.plugin import Plugin
 from kerasrl.settings.validation import SettingError, at_least, between
 
 ImageEncoderType = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected", "grid"]
+PolicyHead = Literal["gaussian", "squashed", "greedy"]
 
 
 @attrs.frozen(kw_only=True, field_transformer=typed)

@@ -5,11 +5,11 @@ from typing import Any
 
 import attrs
 
-from kerasrl.settings.algorithms import BUILT_IN_ALGORITHMS, find_algorithm
 from kerasrl.settings.behaviors import BehaviorSettings
 from kerasrl.settings.networks import MemorySettings, NetworkSettings
 from kerasrl.settings.run import RunSettings
 from kerasrl.settings.sections import only, renamed, without
+from kerasrl.settings.trainer_types import algorithm_of, built_in_algorithms
 from kerasrl.settings.validation import SettingError, as_list, as_mapping, inside
 from kerasrl.settings.values import Written, closest, place_of, to_bool
 
@@ -24,7 +24,6 @@ _FLAT_KEYS = [
     *_BEHAVIOR_KEYS,
     *_NETWORK_KEYS,
     *_MEMORY_KEYS,
-    *(key for x in BUILT_IN_ALGORITHMS.values() for key in attrs.fields_dict(x.settings)),
 ]
 _CRITERIA_KEYS = ("measure", "min_lesson_length", "signal_smoothing")
 
@@ -72,14 +71,16 @@ def _having(sections: Any, key: str) -> dict[str, Any]:
 def _behaviors(flat: Mapping[str, Any], warn: Warn, path: tuple[str, ...]) -> dict[str, Any]:
     with inside("default"):
         default = as_mapping(flat.get("default") or {})
+    kinds = [algorithm.settings for algorithm in built_in_algorithms().values()]
+    known = [*_FLAT_KEYS, *(key for kind in kinds for key in attrs.fields_dict(kind))]
     behaviors = {}
     for name, written in flat.items():
         with inside(name):
             own = as_mapping(written or {})
             if name != "default" or len(flat) == 1:
                 behaviors[name] = _behavior(without(default, own) | dict(own))
-        for key in without(own, _FLAT_KEYS):
-            close = closest(str(key), _FLAT_KEYS)
+        for key in without(own, known):
+            close = closest(str(key), known)
             remedy = f"Rename it to {close!r}, or remove it." if close else "Remove it."
             warn(SettingError((*path, name, key), f"is not a setting, and is ignored. {remedy}"))
     if "default" in behaviors:
@@ -92,7 +93,7 @@ def _behavior(flat: dict[str, Any]) -> dict[str, Any]:
     if "trainer_type" not in flat:
         raise SettingError("trainer", "is missing. Add trainer: ppo or sac, here or under default.")
     with inside("trainer"):
-        algorithm = find_algorithm(flat["trainer_type"])
+        algorithm = algorithm_of(flat["trainer_type"])
     names = attrs.fields_dict(algorithm.settings)
     # These two did not follow the learning rate's schedule then.
     schedules = only({"beta_schedule": "linear", "epsilon_schedule": "linear"}, names)

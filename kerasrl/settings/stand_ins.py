@@ -5,7 +5,6 @@ from typing import Any
 
 from kerasrl.settings.behaviors import BehaviorSettings, CloningSettings, SelfPlaySettings
 from kerasrl.settings.environments import EnvSettings
-from kerasrl.settings.hyperparameters import PPOSettings, SACSettings
 from kerasrl.settings.networks import NetworkSettings
 from kerasrl.settings.parameters import SAMPLERS, UNSEEDED, CompletionCriteria
 from kerasrl.settings.values import to_float
@@ -26,17 +25,16 @@ def _seed(number: float) -> float:
     return int(-number) if number < UNSEEDED else number
 
 
-_DEFAULT = BehaviorSettings()
-_RULES: dict[type, dict[str, Rule]] = {
+_RULES: dict[Any, dict[str, Rule]] = {
     BehaviorSettings: {
         "max_steps": _floor(1),
         "time_horizon": _floor(1),
         # ML-Agents fails on 0. Below that it writes after every trajectory, which nobody means.
-        "summary_freq": _below(0, use=_DEFAULT.summary_freq),
-        "checkpoint_interval": _below(0, use=_DEFAULT.checkpoint_interval),
+        "summary_freq": _below(0, use=50000),
+        "checkpoint_interval": _below(0, use=500000),
     },
-    PPOSettings: {"batch_size": _floor(1), "buffer_size": _floor(1), "num_epoch": _floor(0)},
-    SACSettings: {"buffer_size": _floor(1), "buffer_init_steps": _floor(0)},
+    "PPOSettings": {"batch_size": _floor(1), "buffer_size": _floor(1), "num_epoch": _floor(0)},
+    "SACSettings": {"buffer_size": _floor(1), "buffer_init_steps": _floor(0)},
     NetworkSettings: {"hidden_units": _floor(1), "num_layers": _floor(0)},
     CloningSettings: {
         "steps": _floor(0),
@@ -58,7 +56,7 @@ _RULES: dict[type, dict[str, Rule]] = {
 def stand_in(section: type, key: str, value: Any) -> Any:
     """What is used for the `value` written under `key`. Mostly that is the very same object."""
     try:
-        rule, number = _RULES[section][key], to_float(value)
+        rule, number = (_RULES.get(section) or _RULES[section.__name__])[key], to_float(value)
     except (KeyError, ValueError):
         return value
     return value if rule(number) == number else rule(number)

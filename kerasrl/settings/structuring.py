@@ -9,7 +9,6 @@ from typing import Any
 import attrs
 
 from kerasrl.settings import values
-from kerasrl.settings.algorithms import BUILT_IN_ALGORITHMS, find_algorithm
 from kerasrl.settings.behaviors import (
     BehaviorSettings,
     CloningSettings,
@@ -31,6 +30,7 @@ from kerasrl.settings.run import TorchSettings
 from kerasrl.settings.sections import without
 from kerasrl.settings.signals import BUILT_IN_SIGNALS, CustomSignalSettings, RewardSignalSettings
 from kerasrl.settings.stand_ins import stand_in
+from kerasrl.settings.trainer_types import algorithm_of, built_in_algorithms
 from kerasrl.settings.validation import (
     KeyPath,
     SettingError,
@@ -160,10 +160,10 @@ class Structurer:
             raise SettingError(
                 "hyperparameters",
                 "depend on trainer_type, which is missing. Add trainer_type, as one of "
-                f"{', '.join(BUILT_IN_ALGORITHMS)}.",
+                f"{', '.join(built_in_algorithms())}.",
             )
         with self._under("trainer_type"):
-            kind = find_algorithm(data.get("trainer_type", "ppo")).settings
+            kind = algorithm_of(data.get("trainer_type", "ppo")).settings
         return self._section(data, BehaviorSettings, hyperparameters=kind)
 
     def _signal(self, data: Any, _: Any) -> RewardSignalSettings:

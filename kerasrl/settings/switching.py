@@ -6,12 +6,12 @@ from typing import Any
 
 import attrs
 
-from kerasrl.settings.algorithms import find_algorithm, to_trainer_type
 from kerasrl.settings.behaviors import BehaviorSettings
 from kerasrl.settings.conversion import fields_by_key
 from kerasrl.settings.run import RunSettings
 from kerasrl.settings.sections import merge, only, without
 from kerasrl.settings.structuring import Structurer
+from kerasrl.settings.trainer_types import algorithm_of, to_trainer_type
 from kerasrl.settings.validation import KeyPath, inside
 
 logger = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ def switch_trainer(run: RunSettings, trainer_type: Any, written: Mapping[str, An
         written: The data that `run` was read from.
     """
     with inside("default_settings", "trainer_type"):
-        name, algorithm = to_trainer_type(trainer_type), find_algorithm(trainer_type)
+        name, algorithm = to_trainer_type(trainer_type), algorithm_of(trainer_type)
     if not run.default_settings and not run.behaviors:
         plain = BehaviorSettings()
         with inside("default_settings"):
@@ -87,7 +87,7 @@ def _with_behaviors(run: RunSettings, new: Mapping[KeyPath, BehaviorSettings]) -
 
 
 def _switched(behavior: BehaviorSettings, trainer_type: str) -> BehaviorSettings:
-    algorithm, hyperparameters = find_algorithm(trainer_type), behavior.hyperparameters
+    algorithm, hyperparameters = algorithm_of(trainer_type), behavior.hyperparameters
     if type(hyperparameters) is not algorithm.settings:
         try:
             hyperparameters = algorithm.settings()
@@ -104,7 +104,7 @@ def _switched(behavior: BehaviorSettings, trainer_type: str) -> BehaviorSettings
         behavior,
         trainer_type=trainer_type,
         hyperparameters=hyperparameters,
-        summary_freq=min(behavior.summary_freq, algorithm.summary_freq or behavior.summary_freq),
+        summary_freq=min(behavior.summary_freq, algorithm.defaults.get("summary_freq", 2**63)),
     )
 
 

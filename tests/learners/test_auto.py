@@ -10,9 +10,9 @@ import tensorflow as tf
 
 import kerasrl
 from kerasrl.acting.choices import HeldNoise, Noise
-from kerasrl.learners.multi_step import MultipleSteps, ReturnScale
+from kerasrl.learners.auto.multi_step import MultipleSteps, ReturnScale
+from kerasrl.learners.auto.surprises import Surprises
 from kerasrl.learners.replay_size import replay_capacity
-from kerasrl.learners.surprises import Surprises
 from kerasrl.networks.categorical_critics import CategoricalCritics
 from kerasrl.networks.rescaling import update_keeping_outputs
 from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from kerasrl.export.acting_graph import ActingGraph
-from kerasrl.learners.auto import _with_each_choice
+from kerasrl.learners.auto.learner import _with_each_choice
 from kerasrl.networks.branches import Branches
 from kerasrl.optimization.compiled import MinibatchLoop
 from kerasrl.spaces.specs import ActionSpec, BehaviorSpec

@@ -101,14 +101,6 @@ def test_finding_a_behaviors_settings(warnings):
     assert "PPO's defaults" in warnings.text
 
 
-@pytest.mark.parametrize(
-    ("path", "kind"),
-    [(None, "editor"), (r"C:\a.exe", "player"), ("gym:A", "gym"), ("pettingzoo:a", "pettingzoo")],
-)
-def test_the_kind_of_environment(path, kind):
-    assert s.EnvSettings(env_path=path).kind == kind
-
-
 def test_unseeded_samplers_are_numbered_in_order():
     seeded = {"sampler_type": "uniform", "sampler_parameters": {"seed": 3}}
     data = {"environment_parameters": {"b": 1, "own": seeded, "a": 2}}

@@ -47,7 +47,7 @@ def rows(heading):
 
 
 def test_every_class_has_a_table():
-    exported = {kind for kind in vars(s).values() if isinstance(kind, type) and attrs.has(kind)}
+    exported = {x for name in s.__all__ if isinstance(x := getattr(s, name), type) and attrs.has(x)}
     assert exported - {s.Parameter} == {kind for kinds in CLASSES.values() for kind in kinds}
 
 

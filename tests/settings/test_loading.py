@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from kerasrl import settings as s
+from kerasrl.envs.paths import missing_paths
 from kerasrl.errors import ConfigError
 
 CONFIGS = Path(__file__).parents[2] / "config"
@@ -166,11 +167,11 @@ def test_missing_paths(tmp_path, monkeypatch):
         "behavioral_cloning": {"demo_path": "demos\\good"},
         "reward_signals": {"gail": {"demo_path": "demos/bad"}},
     }
-    (message,) = s.missing_paths(s.load_settings({"behaviors": {"A": behavior}}))
+    (message,) = missing_paths(s.load_settings({"behaviors": {"A": behavior}}))
     assert message.startswith("behaviors.A.reward_signals.gail.demo_path is 'demos/bad'")
     for path, count in [("Game", 0), ("Game.exe", 0), ("gym:Any", 0), ("Other", 1)]:
         run = s.RunSettings(env_settings=s.EnvSettings(env_path=path))
-        assert len(s.missing_paths(run)) == count
+        assert len(missing_paths(run)) == count
 
 
 def test_changed_settings():

@@ -9,8 +9,9 @@ from typing import Literal
 import attrs
 import pytest
 
+from kerasrl import Algorithm
 from kerasrl import settings as s
-from kerasrl.settings.algorithms import BUILT_IN_ALGORITHMS, Algorithm
+from kerasrl.learners.registry import BUILT_IN_ALGORITHMS
 
 
 class Loss(enum.Enum):

@@ -11,7 +11,7 @@ from kerasrl.checkpoints.checkpoint import open_checkpoint, write_checkpoint
 from kerasrl.checkpoints.folder import RunFolder
 from kerasrl.checkpoints.variable_files import VariableWriter
 from kerasrl.demos.writer import DemoWriter
-from kerasrl.learners import auto
+from kerasrl.learners.auto import learner as auto
 from kerasrl.settings import CheckpointSettings, load_settings
 from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec
 from kerasrl.training import weight_loading

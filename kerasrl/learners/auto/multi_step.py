@@ -10,8 +10,8 @@ from kerasrl.experience.batches import Selection, Steps, Transitions, take_obser
 from kerasrl.experience.replay import Replay
 from kerasrl.experience.returns import RunningReturns
 from kerasrl.experience.trajectories import Rows, Trajectories
+from kerasrl.learners.auto.surprises import Surprises
 from kerasrl.learners.protocol import LearnerSetup
-from kerasrl.learners.surprises import Surprises
 from kerasrl.learners.update_rules import ReplayBatch
 from kerasrl.networks.normalizer import Normalizer
 from kerasrl.networks.variables import State

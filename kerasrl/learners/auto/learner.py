@@ -11,10 +11,11 @@ from functools import partial
 import keras
 import tensorflow as tf
 
-from kerasrl.learners.multi_step import MultipleSteps, demonstration_settings
+from kerasrl.learners.auto.multi_step import MultipleSteps, demonstration_settings
+from kerasrl.learners.auto.settings import AutoSettings
+from kerasrl.learners.auto.surprises import Surprises
 from kerasrl.learners.off_policy import OffPolicy
 from kerasrl.learners.protocol import LearnerSetup
-from kerasrl.learners.surprises import Surprises
 from kerasrl.learners.update_rules import ReplayBatch
 from kerasrl.losses.categorical import cross_entropy, expected_value, gaussian_histogram
 from kerasrl.losses.imitation import cloning_loss
@@ -29,7 +30,6 @@ from kerasrl.networks.categorical_critics import CategoricalCritics
 from kerasrl.networks.distributions import ActionDistribution
 from kerasrl.networks.policy import Policy
 from kerasrl.optimization.compiled import Metrics
-from kerasrl.settings import AutoSettings
 
 BINS, VALUE_LIMIT, SPREAD = 51, 6.0, 0.75
 TAU = 0.02

@@ -14,4 +14,8 @@ def open_environment(recipe: EnvRecipe) -> Environment:
         )
     if recipe.settings.vectorized and (kind.exports_for_unity or kind.has_named_agents):
         raise ConfigError("env_settings.vectorized is for Gymnasium. Remove it.")
-    return kind.open(recipe)
+    if kind.open:
+        return kind.open(recipe)
+    from kerasrl.unity.environment import UnityEnvironment
+
+    return UnityEnvironment(recipe)

@@ -7,13 +7,15 @@ import pytest
 import yaml
 
 from kerasrl.cli.main import main
-from kerasrl.envs import open_environment
+from kerasrl.envs import kinds
+from kerasrl.envs.kinds import EnvKind, is_same_environment
+from kerasrl.envs.paths import missing_paths
 from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.envs.python.environment import PythonEnvironment
 from kerasrl.envs.python.making import Maker
 from kerasrl.evaluation.survey import survey
-from kerasrl.settings import EnvSettings, env_kinds, load_settings, missing_paths
-from kerasrl.settings.env_kinds import EnvKind, is_same_environment
+from kerasrl.opening import open_environment
+from kerasrl.settings import EnvSettings, load_settings
 
 
 def test_a_new_kind_is_one_record_and_a_way_to_open_it(monkeypatch, capsys):
@@ -22,12 +24,12 @@ def test_a_new_kind_is_one_record_and_a_way_to_open_it(monkeypatch, capsys):
         return PythonEnvironment(recipe, maker)
 
     kind = EnvKind(name="classic", prefix="classic:", open=open_classic)
-    monkeypatch.setattr(env_kinds, "PREFIXED_KINDS", [*env_kinds.PREFIXED_KINDS, kind])
+    monkeypatch.setattr(kinds, "PREFIXED_KINDS", [*kinds.PREFIXED_KINDS, kind])
 
     assert main(["init", "--env", "classic:CartPole", "--output", "-"]) == 0
 
     run = load_settings(yaml.safe_load(capsys.readouterr().out))
-    assert (run.env_settings.kind, list(run.behaviors)) == ("classic", ["CartPole"])
+    assert (run.env_settings.env_path, list(run.behaviors)) == ("classic:CartPole", ["CartPole"])
     assert missing_paths(run) == []  # It is not taken for a player.
 
 
@@ -73,7 +75,7 @@ def test_spellings_of_one_environment(one, other, is_same):
 def test_a_process_imports_only_the_kind_that_it_plays():
     program = """
 import sys
-from kerasrl.envs import open_environment
+from kerasrl.opening import open_environment
 from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.settings import EnvSettings
 assert "gymnasium" not in sys.modules

@@ -1,0 +1,169 @@
+"""`env_path`: one record for each kind of environment. Other code asks it, and compares none."""
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+import attrs
+
+from kerasrl.files import user_path
+
+if TYPE_CHECKING:
+    from kerasrl.envs.protocol import Environment, EnvRecipe
+
+PETTINGZOO_MAKERS = ("parallel_env", "env", "raw_env")  # in the order of preference
+_GYMNASIUM_REGISTRY = ("gymnasium", "registry")
+
+
+class Address(NamedTuple):
+    """Where Python finds an environment. Either part may be empty."""
+
+    module: str
+    name: str
+
+
+def _module_and_name(text: str) -> Address:
+    module, _, name = text.partition(":")
+    return Address(module, name)
+
+
+def _module_and_id(text: str) -> Address:
+    module, _, env_id = text.rpartition(":")
+    return Address(module, env_id)
+
+
+def _have_one_name(one: Address, other: Address) -> bool:
+    """A run from Python records no module: only an id, or the name of its factory."""
+    modules_agree = one.module == other.module or not (one.module and other.module)
+    return one.name == other.name and modules_agree
+
+
+def _as_module(address: Address) -> Address:
+    """The id classic/rps-v2 is the module classic.rps_v2, whichever module registered it."""
+    last = address.name or address.module
+    is_id = "/" in last or "-" in last
+    return Address(last.replace("/", ".").replace("-", "_"), "") if is_id else address
+
+
+def _are_one_game(one: Address, other: Address) -> bool:
+    """A PettingZoo game may be named without its package, and without its usual maker."""
+    one, other = _as_module(one), _as_module(other)
+    shorter, longer = sorted((one.module, other.module), key=len)
+    names = {one.name, other.name}
+    makers_agree = len(names) == 1 or ("" in names and names <= {"", *PETTINGZOO_MAKERS})
+    return f".{longer}".endswith(f".{shorter}") and makers_agree
+
+
+@attrs.frozen(kw_only=True)
+class EnvKind:
+    """All that the rest of kerasrl knows about a kind of environment.
+
+    Attributes:
+        name: Tells the records apart.
+        prefix: What its `env_path` begins with.
+        open: Starts one, without waiting for it. Unity's kinds have none, since `kerasrl.unity`
+            is built on this package.
+        parse: Reads what follows the prefix.
+        is_same: Whether two addresses of this kind are spellings of one environment.
+        exports_for_unity: Its models run in Unity, and not in any ONNX runtime. The environment
+            puts the exact `ExportTarget` into its specs, since only a game can tell its package.
+        is_program: `env_path` is a file to run.
+        is_started_by_user: There is one at most, and it may be waited for without end.
+        times_itself: It applies `timeout_wait` to its game, so a pool need not.
+        has_late_behaviors: Another behavior may appear at any time, so one that is alone so far
+            cannot be taken for the configuration's only one.
+        has_one_behavior: It never has more, so the configuration may call that one anything.
+        has_named_agents: `env_settings.agents` puts them into behaviors, teams and groups.
+        registries: The package and name of each dict of ids. What follows the prefix may be an id
+            that only this process knows.
+    """
+
+    name: str
+    prefix: str = ""
+    open: Callable[["EnvRecipe"], "Environment"] | None = None
+    parse: Callable[[str], Address] = _module_and_name
+    is_same: Callable[[Address, Address], bool] = _have_one_name
+    exports_for_unity: bool = False
+    is_program: bool = False
+    is_started_by_user: bool = False
+    times_itself: bool = False
+    has_late_behaviors: bool = False
+    has_one_behavior: bool = False
+    has_named_agents: bool = False
+    registries: tuple[tuple[str, str], ...] = ()
+
+    def address(self, env_path: str | None) -> Address:
+        return self.parse((env_path or "").removeprefix(self.prefix))
+
+
+def _open_gymnasium(recipe: "EnvRecipe") -> "Environment":
+    from kerasrl.envs.python.gymnasium_ids import open_gymnasium
+
+    return open_gymnasium(recipe)
+
+
+def _open_pettingzoo(recipe: "EnvRecipe") -> "Environment":
+    from kerasrl.envs.python.pettingzoo_modules import open_pettingzoo
+
+    return open_pettingzoo(recipe)
+
+
+def _open_factory(recipe: "EnvRecipe") -> "Environment":
+    from kerasrl.envs.python.factories import open_factory
+
+    return open_factory(recipe)
+
+
+PREFIXED_KINDS = [
+    EnvKind(
+        name="gym",
+        prefix="gym:",
+        open=_open_gymnasium,
+        parse=_module_and_id,
+        has_one_behavior=True,
+        registries=(_GYMNASIUM_REGISTRY,),
+    ),
+    EnvKind(
+        name="pettingzoo",
+        prefix="pettingzoo:",
+        open=_open_pettingzoo,
+        is_same=_are_one_game,
+        has_named_agents=True,
+        registries=(("pettingzoo", "parallel_registry"), ("pettingzoo", "aec_registry")),
+    ),
+]
+_PLAYER = EnvKind(
+    name="player",
+    exports_for_unity=True,
+    is_program=True,
+    times_itself=True,
+    has_late_behaviors=True,
+)
+_EDITOR = attrs.evolve(_PLAYER, name="editor", is_program=False, is_started_by_user=True)
+# Settings cannot hold a function, so only a recipe is of this kind. They hold a `gym:` label.
+FACTORY = EnvKind(name="factory", open=_open_factory)
+
+
+def find_kind(env_path: str | None) -> EnvKind:
+    """No path is the Unity Editor, and one without a known prefix is a player's."""
+    if env_path is None:
+        return _EDITOR
+    return next((kind for kind in PREFIXED_KINDS if env_path.startswith(kind.prefix)), _PLAYER)
+
+
+def gymnasium_id(env_path: str | None) -> str | None:
+    """What to look up in Gymnasium's registry, if anything."""
+    kind = find_kind(env_path)
+    is_id = _GYMNASIUM_REGISTRY in kind.registries
+    return env_path.removeprefix(kind.prefix) if env_path and is_id else None
+
+
+def is_same_environment(one: str | None, other: str | None) -> bool:
+    """Whether two `env_path`s are spellings of one environment. The Editor may hold any game."""
+    kind, other_kind = find_kind(one), find_kind(other)
+    if not one or not other:
+        return kind.exports_for_unity and other_kind.exports_for_unity
+    if kind.is_program or other_kind.is_program:
+        return len({os.path.splitext(user_path(path).resolve())[0] for path in (one, other)}) == 1
+    is_same = kind.is_same if kind is other_kind else _have_one_name
+    return is_same(kind.address(one), other_kind.address(other))

@@ -1,0 +1,70 @@
+"""The record by which a learner declares itself. It imports no TensorFlow."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, get_args
+
+import attrs
+
+from kerasrl.settings.advice import Doubt
+from kerasrl.settings.behaviors import BehaviorSettings
+from kerasrl.settings.networks import PolicyHead
+
+if TYPE_CHECKING:
+    from kerasrl.learners.protocol import Learner, LearnerSetup
+    from kerasrl.learners.value_functions import ValueFunction
+
+
+@attrs.frozen(kw_only=True)
+class Algorithm:
+    """All that the rest of kerasrl knows about a way of learning.
+
+    Attributes:
+        name: For messages.
+        settings: The attrs class of `hyperparameters`.
+        head: "gaussian" has a deviation of its own for each continuous action. "squashed" computes
+            the deviation from the state, and bounds the action with tanh. "greedy" takes its
+            outputs for the values of the choices, and picks the highest.
+        check: Raises ValueError for a behavior's settings that it cannot train with.
+        doubts: Yields each hyperparameter that is allowed but probably a slip, and why.
+        defaults: Nested like a behavior. They fill in what the user has not written.
+        shares_hyperparameters: Those under `default_settings` pass by name between it and other
+            trainers. Without this, the same names are taken to want values of another order.
+        is_on_policy: It gathers `buffer_size` steps for each update, and then drops them.
+        scales_rewards: The size of the rewards makes no difference to it.
+        suits_groups: It learns from a group's reward, as long as no member leaves early.
+        is_offline: It learns from `demo_path`, and needs no environment.
+        needs_teammates: Each step must arrive in the same table as those of its group.
+        always_normalizes: Whatever `network_settings.normalize` says.
+        learns_during_play: Its updates run while the next round is played.
+        holds_noise: An agent keeps its sampling noise for a few steps, and so explores further.
+        segment_length: In place of `time_horizon`, so that experience arrives soon.
+        announces_plateau: The console says when the score has stopped rising.
+        make_value_function: Builds its critic for `TrainedPolicy.values`, if that rates one agent.
+    """
+
+    name: str
+    settings: type = attrs.field()
+    make_learner: Callable[["LearnerSetup"], "Learner"]
+    head: PolicyHead = attrs.field(
+        default="gaussian", validator=attrs.validators.in_(get_args(PolicyHead))
+    )
+    check: Callable[[BehaviorSettings], None] = lambda _: None
+    doubts: Callable[[BehaviorSettings], Iterable[Doubt]] = lambda _: ()
+    defaults: Mapping[str, Any] = attrs.field(factory=dict, hash=False)
+    shares_hyperparameters: bool = True
+    is_on_policy: bool = False
+    scales_rewards: bool = False
+    suits_groups: bool = False
+    is_offline: bool = False
+    needs_teammates: bool = False
+    always_normalizes: bool = False
+    learns_during_play: bool = False
+    holds_noise: bool = False
+    segment_length: int | None = None
+    announces_plateau: bool = False
+    make_value_function: Callable[["LearnerSetup"], "ValueFunction"] | None = None
+
+    @settings.validator
+    def _check_settings(self, _: object, settings: type) -> None:
+        if not (isinstance(settings, type) and attrs.has(settings)):
+            raise TypeError(f"settings is {settings!r}, but must be an attrs class.")

@@ -1,0 +1,52 @@
+"""`trainer_type: auto`, the learner that has nothing to tune.
+
+This file declares it, and imports no TensorFlow. `learner.py` has the update.
+"""
+
+from typing import TYPE_CHECKING
+
+from kerasrl.learners.algorithm import Algorithm
+from kerasrl.learners.auto.settings import AutoSettings, doubts
+
+if TYPE_CHECKING:
+    from kerasrl.learners.protocol import Learner, LearnerSetup
+    from kerasrl.learners.value_functions import ValueFunction
+
+
+def _make_learner(setup: "LearnerSetup") -> "Learner":
+    from kerasrl.learners.auto.learner import make_auto
+
+    return make_auto(setup)
+
+
+def _make_values(setup: "LearnerSetup") -> "ValueFunction":
+    from kerasrl.learners.value_functions import AutoValues
+
+    return AutoValues(setup)
+
+
+AUTO = Algorithm(
+    name="auto",
+    settings=AutoSettings,
+    make_learner=_make_learner,
+    make_value_function=_make_values,
+    head="squashed",
+    doubts=doubts,
+    defaults={"summary_freq": 5000},
+    shares_hyperparameters=False,
+    always_normalizes=True,
+    scales_rewards=True,
+    suits_groups=True,
+    learns_during_play=True,
+    holds_noise=True,
+    segment_length=8,
+    announces_plateau=True,
+)
+
+
+def __getattr__(name: str) -> object:  # TRANSITIONAL
+    if name != "OF_ONE_RUN":
+        raise AttributeError(name)
+    from kerasrl.learners.auto.learner import OF_ONE_RUN
+
+    return OF_ONE_RUN
