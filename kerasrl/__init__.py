@@ -11,6 +11,7 @@ from kerasrl import settings
 from kerasrl.errors import KerasRLError
 from kerasrl.learners import registry as _learners
 from kerasrl.learners.algorithm import Algorithm
+from kerasrl.plugins import trust
 from kerasrl.settings.trainer_types import use_registry as _use_registry
 from kerasrl.version import __version__
 
@@ -36,6 +37,7 @@ __all__ = [
     "load_policy",
     "settings",
     "train",
+    "trust",
     "unity",
 ]
 

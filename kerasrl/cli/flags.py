@@ -49,7 +49,7 @@ _ENVIRONMENT = _flags(
     ("--env", "ENV", "a Unity player, gym:NAME or pettingzoo:NAME; without it, the Unity Editor"),
     ("--env-args", _THE_REST, "pass all remaining arguments to the player"),
     ("--base-port", "PORT", "the first player's port; each further player takes the next"),
-    ("--bind", "ADDRESS", "listen for Unity on this address instead of loopback"),
+    ("--bind", "ADDRESS", "listen on this address instead of localhost"),
     ("--num-areas", "N", "training areas, or copies of the environment, in each worker"),
     ("--timeout-wait", "SECONDS", "how long a player may stay silent"),
     ("--seed", "N", "the seed of every random choice; -1 draws one"),
@@ -84,6 +84,12 @@ _RUN = _flags(
     ("--force", _SWITCH, "start afresh, and move an earlier run of this name aside"),
     ("--initialize-from", "RUN", "start at step 0 with the weights of another run"),
     ("--inference", _SWITCH, "play without learning"),
+    (
+        "--game-changed",
+        "{auto,yes,no}",
+        "whether the game was edited since the last save. auto compares new play with old; yes "
+        "drops old experience and scores at this resume; no never compares",
+    ),
     ("--load", _SWITCH, ""),
     ("--train", _SWITCH, ""),
     load="load_model",

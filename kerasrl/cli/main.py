@@ -9,7 +9,7 @@ from types import ModuleType
 
 from kerasrl.backend import skip_optional_packages
 from kerasrl.errors import KerasRLError
-from kerasrl.plugins import user_code_error
+from kerasrl.plugins import trust, user_code_error
 from kerasrl.reporting.console import show_logs
 from kerasrl.reporting.unread_output import discard_output
 from kerasrl.version import __version__
@@ -61,7 +61,15 @@ def _run(command: str, program: str, arguments: Sequence[str]) -> int:
     module = _import_command(command)
     parser = argparse.ArgumentParser(prog=program, description=COMMANDS[command])
     module.add_arguments(parser)
+    parser.add_argument(
+        "--trust",
+        action="append",
+        default=[],
+        metavar="MODULE:NAME",
+        help="let a stored run or model name this code; may be repeated",
+    )
     args = parser.parse_args(arguments, argparse.Namespace(typed=list(arguments)))
+    trust(*args.trust)
     show_logs(bool(getattr(args, "debug", False)))
     try:
         with explaining_dll_failures():

@@ -31,7 +31,8 @@ class Algorithm:
             trainers. Without this, the same names are taken to want values of another order.
         is_on_policy: It gathers `buffer_size` steps for each update, and then drops them.
         scales_rewards: The size of the rewards makes no difference to it.
-        suits_groups: It learns from a group's reward, as long as no member leaves early.
+        credits_groups: It can tell which member of a group has earned the group's reward.
+        searches_when_stuck: It explores anew by itself when it earns nothing new.
         is_offline: It learns from `demo_path`, and needs no environment.
         needs_teammates: Each step must arrive in the same table as those of its group.
         always_normalizes: Whatever `network_settings.normalize` says.
@@ -54,7 +55,8 @@ class Algorithm:
     shares_hyperparameters: bool = True
     is_on_policy: bool = False
     scales_rewards: bool = False
-    suits_groups: bool = False
+    credits_groups: bool = False
+    searches_when_stuck: bool = False
     is_offline: bool = False
     needs_teammates: bool = False
     always_normalizes: bool = False

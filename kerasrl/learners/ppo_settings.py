@@ -105,5 +105,6 @@ POCA = Algorithm(
     check=_check_poca,
     doubts=_doubts,
     is_on_policy=True,
+    credits_groups=True,
     needs_teammates=True,
 )

@@ -20,7 +20,7 @@ class EvaluationSettings:
 
     interval: int = attrs.field(default=50_000, validator=at_least(1))
     episodes: int = attrs.field(default=20, validator=at_least(1))
-    sample: bool = False
+    sample: bool | None = None
     max_episode_steps: int = attrs.field(default=MAX_EPISODE_STEPS, validator=at_least(1))
     env_path: str | None = None
     env_args: tuple[str, ...] | None = None

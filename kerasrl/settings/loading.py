@@ -10,6 +10,7 @@ import attrs
 
 from kerasrl.errors import ConfigError
 from kerasrl.files import user_path
+from kerasrl.plugins import named_code, require_trusted, trust
 from kerasrl.settings.advice import doubts
 from kerasrl.settings.assignments import assign, read_assignments
 from kerasrl.settings.behaviors import BehaviorSettings
@@ -23,7 +24,7 @@ from kerasrl.settings.structuring import Structurer
 from kerasrl.settings.switching import switch_trainer, with_hyperparameters
 from kerasrl.settings.text import read_file
 from kerasrl.settings.validation import SettingError, as_mapping, inside
-from kerasrl.settings.values import is_nothing, show
+from kerasrl.settings.values import is_nothing, show, to_untyped
 
 logger = logging.getLogger(__name__)
 
@@ -69,6 +70,7 @@ def load_settings(
             )
         for doubt in doubts(run):
             reporter.warn(doubt)
+    trust(*named_code(run))
     return run
 
 
@@ -86,9 +88,19 @@ def load_task(source: Source) -> RunSettings:
 
 
 def behavior_from_dict(data: Mapping[str, Any]) -> BehaviorSettings:
-    """The inverse of `settings_to_dict` for one behavior."""
+    """The inverse of `settings_to_dict` for one behavior, as a checkpoint or a model holds it."""
+    needed = {key: data.get(key) for key in ("trainer_type", "network_settings")}
+    require_trusted(needed, "The checkpoint or model")
     with _Reporter(data, "").faults() as reporter:
         return Structurer(reporter.warn).structure(data, BehaviorSettings)
+
+
+def read_configuration(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """Returns a configuration file as plain data, read within the usual limits.
+
+    Nothing is checked or imported, so it suits a run's stored `configuration.yaml`.
+    """
+    return to_untyped(_read(path)[0])
 
 
 def _read(source: Source) -> tuple[Mapping[str, Any], str]:

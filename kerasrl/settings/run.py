@@ -5,6 +5,7 @@ import logging
 import re
 import secrets
 from collections.abc import Iterable, Iterator
+from typing import Literal
 
 import attrs
 
@@ -22,9 +23,15 @@ from kerasrl.settings.validation import (
     at_least,
     positive,
 )
-from kerasrl.settings.values import closest
+from kerasrl.settings.values import closest, to_choice
 
 logger = logging.getLogger(__name__)
+
+
+def _to_answer(value: object) -> str:
+    """Other readers of YAML take a bare yes or no for a boolean."""
+    word = {"True": "yes", "False": "no"}.get(str(value).title(), value)
+    return to_choice(word, ["auto", "yes", "no"])
 
 
 @attrs.frozen(kw_only=True, field_transformer=typed)
@@ -41,6 +48,7 @@ class CheckpointSettings:
     results_dir: str = "results"
     resume_step: int | None = attrs.field(default=None, validator=at_least(0))
     autosave_seconds: float = attrs.field(default=300.0, validator=positive())
+    game_changed: Literal["auto", "yes", "no"] = attrs.field(default="auto", converter=_to_answer)
 
     def __attrs_post_init__(self) -> None:
         if self.resume or self.load_model or self.resume_step is not None:

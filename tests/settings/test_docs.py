@@ -74,7 +74,7 @@ def test_every_flag_is_listed_beside_its_setting():
             assert rows(section)[key][1] == f"`{flag.name}`"
         else:
             assert flag.name in rows("Other flags")
-    names = {flag.name for flag in flags} | {"--set", "--torch", "--tensorflow"}
+    names = {flag.name for flag in flags} | {"--set", "--trust", "--torch", "--tensorflow"}
     assert set(re.findall(r"`(--[\w-]+)`", PAGE)) == names
 
 
