@@ -21,6 +21,8 @@ AGENT = np.dtype(
         ("key_at_check", np.int64),  # when `evict_silent` last looked
         ("silent_checks", np.int64),  # how often in a row it found no new record
         ("playing", np.bool_),
+        ("explores", np.bool_),  # this episode is not played as the exported model would play it
+        ("hold_left", np.int32),  # further decisions for which its noise is kept
         # These are set only in the copy that is taken when a segment or an episode ends.
         ("last_exchange", np.int64),
         ("ended", np.bool_),
@@ -32,6 +34,7 @@ AGENT = np.dtype(
     ]
 )
 SLOT_SHIFT = 40  # a key holds its slot above this bit
+LAUNCH_SHIFT = 44  # an episode's number holds its launch above this bit
 
 # An agent may vanish without a terminal record, and looks just like one that seldom decides. So
 # only the longest silent are forgotten, and only when there are many.
@@ -48,7 +51,7 @@ class Numbers:
     """Hands out numbers for episodes and groups, from a range that is this launch's alone."""
 
     def __init__(self, launch: int) -> None:
-        self._next = (launch << 44) + 1
+        self._next = (launch << LAUNCH_SHIFT) + 1
 
     def reserve(self, count: int) -> int:
         """The first of `count` new numbers."""
@@ -65,6 +68,7 @@ class AgentTable:
         self._free: list[int] = []
         self.table = np.zeros(0, AGENT)
         self.memory = np.zeros((0, memory_size), np.float32)
+        self._noise = np.zeros((0, 0), np.float32)
         self._grow()
 
     def find(self, agent_ids: np.ndarray) -> np.ndarray:
@@ -95,8 +99,15 @@ class AgentTable:
         self._contexts[slots] = context
         self._first_exchanges[slots] = exchange
         self.rewards[slots] = self.group_rewards[slots] = 0.0
+        self.explores[slots] = self.holds_left[slots] = 0
         if self.memory.size:
             self.memory[slots] = 0.0
+
+    def held_noise(self, width: int) -> np.ndarray:
+        """[slots, width] each agent's latest noise, for the caller to write to."""
+        if self._noise.shape != (len(self.table), width):
+            self._noise = np.resize(self._noise, (len(self.table), width))
+        return self._noise
 
     def just_begun(self, slots: np.ndarray) -> np.ndarray:
         """Those of `slots` whose latest record is their episode's first."""
@@ -136,6 +147,8 @@ class AgentTable:
         self.rewards = table["reward"]
         self.group_rewards = table["group_reward"]
         self.playing = table["playing"]
+        self.explores = table["explores"]
+        self.holds_left = table["hold_left"]
         self._ids = table["id"]
         self._first_exchanges = table["first_exchange"]
         self._episode_starts = table["episode_start"]

@@ -7,7 +7,6 @@ import numpy as np
 
 from kerasrl.spaces.specs import BehaviorSpec
 
-LONGEST_HOLD = 16
 NOISE_BLOCK = 1 << 14  # values drawn at once
 
 
@@ -20,6 +19,10 @@ class Choices(NamedTuple):
     log_probs: np.ndarray
     entropy: np.ndarray
     next_memory: np.ndarray
+
+    def replace_rows(self, where: np.ndarray, others: "Choices") -> "Choices":
+        """Takes the rows that the mask marks from `others`."""
+        return Choices(*(np.where(where, x.T, y.T).T for x, y in zip(others, self, strict=True)))
 
 
 class ActingPolicy(Protocol):
@@ -64,35 +67,6 @@ class Noise:
             self._block, self._next_block, self._used = self._next_block, self._none, 0
         self._used += count
         return self._block[self._used - count : self._used]
-
-
-class HeldNoise:
-    """Keeps each row's noise for k decisions, with P(k) ∝ 1 / k² up to LONGEST_HOLD.
-
-    Each single action is drawn as before, but an agent gets somewhere before it turns: Dabney et
-    al. 2020, arXiv:2006.01782. A row is an agent for as long as the same ones decide together.
-    """
-
-    def __init__(self, noise: Noise, rng: np.random.Generator) -> None:
-        lengths = np.arange(1, LONGEST_HOLD + 1)
-        chances = lengths**-2.0 / (lengths**-2.0).sum()
-        self._fresh = noise
-        self._lengths = Noise(lambda size: rng.choice(lengths, size, p=chances), 1)
-        self._held = noise.take(0)
-        self._left = self._lengths.take(0)
-
-    def stock_up(self, count: int) -> None:
-        self._fresh.stock_up(count)
-        self._lengths.stock_up(count)
-
-    def take(self, count: int) -> np.ndarray:
-        fresh, lengths = self._fresh.take(count), self._lengths.take(count)
-        if count == len(self._held):
-            goes_on = self._left > 1
-            fresh = np.where(goes_on, self._held, fresh)
-            lengths = np.where(goes_on, self._left - 1, lengths)
-        self._held, self._left = fresh, lengths
-        return fresh
 
 
 class UniformPolicy:
@@ -141,5 +115,4 @@ class UniformPolicy:
         if not is_replaced.any():
             return choices
         drawn = self.choose(len(is_replaced), (), action_masks, None)
-        mixed = (np.where(is_replaced, x.T, y.T).T for x, y in zip(drawn, choices, strict=True))
-        return Choices(*mixed)._replace(next_memory=choices.next_memory)
+        return choices.replace_rows(is_replaced, drawn)._replace(next_memory=choices.next_memory)

@@ -43,7 +43,7 @@ class EpisodeTracker:
     def set_context(self, context: int) -> None:
         self._context = context
         self._next_beginning = max(self._next_beginning, first_beginning(context))
-        self._number_beginnings(self._yet_to_act())
+        self._number_beginnings(self.yet_to_act())
 
     def is_routine(self, records: Records) -> bool:
         """Whether the same agents wait as last time, so that `observe` would only count them."""
@@ -89,7 +89,7 @@ class EpisodeTracker:
     def under_way(self) -> Episodes:
         """As `Delivery.under_way` has them. One that has had no decision yet is left out."""
         has_acted = self.agents.playing.copy()
-        has_acted[self._yet_to_act()] = False
+        has_acted[self.yet_to_act()] = False
         entries = self.agents.table.compress(has_acted)
         is_still_silent = entries["key"] == entries["key_at_check"]
         entries["truncated"] = is_still_silent & (entries["silent_checks"] >= CHECKS_UNTIL_VANISHED)
@@ -162,7 +162,7 @@ class EpisodeTracker:
         self._next_beginning += len(slots)
         self.agents.beginnings[slots] = np.arange(first, self._next_beginning)
 
-    def _yet_to_act(self) -> np.ndarray:
+    def yet_to_act(self) -> np.ndarray:
         """The slots whose episodes began in the exchange at which the game is paused."""
         return self.agents.just_begun(self.waiting if self.undecided else self.waiting[:0])
 
@@ -175,6 +175,7 @@ class EpisodeTracker:
             group_rewards=entries["group_reward"] + entries["last_group_reward"],
             last_rewards=entries["last_reward"].astype(np.float64) + entries["last_group_reward"],
             truncated=entries["truncated"].copy(),
+            explored=entries["explores"].copy(),
             in_group=in_group,
             groups=entries["group"].copy(),
             ended_group=entries["ended_group"] | ~in_group,

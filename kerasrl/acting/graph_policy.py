@@ -1,12 +1,13 @@
 """Runs a behavior's graph in onnxruntime, under weights that keep changing."""
 
+import functools
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import onnx
 import onnxruntime
 
-from kerasrl.acting.choices import Choices, HeldNoise, Noise
+from kerasrl.acting.choices import Choices, Noise
 from kerasrl.acting.orders import BehaviorPlan, Weights
 from kerasrl.errors import EnvError
 from kerasrl.spaces.alignment import in_order_of
@@ -25,6 +26,8 @@ class GraphPolicy:
     def __init__(
         self, behavior: str, spec: BehaviorSpec, plan: BehaviorPlan, rng: np.random.Generator
     ) -> None:
+        self.twin = functools.partial(GraphPolicy, behavior, spec, plan, rng)
+        """Makes another policy of this graph, for other weights."""
         self.spec, self.memory_size = plan.spec or spec, plan.memory_size
         spec = in_order_of(self.spec, spec)
         self._graph = plan.graph
@@ -39,7 +42,7 @@ class GraphPolicy:
             if f"obs_{index}" in self._inputs
         ]
         self._num_choices = spec.actions.num_choices
-        noises = [
+        self._noises = [
             (name, Noise(_zeros if plan.deterministic else draw, width))
             for name, draw, width in (
                 ("gaussian_noise", rng.standard_normal, spec.actions.continuous_size),
@@ -47,7 +50,8 @@ class GraphPolicy:
             )
             if name in self._inputs
         ]
-        self._noises = [(name, HeldNoise(x, rng) if plan.holds_noise else x) for name, x in noises]
+        size = spec.actions.continuous_size
+        self._noise_columns = {"gaussian_noise": slice(size), "gumbel_noise": slice(size, None)}
         # The places of the absent outputs, which are filled with columns of width 0.
         self._absent = [i for i, name in enumerate(Choices._fields) if name not in outputs]
         self._nothing = np.empty((0, 0), np.float32)
@@ -80,7 +84,9 @@ class GraphPolicy:
         observations: Sequence[np.ndarray],
         action_masks: np.ndarray | None,
         memory: np.ndarray | None,
+        noise: np.ndarray | None = None,
     ) -> Choices:
+        """Decides for `count` agents. `noise` takes the place of a fresh `draw_noise`."""
         if self._calls == self._calls_until_constant:
             self._session = _BoundGraph(self._graph, self._arrays, constant=self._weight_names)
         elif self._session is None:
@@ -91,8 +97,8 @@ class GraphPolicy:
             self._all_allowed = np.ones((count, self._num_choices), np.float32)
 
         feed = {name: observations[index] for index, name in self._sensors}
-        for name, noise in self._noises:
-            feed[name] = noise.take(count)
+        for name, fresh in self._noises:
+            feed[name] = fresh.take(count) if noise is None else noise[:, self._noise_columns[name]]
         if self._num_choices:
             feed["action_masks"] = (
                 self._all_allowed if action_masks is None else action_masks.astype(np.float32)
@@ -106,6 +112,10 @@ class GraphPolicy:
         if not self._num_choices:
             outputs[_DISCRETE] = self._nothing.view(np.int32)
         return Choices(*outputs)
+
+    def draw_noise(self, count: int) -> np.ndarray:
+        """[count, K + C]: normal for the continuous actions, then Gumbel for the choices."""
+        return np.hstack([noise.take(count) for _, noise in self._noises])
 
     def catch_up(self) -> None:
         """Draws the next decision's noise, which for wide branches takes long."""

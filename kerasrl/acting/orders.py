@@ -23,7 +23,6 @@ class BehaviorPlan:
             by name. It gives `continuous`, `env_continuous`, `discrete`, `log_probs`, `entropy`
             and `next_memory`. Whatever would have width 0 is absent.
         deterministic: Feed zeros for noise, which gives the mean and the likeliest choice.
-        holds_noise: Keep each agent's noise for a few decisions.
         keep_groups_together: Deliver the segments of a group's members in the same table, cut at
             the same exchange, so that every step finds its teammates there.
         spec: The policy's, whose order of sensors and actions the graph and the tables keep.
@@ -33,7 +32,7 @@ class BehaviorPlan:
     memory_size: int
     time_horizon: int
     deterministic: bool = False
-    holds_noise: bool = False
+    holds_noise: bool = False  # TRANSITIONAL
     keep_groups_together: bool = False
     spec: BehaviorSpec | None = None
 
@@ -51,6 +50,23 @@ class Weights:
 
 
 @attrs.frozen(eq=False, kw_only=True)
+class Exploration:
+    """How a team explores in some of its episodes. The others play as the exported model does.
+
+    Attributes:
+        scored_share: The share of decisions that belong to those others.
+        noise_scales: Multiply the noise of the continuous actions, and that of the choices.
+        longest_hold: The most decisions for which an agent keeps its noise. It never changes.
+        weights: Of another policy, which then plays the exploring episodes.
+    """
+
+    scored_share: float
+    noise_scales: tuple[float, float] = (1.0, 1.0)
+    longest_hold: int = 1
+    weights: Weights | None = None
+
+
+@attrs.frozen(eq=False, kw_only=True)
 class TeamOrders:
     """Who plays for a team, and whether its experience is wanted.
 
@@ -58,12 +74,14 @@ class TeamOrders:
         normalizer: The rest of the graph's weight inputs. These change with every delivery.
         exploration: The share of decisions that give each allowed action the same chance. Their
             log-probabilities are those of that draw alone.
+        explorer: Counts only while the team records.
     """
 
     weights: Weights
     normalizer: Weights
     record: bool = True
     exploration: float = 0.0
+    explorer: Exploration | None = None
 
 
 @attrs.frozen(eq=False, kw_only=True)

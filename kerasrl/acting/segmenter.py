@@ -81,6 +81,14 @@ class Segmenter:
             self._finish(self._cut(is_due, lengths))
         self._exchanges_to_horizon = self._horizon - int(lengths.max())
 
+    def cut_all(self) -> None:
+        """Finishes every segment where it stands, since the game will not go on."""
+        agents = self._agents
+        lengths = (agents.keys - agents.segment_starts) * agents.playing
+        self.end(self._cut(lengths > 0, lengths))
+        if len(self._held):
+            self._release(self._held["group"])
+
     def take(self) -> tuple[Trajectories, int] | None:
         """The finished segments, if any, and the oldest policy version that acted in them."""
         agents = self._agents
@@ -140,6 +148,7 @@ class Segmenter:
             truncated=entries["truncated"].copy(),
             episodes=entries["episode"].copy(),
             groups=groups,
+            explored=entries["explores"].copy(),
         )
         rows, version = self.log.read(entries["segment_start"], segments)
         return Trajectories(rows, segments), version

@@ -1,11 +1,15 @@
 """Answers one team's records with a policy's actions. This is the hot path."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from kerasrl.acting.agent_table import Numbers
 from kerasrl.acting.choices import ActingPolicy, Choices, UniformPolicy
 from kerasrl.acting.episode_tracker import EpisodeTracker
+from kerasrl.acting.exploration import Explorer
 from kerasrl.acting.finite import FiniteGuard
+from kerasrl.acting.graph_policy import GraphPolicy
 from kerasrl.acting.orders import BehaviorPlan, TeamOrders
 from kerasrl.acting.segmenter import GROUP_IDS, Segmenter
 from kerasrl.envs.postponing import Postponing
@@ -49,7 +53,9 @@ class TeamActor:
         self._guard = FiniteGuard(key.behavior, spec, worker_id, repairs=not scoring)
         self._numbers = numbers
         self._group_offset = numbers.reserve(GROUP_IDS)
+        self._rng = rng
         self._exploration = 0.0
+        self._explorer: Explorer | None = None
         self._policy_version = 0
         self._entropies: list[np.ndarray] = []
         self._unbooked: tuple[Records, int] | None = None
@@ -66,6 +72,11 @@ class TeamActor:
             self.segmenter = None
         elif self.segmenter is None:
             self._start_recording(plan)
+        if orders.record and orders.explorer and isinstance(self._policy, GraphPolicy):
+            self._explorer = self._explorer or Explorer(self._policy, orders.explorer, self._rng)
+            self._explorer.follow(orders.explorer, orders.normalizer)
+        else:
+            self._explorer = None
 
     def observe(self, records: Records, exchange: int) -> None:
         if self._alignment:
@@ -97,10 +108,7 @@ class TeamActor:
             masks = None if masks is None else masks[first:]
             memory = None if memory is None else memory[first:]
 
-        policy = self._uniform if self._exploration >= 1 else self._policy
-        choices = policy.choose(count, observations, masks, memory)
-        if 0 < self._exploration < 1:
-            choices = self._uniform.replace_some(choices, self._exploration, masks)
+        choices = self._choose(count, observations, masks, memory)
         if self._guard.suspects_choices(choices):
             self.catch_up()
             choices, spoiled = self._guard.repair_choices(
@@ -132,10 +140,32 @@ class TeamActor:
         parts, self._entropies = self._entropies, []
         return np.concatenate(parts) if parts else np.empty(0, np.float32)
 
+    def _choose(
+        self,
+        count: int,
+        observations: Sequence[np.ndarray],
+        masks: np.ndarray | None,
+        memory: np.ndarray | None,
+    ) -> Choices:
+        agents, slots = self.episodes.agents, self.episodes.waiting
+        if self._exploration:
+            agents.explores[slots] = True
+        if self._exploration >= 1:
+            return self._uniform.choose(count, observations, masks, memory)
+        if self._explorer:
+            choices = self._explorer.choose(agents, slots, observations, masks, memory)
+        else:
+            choices = self._policy.choose(count, observations, masks, memory)
+        if self._exploration:
+            choices = self._uniform.replace_some(choices, self._exploration, masks)
+        return choices
+
     def _book_records(
         self, records: Records, exchange: int, spoiled: np.ndarray | None = None
     ) -> None:
         seen, ended = self.episodes.observe(records, exchange)
+        if self._explorer and len(begun := self.episodes.yet_to_act()):
+            self._explorer.assign(self.episodes.agents, begun)
         if spoiled is not None:
             self._drop_segments(self.episodes.waiting[spoiled[records.num_ended :]])
             if ended is not None:

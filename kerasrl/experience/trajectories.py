@@ -63,6 +63,9 @@ class Segments(_Table):
     truncated: np.ndarray  # [S] bool; a time limit. With neither flag, the episode goes on
     episodes: np.ndarray  # [S] int64; unique among all agents and workers of this process's run
     groups: np.ndarray  # [S] int64; 0 for none, otherwise unique among all teams and workers
+    explored: np.ndarray = attrs.Factory(  # [S] bool; as in `Episodes`
+        lambda self: np.zeros(len(self.lengths), bool), takes_self=True
+    )
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -147,6 +150,7 @@ class Episodes(_Table):
     group_rewards: np.ndarray  # [E] float64
     last_rewards: np.ndarray  # [E] float64; own plus group reward of the last step
     truncated: np.ndarray  # [E] bool
+    explored: np.ndarray  # [E] bool; it was not played as the exported model would play it
     in_group: np.ndarray  # [E] bool
     groups: np.ndarray  # [E] int64; the id that the environment gave, or 0
     ended_group: np.ndarray  # [E] bool; no teammate plays on. True without a group
