@@ -1,17 +1,39 @@
-"""The replay buffer of an off-policy learner."""
+"""The replay buffer of an off-policy learner, and the windows that are read from it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from kerasrl.experience.batches import Chunks, Selection
 from kerasrl.experience.blocks import LOST, BlockDigests
+from kerasrl.experience.team_rewards import TeamSteps
+from kerasrl.experience.teams import NOBODY, find_teammates
 from kerasrl.experience.trajectories import Rows, Segments, Trajectories
 from kerasrl.spaces.specs import BehaviorSpec
 
+MAX_TEAMMATES = 7
+
 _GROWTH = 1.1
 _SEGMENTS_PER_RESTORE = 256
+_ROWS_PER_REVISION = 1024
+# An episode that a reset cuts off never reports its end, so the oldest open ones expire.
+_MAX_OPEN_EPISODES = 2**14
+_LINKING_COLUMNS = ("is_step", "opens", "is_stale", "episodes", "links", "detours", "teammates")
+
+
+class Windows(NamedTuple):
+    """Runs of up to T consecutive steps, as rows of a replay. Padding repeats the last step."""
+
+    rows: np.ndarray  # [..., T]
+    next_rows: np.ndarray  # [..., T] the observation that each step led to
+    valid: np.ndarray  # [..., T] bool; False for padding
+
+    def flat(self) -> Selection:
+        """[..., B, T] windows laid end to end, as [..., B · T]."""
+        rows, next_rows, valid = (x.reshape(*x.shape[:-2], -1) for x in self)
+        return Selection(self.rows[..., 0], rows, next_rows, valid.astype(np.float32))
 
 
 class Replay:
@@ -20,6 +42,7 @@ class Replay:
     As in a table, row i + 1 follows step i, so no observation is stored twice within a segment.
     Rows are overwritten in the order they came, so a step never outlives the row after it.
     The ring is longer than a chunk, so the newest chunk is always whole.
+    Rows refer to each other by their distance, which holds wherever they lie in the ring.
     """
 
     def __init__(self, spec: BehaviorSpec, *, capacity: int, memory_size: int, length: int) -> None:
@@ -40,7 +63,17 @@ class Replay:
             "group_rewards": np.zeros(0, np.float32),
             "terminates": np.zeros(0, bool),
             "chunk_sizes": np.zeros(0, np.int32),  # of the chunk that starts at this row, or 0
+            "is_step": np.zeros(0, bool),
+            "opens": np.zeros(0, bool),  # the first step of its episode
+            "is_stale": np.zeros(0, bool),  # of a game that has changed since
+            "episodes": np.zeros(0, np.int64),
+            "links": np.zeros(0, np.int32),  # from a final row to the next segment's first, or 0
+            "detours": np.zeros(0, np.int32),  # from row i + 1 to where a leaver's return goes on
+            "teammates": np.zeros((0, MAX_TEAMMATES), np.int32),  # to each one's row, or 0
         }
+        self._written = 0  # Row n of all that were ever added lies at n % size.
+        self._first_usable = 0  # in that count; all before it are stale
+        self._open: dict[int, tuple[int, int]] = {}  # each episode's last final row and exchange
         self._size = 0
         self._oldest = 0
         self._digests = BlockDigests(self.bytes_per_row)
@@ -60,50 +93,124 @@ class Replay:
         """The storage, for a `Selection` from `sample` to pick from."""
         return self._as_rows(self._columns)
 
-    def add(self, trajectories: Trajectories) -> None:
-        rows, chunks = trajectories.rows, Chunks.cut(trajectories, self._length)
-        chunk_sizes = np.zeros(len(rows), np.int32)
-        chunk_sizes[chunks.first_rows] = chunks.sizes
-        self._add(
-            rows.columns()
-            | {f"observations_{index}": column for index, column in enumerate(rows.observations)}
-            | {"terminates": trajectories.terminates, "chunk_sizes": chunk_sizes}
-        )
+    @property
+    def size(self) -> int:
+        """The rows held, of which each segment's last is no step."""
+        return self._size
 
-    def sample(
-        self,
-        rng: np.random.Generator,
-        minibatches: int,
-        chunks_each: int,
-        newest: int | None = None,
-    ) -> Selection:
-        """Draws chunks uniformly, with replacement, from all rows or from the `newest` so many."""
-        span = self._size if newest is None else min(max(newest, self._length + 1), self._size)
-        first = self._oldest - span if span < self._size else 0
-        sizes, wanted = self._columns["chunk_sizes"], minibatches * chunks_each
-        starts: np.ndarray = np.zeros(0, np.int64)
-        while len(starts) < wanted:
-            drawn = (first + rng.integers(span, size=2 * wanted * self._length)) % self._size
-            starts = np.append(starts, drawn[sizes[drawn] > 0])
-        starts = starts[:wanted].reshape(minibatches, chunks_each)
-        unwrapped = Selection.of_chunks(starts, sizes[starts], self._length)
-        return unwrapped._replace(
-            rows=unwrapped.rows % self._size, next_rows=unwrapped.next_rows % self._size
-        )
+    @property
+    def episodes(self) -> np.ndarray:
+        """Each row's episode, numbered as by the process that added it."""
+        return self._columns["episodes"]
 
-    def next_rows(self, rows: np.ndarray) -> np.ndarray:
-        return (rows + 1) % self._size
+    @property
+    def usable_steps(self) -> int:
+        return int(np.count_nonzero(self._is_usable(slice(self._size))))
 
-    def steps_from(self, rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """[..., count] rows that begin with these steps, and whether each is still in its segment.
+    def add(self, trajectories: Trajectories, team: TeamSteps | None = None) -> np.ndarray:
+        """Stores a table, and returns the places of its rows.
 
-        Past its segment's end, the last step repeats. Above 1, it takes chunks of single steps.
+        Args:
+            team: Stands in for the rewards and the ends of a table that holds whole groups.
         """
-        ahead = (rows[..., np.newaxis] + np.arange(count)) % self._size
-        is_step = self._columns["chunk_sizes"][ahead] > 0
-        is_step[..., 0] = True
-        is_taken = np.logical_and.accumulate(is_step, axis=-1)
-        return np.take_along_axis(ahead, is_taken.cumsum(axis=-1) - 1, axis=-1), is_taken
+        rows, chunks = trajectories.rows, Chunks.cut(trajectories, self._length)
+        count, first = len(rows), self._written
+        new = {name: np.zeros((count, *x.shape[1:]), x.dtype) for name, x in self._marks().items()}
+        new |= rows.columns() | {f"observations_{i}": x for i, x in enumerate(rows.observations)}
+        new["chunk_sizes"][chunks.first_rows] = chunks.sizes
+        new["is_step"], new["terminates"] = trajectories.is_step, trajectories.terminates
+        new["episodes"] = trajectories.per_row(trajectories.segments.episodes)
+        if team:
+            new["rewards"], new["group_rewards"] = team.rewards, np.zeros(count, np.float32)
+            new["terminates"] = ~team.goes_on
+            new["detours"] = team.next_rows - trajectories.next_rows
+            mates = find_teammates(trajectories)[:, :MAX_TEAMMATES]
+            distances = np.where(mates == NOBODY, 0, mates - np.arange(count)[:, np.newaxis])
+            new["teammates"][:, : mates.shape[1]] = distances
+        starts, ends_before = first + trajectories.first_rows, self._follow_episodes(trajectories)
+        new["opens"][trajectories.first_rows] = ends_before < 0
+        self._add(new)
+        self._written += count
+
+        is_held = ends_before >= self._written - self._size
+        places = ends_before[is_held] % self._size
+        self._columns["links"][places] = (starts - ends_before)[is_held]
+        self._digests.note_written(places)
+        return (first + np.arange(count)) % self._size
+
+    def sample(self, rng: np.random.Generator, minibatches: int, chunks_each: int) -> Selection:
+        """Draws the chunks that segments were cut into, uniformly and with replacement."""
+        sizes = self._columns["chunk_sizes"]
+        starts = self._draw(rng, minibatches * chunks_each, self._length, lambda x: sizes[x] > 0)
+        starts = starts.reshape(minibatches, chunks_each)
+        return self.windows(starts, self._length, crosses_segments=False).flat()
+
+    def draw_starts(
+        self, rng: np.random.Generator, count: int, *, length: int = 1, newest: int | None = None
+    ) -> np.ndarray:
+        """[count] steps from which windows of `length` cover all steps equally often.
+
+        An episode's first step stands in for the windows that would begin before it.
+
+        Args:
+            newest: Draw from only so many of the newest rows.
+        """
+        opens = self._columns["opens"]
+
+        def accept(rows: np.ndarray) -> np.ndarray:
+            return opens[rows] | (rng.random(len(rows)) * length < 1)
+
+        return self._draw(rng, count, length, accept, newest)
+
+    def windows(self, starts: np.ndarray, length: int, *, crosses_segments: bool = True) -> Windows:
+        """The `length` steps from each of `starts`, as far as its episode is known.
+
+        The last step of a member that has left its group leads to a teammate's row, and ends there.
+        """
+        columns, row, valid = self._columns, starts, np.ones(starts.shape, bool)
+        steps = []
+        for _ in range(length):
+            detours = columns["detours"][row]
+            next_row = (row + 1 + detours) % self._size
+            valid = valid & self._is_held(row, 1 + detours)
+            steps.append((row, next_row, valid))
+            after = (next_row + columns["links"][next_row] * crosses_segments) % self._size
+            valid = valid & (detours == 0) & self._is_usable(after)
+            row = np.where(valid, after, row)
+        return Windows(*(np.stack(parts, axis=-1) for parts in zip(*steps, strict=True)))
+
+    def teammates(self, rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """[..., count] the teammates' rows at that moment, and whether each of them is there."""
+        distances, rows = self._columns["teammates"][rows, :count], rows[..., np.newaxis]
+        is_there = (distances != 0) & self._is_held(rows, distances)
+        return (rows + distances * is_there) % self._size, is_there
+
+    def ages(self, rows: np.ndarray) -> np.ndarray:
+        """How many rows have been added since each of these."""
+        return (self._written - 1 - rows) % self._size
+
+    def revise(
+        self,
+        newest_steps: int,
+        relabel: Callable[[Selection], tuple[np.ndarray, np.ndarray]] | None = None,
+    ) -> None:
+        """Marks all but the newest steps as stale, so that they are never read again.
+
+        Args:
+            relabel: Takes old steps, and returns their new rewards and which of them to keep.
+        """
+        by_age = (self._written - 1 - np.arange(self._size)) % max(self._size, 1)
+        old = by_age[self._is_usable(by_age)][newest_steps:]
+        for start in range(0, len(old), _ROWS_PER_REVISION):
+            rows, is_kept = old[start : start + _ROWS_PER_REVISION], np.False_
+            if relabel:
+                rewards, is_kept = relabel(self.windows(rows[:, np.newaxis], 1).flat())
+                self._columns["rewards"][rows], self._columns["group_rewards"][rows] = rewards, 0
+            self._columns["is_stale"][rows] = ~is_kept
+        self._digests.note_written(old)
+        if len(old):
+            usable = np.flatnonzero(self._is_usable(by_age))
+            self._first_usable = self._written - int(usable.max(initial=-1)) - 1
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Views of everything held, for a checkpoint. An `add` may change what they show."""
@@ -118,6 +225,7 @@ class Replay:
             name in arrays
             and (arrays[name].shape[1:], arrays[name].dtype) == (x.shape[1:], x.dtype)
             for name, x in self._columns.items()
+            if name not in _LINKING_COLUMNS
         )
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
@@ -130,6 +238,7 @@ class Replay:
             for name in self._columns:
                 self._columns[name] = np.require(arrays[name], requirements=("C", "OWNDATA"))
             self._size, self._oldest = size, int(arrays["oldest"])
+            self._written = size + self._oldest
             self.num_steps = int(arrays["ring"][2])
             self._digests.restore(arrays, size)
             return
@@ -138,8 +247,51 @@ class Replay:
         for stretch in np.split(order, np.flatnonzero(np.diff(is_lost[order])) + 1):
             self._add_whole_segments(arrays, stretch[~is_lost[stretch]])
 
+    def _marks(self) -> dict[str, np.ndarray]:
+        return {name: self._columns[name] for name in ("chunk_sizes", *_LINKING_COLUMNS)}
+
+    def _is_usable(self, rows: np.ndarray | slice) -> np.ndarray:
+        return self._columns["is_step"][rows] & ~self._columns["is_stale"][rows]
+
+    def _is_held(self, rows: np.ndarray, distances: np.ndarray) -> np.ndarray:
+        """Whether the rows that lie so far from these have not been overwritten."""
+        return self.ages(rows) - distances < self._size
+
+    def _draw(
+        self,
+        rng: np.random.Generator,
+        count: int,
+        rows_each: int,
+        accept: Callable[[np.ndarray], np.ndarray],
+        newest: int | None = None,
+    ) -> np.ndarray:
+        """`count` usable steps that `accept` passes, which is about one in `rows_each`."""
+        span = min(self._size, self._written - self._first_usable, max(newest or self._size, 2))
+        first = self._written - span if span < self._size else 0
+        found: np.ndarray = np.zeros(0, np.int64)
+        while len(found) < count:
+            drawn = (first + rng.integers(span, size=2 * count * rows_each)) % self._size
+            found = np.append(found, drawn[accept(drawn) & self._is_usable(drawn)])
+        return found[:count]
+
+    def _follow_episodes(self, table: Trajectories) -> np.ndarray:
+        """[S] the final row that each segment goes on from, counted among all ever added, or -1."""
+        segments, exchanges, final_rows = table.segments, table.rows.exchanges, table.final_rows
+        ends_before = np.full(len(segments), -1)
+        is_over, began = segments.terminated | segments.truncated, exchanges[table.first_rows]
+        for index, episode in enumerate(segments.episodes.tolist()):
+            row, exchange = self._open.pop(episode, (-1, -1))
+            if exchange == began[index]:  # Or a record that was not finite has left a gap.
+                ends_before[index] = row
+            if not is_over[index]:
+                end = final_rows[index]
+                self._open[episode] = self._written + end, exchanges[end]
+        while len(self._open) > _MAX_OPEN_EPISODES:
+            del self._open[next(iter(self._open))]
+        return ends_before
+
     def _has_same_layout(self, arrays: Mapping[str, np.ndarray]) -> bool:
-        if self._size or "ring" not in arrays or LOST in arrays:
+        if self._size or "ring" not in arrays or LOST in arrays or "links" not in arrays:
             return False
         capacity, length, steps = arrays["ring"].tolist()
         is_growing = steps < min(capacity, self._capacity)
@@ -162,7 +314,7 @@ class Replay:
                 lengths=lengths[part],
                 terminated=arrays["terminates"][order[ends - 1]],
                 truncated=unknown.astype(bool),
-                episodes=unknown,
+                episodes=-1 - np.arange(self._written, self._written + len(ends)),
                 groups=unknown,
             )
             self.add(Trajectories(rows[order[ends[0] - lengths[start] : ends[-1] + 1]], segments))
