@@ -84,7 +84,7 @@ def _play(args: argparse.Namespace, settings: RunSettings) -> "Mapping[TeamKey, 
 
 
 def _figures(*teams: "Episodes") -> dict[str, Any]:
-    from kerasrl.evaluation.estimates import estimate_mean
+    from kerasrl.experience.scores import estimate_mean
     from kerasrl.experience.trajectories import Episodes
 
     episodes = Episodes.concatenate(teams)

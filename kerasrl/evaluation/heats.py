@@ -8,8 +8,8 @@ import attrs
 import numpy as np
 
 from kerasrl.acting.orders import Delivery
-from kerasrl.evaluation.estimates import Estimate, estimate_mean
 from kerasrl.evaluation.scorecard import Scorecard
+from kerasrl.experience.scores import Score, estimate_mean
 from kerasrl.experience.trajectories import Episodes
 from kerasrl.settings.env_kinds import EnvKind
 from kerasrl.spaces.specs import TeamKey
@@ -49,7 +49,7 @@ class Heat:
     def episodes(self) -> Episodes:
         return Episodes.concatenate(self.stretches)
 
-    def score(self) -> Estimate:
+    def score(self) -> Score:
         """Own plus group reward per episode, as training scores it.
 
         Only the members that finish with their group have seen all of its reward, so they stand
@@ -59,8 +59,10 @@ class Heat:
         finishers = episodes.in_group & episodes.ended_group
         weight = len(episodes) / max(finishers.sum(), 1)
         values = episodes.rewards + weight * finishers * episodes.group_rewards
-        mean, error, samples = estimate_mean(values, self._samples())
-        return Estimate(mean, error * math.sqrt(self.players), math.ceil(samples / self.players))
+        mean, error, samples, _ = estimate_mean(values, self._samples())
+        return Score(
+            mean, error * math.sqrt(self.players), math.ceil(samples / self.players), len(self)
+        )
 
     def points(self, team: int) -> tuple[float, int] | None:
         """The team's share of the points against all others, and of how many games.

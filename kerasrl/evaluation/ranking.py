@@ -1,14 +1,16 @@
 """Puts models in the order of their results, and says which of them cannot be told apart."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import attrs
 
-from kerasrl.evaluation.estimates import all_pairs, find_ties, p_value
 from kerasrl.evaluation.heats import Heat
 from kerasrl.evaluation.ratings import Match, fit_ratings
+from kerasrl.experience.scores import SIGNIFICANCE, p_value
 
+Pair = tuple[int, int]
 Measure = Literal["reward", "rating"]
 
 
@@ -79,11 +81,24 @@ def rank_by_rating(matches: Sequence[Match]) -> Ranking:
     return Ranking("rating", ordered, matches)
 
 
+def find_ties(p_values: Mapping[Pair, float]) -> list[Pair]:
+    """The pairs that cannot be told apart, by Holm's (1979) method.
+
+    Among ten equal models, some pair would more often than not pass a test on its own.
+    """
+    pairs = sorted(p_values, key=p_values.__getitem__)
+    for index, pair in enumerate(pairs):
+        if p_values[pair] * (len(pairs) - index) > SIGNIFICANCE:
+            return pairs[index:]
+    return []
+
+
 def _in_order(placings: Sequence[Placing], test: Callable[[int, int], float]) -> list[Placing]:
     """Of two with the same value, the one that was named later comes first: it has learned more."""
     ordered = sorted(placings, key=lambda x: (x.value, x.model), reverse=True)
     models = [placing.model for placing in ordered]
-    ties = set(find_ties({(a, b): test(models[a], models[b]) for a, b in all_pairs(len(models))}))
+    pairs = itertools.combinations(range(len(models)), 2)
+    ties = set(find_ties({(a, b): test(models[a], models[b]) for a, b in pairs}))
     return [
         attrs.evolve(x, ties=[m for b, m in enumerate(models) if (min(a, b), max(a, b)) in ties])
         for a, x in enumerate(ordered)

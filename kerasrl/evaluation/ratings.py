@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kerasrl.evaluation.estimates import SIGNIFICANCE
+from kerasrl.experience.scores import SIGNIFICANCE
 
 MEAN_RATING = 1200.0
 ELO_PER_LOGIT = 400 / math.log(10)

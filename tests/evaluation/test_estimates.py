@@ -3,20 +3,20 @@ import math
 import numpy as np
 import pytest
 
-from kerasrl.evaluation.estimates import Estimate, estimate_mean, find_ties, p_value
 from kerasrl.evaluation.opponents import spread
-from kerasrl.evaluation.ranking import Placing, rank_by_rating
+from kerasrl.evaluation.ranking import Placing, find_ties, rank_by_rating
 from kerasrl.evaluation.ratings import Match, fit_ratings
+from kerasrl.experience.scores import Score, estimate_mean, p_value
 
 
 def test_agents_that_share_a_result_are_one_sample():
     # Two games, of 0 and of 2: the deviation is sqrt(2), and the error sqrt(2) / sqrt(2).
-    assert estimate_mean([0, 0, 0, 2, 2, 2], np.array([7, 7, 7, 3, 3, 3])) == (1, 1, 2)
+    assert estimate_mean([0, 0, 0, 2, 2, 2], np.array([7, 7, 7, 3, 3, 3])) == (1, 1, 2, 6)
 
 
 def test_welchs_test_follows_students_table():
     # Equal errors and 6 samples each give 10 degrees of freedom, whose 5 % point is 2.228.
-    one, other = Estimate(0, 1, 6), Estimate(2.228 * math.sqrt(2), 1, 6)
+    one, other = Score(0, 1, 6, 6), Score(2.228 * math.sqrt(2), 1, 6, 6)
     assert p_value(one, other) == pytest.approx(0.05, abs=1e-4)
 
 

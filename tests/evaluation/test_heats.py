@@ -64,7 +64,7 @@ def test_a_member_that_dies_early_does_not_lower_its_groups_score():
             yield [Record(1, group=1, group_reward=10, end="terminated")]
 
     # Each of two games: a mean own reward of -0.5, and 10 for the group.
-    assert heat(script).score() == (9.5, 0, 2)
+    assert heat(script).score() == (9.5, 0, 2, 4)
 
 
 @pytest.mark.parametrize(
@@ -82,4 +82,4 @@ def test_agents_of_one_game_are_not_taken_for_independent(kind, groups, error, s
         yield agents
         yield [x._replace(reward=x.agent // 2 * 2, end="terminated") for x in agents]
 
-    assert heat(script, kind=kind, is_first=True).score() == pytest.approx((1, error, samples))
+    assert heat(script, kind=kind, is_first=True).score() == pytest.approx((1, error, samples, 4))

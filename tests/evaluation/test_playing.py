@@ -13,9 +13,9 @@ from kerasrl.acting.orders import Orders
 from kerasrl.acting.worker import Worker
 from kerasrl.envs.protocol import Actions, Exchange, Records
 from kerasrl.errors import EnvError, ModelError
-from kerasrl.evaluation.estimates import estimate_mean
 from kerasrl.evaluation.playing import play
 from kerasrl.evaluation.scorecard import Scorecard
+from kerasrl.experience.scores import estimate_mean
 from kerasrl.spaces.describing import describe_spaces
 from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec, TeamKey
 from tests.acting import scripted
