@@ -10,7 +10,7 @@ from kerasrl.experience.trajectories import Trajectories
 
 
 @attrs.frozen(eq=False, kw_only=True)
-class Steps:
+class PlayedSteps:
     """N single steps in any order, with the raw values that `Rows` holds."""
 
     observations: tuple[np.ndarray, ...]  # per sensor [N, *shape]
@@ -34,7 +34,7 @@ class Steps:
         )
 
 
-Relabel = Callable[[Steps], tuple[np.ndarray, np.ndarray]]
+Relabel = Callable[[PlayedSteps], tuple[np.ndarray, np.ndarray]]
 """Takes old steps. Returns their [N] rewards in the new game, and a [N] mask of those to trust."""
 
 
@@ -45,15 +45,15 @@ class GameChange:
     Attributes:
         cause: "play" if its steps have shown the change, or the user has stated it. "lesson" if
             a lesson was passed, and "settings" if a resume has other environment settings. With
-            those two, nothing is known about the old steps.
+            those two, nothing is known about the old steps. "scoring" if they all hold, and only
+            scores differ, as under another time limit or `evaluation` section.
         new_steps: How many of the behavior's newest steps were played in the new game.
         rewards_changed: The same steps earn other rewards.
-        dynamics_changed: The same actions lead to other places. If "play" has neither flag, the
-            old steps all hold, and only scores differ, as under another time limit.
+        dynamics_changed: The same actions lead to other places.
         relabel: None if the rewards are unchanged, or no old step can be kept.
     """
 
-    cause: Literal["play", "lesson", "settings"] = "play"
+    cause: Literal["play", "lesson", "settings", "scoring"] = "play"
     new_steps: int = 0
     rewards_changed: bool = False
     dynamics_changed: bool = False
