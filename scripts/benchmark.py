@@ -11,6 +11,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1]))  # The stand-in player
 # Each module has `main(parser, argv)`, and is imported only when it is run.
 COMMANDS = {
     "learn": ("learn", "scores, steps to the goal and CPU a step, for a table of tasks by seeds"),
+    "seeded": ("seeded", "checks that seeded runs keep their weights between two checkouts"),
     "speed": ("speed", "rates and memory beside other trainers; the default"),
     "vector": ("vector", "rates on vector environments, beside Stable-Baselines3"),
     "start": ("starting", "seconds to the prompt and to the first action, beside ML-Agents"),

@@ -23,6 +23,17 @@ def add_seeds(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_checkout(parser: argparse.ArgumentParser) -> None:
+    def checkout(text: str) -> Path:
+        if not (absolute(text) / "kerasrl" / "__init__.py").exists():
+            raise argparse.ArgumentTypeError(f"{text} holds no package kerasrl")
+        return absolute(text)
+
+    parser.add_argument(
+        "--checkout", type=checkout, default=ROOT, metavar="DIR", help="measure another checkout"
+    )
+
+
 def add_peers(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--peers", type=absolute, default=ROOT / ".peers", metavar="DIR", help="(default: .peers)"

@@ -65,8 +65,6 @@ def open_variant(folder: Path, checkout: Path, options: Mapping[str, object]) ->
     """Returns the variant's own copy of the checkout, which is made at the first call."""
     record, copy = folder / "variant.json", folder / "checkout"
     variant = {"checkout": str(checkout), **options}
-    if not (checkout / "kerasrl" / "__init__.py").exists():
-        raise RunError(f"{checkout} is no checkout of kerasrl. Correct --checkout")
     folder.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(folder / "variant.lock"):
         if not record.exists():
@@ -170,7 +168,7 @@ def _parse_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> ar
     add("--jobs", type=flags.count, default=1, metavar="N", help="runs at a time (default: 1)")
     add("--steps", type=flags.count, metavar="N", help="in place of each task's own")
     add("--label", type=_label, default="main", help="the variant's name (default: main)")
-    add("--checkout", type=flags.absolute, default=ROOT, metavar="DIR", help="(default: this one)")
+    flags.add_checkout(parser)
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="as for kerasrl train")
     add("--trainer", help=f"in place of each task's; {AS_CONFIGURED!r} is its configuration's")
     add("--against", nargs="+", type=_label, default=[], metavar="LABEL", help="report these too")
