@@ -1,5 +1,7 @@
 """One behavior's checkpoint: a folder that needs nothing outside itself."""
 
+import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,9 +12,8 @@ import numpy as np
 
 from kerasrl.checkpoints import variable_files
 from kerasrl.checkpoints.array_files import file_checksum, read_arrays, verify_file, write_arrays
-from kerasrl.checkpoints.branch_layers import with_branches_joined
 from kerasrl.checkpoints.documents import DamagedError, read_document, unreadable, write_document
-from kerasrl.checkpoints.manifests import BEST_MARK
+from kerasrl.checkpoints.manifests import BEST_MARK, KEPT_MARK
 from kerasrl.checkpoints.replay_files import (
     REPLAY,
     REPLAY_PREFIX,
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 DESCRIPTION = "checkpoint.json"
 ARRAYS = "arrays.npz"
 DATA_FILES = (*variable_files.FILE_NAMES, ARRAYS, REPLAY)
+# Also in the names of an optimizer's slots and of snapshots, but not inside a user's encoder.
+_OF_BRANCH = re.compile(r"(?!.*/encoder/)(.*/head/)branch_([0-9]{1,9})(/.*)")
 _CONVERTER = cattrs.Converter()
 _CONVERTER.register_structure_hook(BehaviorSpec, lambda data, _: BehaviorSpec.from_json(data))
 
@@ -41,6 +44,7 @@ class BehaviorState:
         counters: Anything that JSON can hold.
         arrays: Those named "replay/..." stay only in the behavior's newest two checkpoints.
         reward: The recent mean reward, if an episode has ended.
+        learner_version: That of the learner's `LearnerState`.
     """
 
     step: int = attrs.field(converter=int)
@@ -50,6 +54,7 @@ class BehaviorState:
     spec: BehaviorSpec
     settings: dict[str, Any]
     reward: float | None = attrs.field(default=None, converter=attrs.converters.optional(float))
+    learner_version: int = 1
 
 
 @attrs.frozen(kw_only=True)
@@ -61,6 +66,7 @@ class SavedBehavior:
         files: Each file's CRC-32.
         due_at: The multiples of `checkpoint_interval` that it was made for. A round of play
             overshoots them, but users name the checkpoint by them too.
+        mlagents_checksum: That of the `checkpoint.pt` which lay beside it when it was written.
     """
 
     path: Path
@@ -76,6 +82,13 @@ class SavedBehavior:
     files: Mapping[str, int]
     checksum: str
     due_at: Sequence[int] = ()
+    learner_version: int = 1
+    mlagents_checksum: int | None = None
+
+    @property
+    def score(self) -> Mapping[str, Any]:
+        """What made it the best. One that holds no score went by its summary."""
+        return self.counters.get("score", {"reward": self.reward})
 
     def verify(self, *, replay: bool = True) -> None:
         """Raises DamagedError unless every file is as it was written, a replay's blocks apart."""
@@ -89,16 +102,33 @@ class SavedBehavior:
         except OSError as error:
             raise unreadable(self.path, error) from error
 
-    def read_arrays(self) -> dict[str, np.ndarray]:
-        """Without the replay, if that has been pruned."""
+    def read_arrays(self, *, replay: bool = True) -> dict[str, np.ndarray]:
+        """Reads the arrays, with the replay if that is wanted and has not been pruned."""
         arrays = (
             with_branches_joined(read_arrays(self.path / ARRAYS)) if ARRAYS in self.files else {}
         )
-        return arrays | (read_replay(self) if REPLAY in self._present_files() else {})
+        return arrays | (read_replay(self) if replay and REPLAY in self._present_files() else {})
 
     def _present_files(self) -> list[str]:
         names = (name for name in self.files if not is_block(name))
         return [name for name in names if name != REPLAY or (self.path / name).exists()]
+
+
+def with_branches_joined(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Joins the output layers that format 1 and ML-Agents have for each discrete branch.
+
+    Layers that do not fit side by side stay as they are, for the caller to report.
+    """
+    layers: defaultdict[str, list[tuple[int, str]]] = defaultdict(list)
+    for found in filter(None, map(_OF_BRANCH.fullmatch, arrays)):
+        layers[f"{found[1]}choices{found[3]}"].append((int(found[2]), found[0]))
+    joined = dict(arrays)
+    for name, parts in layers.items():
+        names = [part for _, part in sorted(parts)]
+        rows = {arrays[part].shape[:-1] for part in names}
+        if len(rows) == 1 and all(arrays[part].ndim for part in names):
+            joined[name] = np.concatenate([joined.pop(part) for part in names], axis=-1)
+    return joined
 
 
 def _with_missed_rows(values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -124,6 +154,7 @@ def write_checkpoint(
     is_numbered: bool,
     is_best: bool,
     due_at: Sequence[int] = (),
+    mlagents_checksum: int | None = None,
 ) -> str:
     """Fills the empty `folder`, forces it to the disk, and returns a checksum that covers all."""
     writer.write(state.variables, folder)
@@ -143,6 +174,8 @@ def write_checkpoint(
         "is_numbered": is_numbered,
         "is_best": is_best,
         "due_at": list(due_at),
+        "learner_version": state.learner_version,
+        "mlagents_checksum": mlagents_checksum,
         "reward": state.reward,
         "files": files,
         "spec": state.spec.to_json(),
@@ -153,8 +186,13 @@ def write_checkpoint(
 
 
 def mark_as_best(folder: Path, score: Mapping[str, Any]) -> None:
-    """For a checkpoint whose score came after it was written. Nothing else in it changes."""
+    """Makes a checkpoint the best and gives it its score, in one atomic write."""
     write_document(folder / BEST_MARK, score)
+
+
+def mark_as_kept(folder: Path, labels: Sequence[str]) -> None:
+    """Keeps a checkpoint from being pruned."""
+    write_document(folder / KEPT_MARK, {"labels": labels})
 
 
 def open_checkpoint(folder: Path) -> SavedBehavior:

@@ -1,10 +1,8 @@
 """The JSON files of a save: each states its format, and carries a checksum of its content."""
 
 import contextlib
-import functools
 import hashlib
 import json
-import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,9 +13,7 @@ from kerasrl.errors import CheckpointError
 from kerasrl.files import LFS_POINTER, write_atomically
 from kerasrl.version import __version__
 
-logger = logging.getLogger(__name__)
-
-FORMAT = 2
+FORMAT = 3
 
 
 class DamagedError(CheckpointError):
@@ -56,8 +52,6 @@ def read_document(path: Path) -> Document:
         is_whole = False
     if not is_whole:
         raise damaged(path)
-    if version != __version__:
-        _warn_of_version(str(version))
     return document
 
 
@@ -75,16 +69,6 @@ def unreadable(path: Path, error: OSError) -> CheckpointError:
             f"May not read {path}. Check its permissions, or close the program that holds it."
         )
     return DamagedError(f"{path} cannot be read: {error.strerror or error}.")
-
-
-@functools.cache
-def _warn_of_version(version: str) -> None:
-    logger.warning(
-        "The run has a checkpoint saved by kerasrl %s, and this is %s. It loads, but training "
-        "from that one may not go on exactly as it would have.",
-        version,
-        __version__,
-    )
 
 
 def _checksum(content: Any) -> str:

@@ -6,9 +6,16 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from kerasrl.checkpoints.checkpoint import DATA_FILES, DESCRIPTION, SavedBehavior, open_checkpoint
+from kerasrl.checkpoints.checkpoint import DATA_FILES, DESCRIPTION, SavedBehavior
 from kerasrl.checkpoints.documents import DamagedError
-from kerasrl.checkpoints.folder import disk_name
+from kerasrl.checkpoints.folder import (
+    BEST,
+    RunFolder,
+    checkpoint_folders,
+    disk_name,
+    is_checkpoint,
+    open_all,
+)
 from kerasrl.errors import CheckpointError, ConfigError
 
 logger = logging.getLogger(__name__)
@@ -30,7 +37,7 @@ def find_checkpoint(
             so weights can go to a behavior of another name.
     """
     meaning = _interpret(path, behavior)
-    checkpoints, problems = _open_all(meaning.folders)
+    checkpoints, problems = open_all(meaning.folders)
     step, best = meaning.step if step is None else step, best or meaning.best
     step = _step_held(checkpoints, step)
     candidates = [
@@ -56,16 +63,8 @@ def find_checkpoint(
     )
 
 
-def find_behaviors(run: Path) -> dict[str, Path]:
-    """The folder of each behavior that has a checkpoint, by name. Empty if `run` is no run."""
-    behaviors = {}
-    for folder in _subfolders(run):
-        checkpoints, problems = _open_all(_checkpoint_folders(folder))
-        name = checkpoints[0].behavior if checkpoints else folder.name
-        # A copy of a behavior's folder, such as a sync tool makes, does not take its place.
-        if (checkpoints or problems) and (name not in behaviors or folder.name == disk_name(name)):
-            behaviors[name] = folder
-    return behaviors
+def find_behaviors(run: Path) -> dict[str, Path]:  # TRANSITIONAL
+    return RunFolder(run).behaviors()
 
 
 def _step_held(checkpoints: list[SavedBehavior], step: int | None) -> int | None:
@@ -86,15 +85,15 @@ class _Meaning(NamedTuple):
 
 
 def _interpret(path: Path, behavior: str | None) -> _Meaning:
-    if _is_checkpoint(path):
+    if is_checkpoint(path):
         return _Meaning([path])
-    if _is_checkpoint(path.parent):  # One of its files, or TensorFlow's prefix for them.
+    if is_checkpoint(path.parent):  # One of its files, or TensorFlow's prefix for them.
         return _Meaning([path.parent])
     if os.path.isdir(path):
-        return _Meaning(_checkpoint_folders(path) or _checkpoint_folders(_choose(path, behavior)))
+        return _Meaning(checkpoint_folders(path) or checkpoint_folders(_choose(path, behavior)))
     if not os.path.exists(path.parent) and path.name in _PARTS:  # Of one named by when it was due.
         return _interpret(path.parent, behavior)
-    beside = _checkpoint_folders(path.parent)
+    beside = checkpoint_folders(path.parent)
     if beside and (numbered := _NUMBERED_NAME.fullmatch(path.name)):
         return _Meaning(beside, step=int(numbered[1]))
     if beside and path.name in _NEWEST_NAMES:
@@ -103,8 +102,8 @@ def _interpret(path: Path, behavior: str | None) -> _Meaning:
     name = path.stem if is_model else path.name
     own = _behavior_checkpoints(path.parent, name)
     # With the behaviors A and A-best, the file A-best.onnx is the best model of A.
-    if is_model and name.endswith("-best") and (os.path.exists(path) or not own):
-        return _Meaning(_behavior_checkpoints(path.parent, name.removesuffix("-best")), best=True)
+    if is_model and name.endswith(BEST) and (os.path.exists(path) or not own):
+        return _Meaning(_behavior_checkpoints(path.parent, name.removesuffix(BEST)), best=True)
     if own or is_model:
         return _Meaning(own)
     raise _not_found(path)
@@ -112,11 +111,11 @@ def _interpret(path: Path, behavior: str | None) -> _Meaning:
 
 def _behavior_checkpoints(run: Path, name: str) -> list[Path]:
     """By the name that the behavior has on disk, or by its own."""
-    return _checkpoint_folders(run / name) or _checkpoint_folders(run / disk_name(name))
+    return checkpoint_folders(run / name) or checkpoint_folders(run / disk_name(name))
 
 
 def _choose(run: Path, behavior: str | None) -> Path:
-    behaviors = find_behaviors(run)
+    behaviors = RunFolder(run).behaviors()
     if not behaviors:
         raise _not_found(run)
     if behavior is None and len(behaviors) == 1:
@@ -130,29 +129,6 @@ def _choose(run: Path, behavior: str | None) -> Path:
         f"The run in {run} has no behavior '{behavior}', only {names}. To use one of those, "
         "give the path of its folder."
     )
-
-
-def _open_all(folders: list[Path]) -> tuple[list[SavedBehavior], list[str]]:
-    checkpoints, problems = [], []
-    for folder in folders:
-        try:
-            checkpoints.append(open_checkpoint(folder))
-        except DamagedError as error:
-            problems.append(str(error))
-    return checkpoints, problems
-
-
-def _checkpoint_folders(behavior: Path) -> list[Path]:
-    return [folder for folder in _subfolders(behavior) if _is_checkpoint(folder)]
-
-
-def _subfolders(folder: Path) -> list[Path]:
-    """Without drafts and what was moved aside, whose names begin with a dot."""
-    return sorted(filter(os.path.isdir, folder.glob("[!.]*"))) if os.path.isdir(folder) else []
-
-
-def _is_checkpoint(folder: Path) -> bool:
-    return os.path.isfile(folder / DESCRIPTION)
 
 
 def _not_found(path: Path) -> ConfigError:

@@ -1,109 +1,80 @@
-"""A run's folder: who may use it, and what each file in it is called."""
+"""A run's folder: what each file in it is called, and what it holds. No other file spells that."""
 
 import contextlib
-import errno
 import itertools
+import json
 import logging
 import os
 import re
-import tempfile
 import threading
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Any
 
-import filelock
-
-from kerasrl.checkpoints.aside import holds_a_run, is_half_replaced, replace_run, restore_run
+from kerasrl.checkpoints.checkpoint import DESCRIPTION, SavedBehavior, open_checkpoint
 from kerasrl.checkpoints.documents import DamagedError
-from kerasrl.checkpoints.manifests import list_manifests, read_manifest
-from kerasrl.errors import CheckpointError, ConfigError
-from kerasrl.files import percent_escape, safe_name, user_path
-from kerasrl.windows.long_paths import require_room
-
-if TYPE_CHECKING:
-    from kerasrl.settings import CheckpointSettings
+from kerasrl.checkpoints.manifests import Manifest, list_manifests, read_manifest
+from kerasrl.errors import CheckpointError
+from kerasrl.files import percent_escape, rename, safe_name, user_path
 
 logger = logging.getLogger(__name__)
 
-_LOCK = ".lock"
-_NO_LOCKS = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL}
-_NOT_WRITABLE = {errno.EROFS, errno.EACCES, errno.EPERM}
+LOGS, CONFIGURATION, SERVING = "run_logs", "configuration.yaml", "saved_model"
+BEST = "-best"
+REPLACED, REPLACING, ABANDONED = ".replaced", ".replacing", ".abandoned"
+# TensorBoard shows every file with "tfevents" in its name, however deep it lies.
+EVENTS, HIDDEN_EVENTS = "events.out.tfevents.", "events.out.replaced."
+
+_STATUS = f"{LOGS}/training_status.json"
+_MARKS_OF_A_RUN = (
+    *(CONFIGURATION, "*.onnx", f"{LOGS}/saves", _STATUS, REPLACING),
+    *(f"[!.]*/*/{DESCRIPTION}", "[!.]*/*/variables.*", "[!.]*/*.onnx", "[!.]*/*.pt"),
+)
 # The character which, escaped, keeps a behavior's files off the run's own and another behavior's.
 _CLASHING_CHARACTER = re.compile(
     r"(?<=^run)_(?=logs$)|(?<=^configuration)\.(?=yaml$)|-(?=best$)|\.(?=onnx$)", re.IGNORECASE
 )
-
-
-def run_path(results_dir: str, run_id: str) -> Path:
-    """Where a run lies. No id leads out of the results folder."""
-    return user_path(results_dir) / safe_name(run_id)
-
-
-def source_path(results_dir: str, run: str, start: Path = Path()) -> Path:
-    """What --initialize-from names, seen from `start`: a run id, or else a path, only to read."""
-    choices = (run_path(results_dir, run), user_path(results_dir) / user_path(run), user_path(run))
-    paths = [(start / choice).absolute() for choice in choices]
-    return next(filter(os.path.exists, paths), paths[0])
-
-
-def disk_name(behavior: str) -> str:
-    """What a behavior's folder is called, unless another's name differs from it only in case."""
-    return _CLASHING_CHARACTER.sub(lambda match: percent_escape(match[0]), safe_name(behavior))
+# The furthest down is <run>/<Behavior>/saved_model/<version>/saved_model.pb.
+_MAX_DEPTH = 4
+_MAX_LISTED = 30
+_MAX_LABEL = 32
 
 
 class RunFolder:
-    """Entering applies the rules of --resume and --force, and keeps other trainers out.
+    """The folder of a run, ours or ML-Agents'. Making one reads and changes nothing.
+
+    Only an `OpenRun`, which holds the lock, may be trained in.
 
     Attributes:
-        path: Absolute, as all its paths are, since an environment may change the directory.
         output: Where players and statistics writers may write. It is `path`, or a temporary
             folder if --inference finds that unwritable.
-        started_in: Where the settings' relative paths start, wherever a game moves the process.
         saves: The folder of manifests.
-        is_read_only: With --inference nothing is saved, exported or moved.
+        start: The settings with which the run began, written before its game is started.
+        is_read_only: Nothing is saved, exported or moved, as with --inference.
     """
 
-    def __init__(self, settings: "CheckpointSettings") -> None:
-        self.started_in = Path.cwd()
-        self._as_typed = run_path(settings.results_dir, settings.run_id)
-        self.path = self.output = self._as_typed.absolute()
-        self.saves = self.logs / "saves"
-        self.is_resumed = settings.resume
-        self.is_read_only = settings.inference
-        self._settings = settings
-        self._held = contextlib.ExitStack()
-        self._replaced: Path | None = None
-        self._stems: dict[str, str] = {}
+    is_resumed = False
+    is_read_only = True
+
+    def __init__(self, path: Path) -> None:
+        self.path = self.output = path
+        self.configuration = path / CONFIGURATION
+        self.saves = path / LOGS / "saves"
+        self.start = path / LOGS / "start.yaml"
+        self._stems: dict[str, str] | None = None
         self._naming = threading.Lock()
 
-    def __enter__(self) -> Self:
-        with contextlib.ExitStack() as held:
-            try:
-                self._require_room("A")  # Or even making the folder could fail.
-                if not self._claim(held):
-                    temporary = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-                    self.output = Path(held.enter_context(temporary))
-                if self.is_resumed and not self.is_read_only and is_half_replaced(self.path):
-                    restore_run(self.path)
-                    logger.info("A --force was cut short. The files that it moved are back.")
-                self._check_rules()
-                self._prepare()
-            except OSError as error:
-                raise CheckpointError(
-                    f"Cannot use {error.filename or self.path} for the results: "
-                    f"{error.strerror or error}. Put that right, or choose another --results-dir."
-                ) from error
-            self._held = held.pop_all()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._held.close()
+    @staticmethod
+    def around(path: Path) -> "RunFolder | None":
+        """Returns the run that `path` is or lies in. None for a file that was copied out of it."""
+        path = path.resolve()
+        folders = map(RunFolder, (path, *path.parents[:_MAX_DEPTH]) if path.exists() else ())
+        return next((folder for folder in folders if folder.is_run()), None)
 
     @property
     def logs(self) -> Path:
-        return self.output / "run_logs"
+        return self.output / LOGS
 
     def behavior(self, name: str) -> Path:
         return self.path / self._stem(name)
@@ -117,98 +88,93 @@ class RunFolder:
     def numbered_model(self, name: str, step: int) -> Path:
         return numbered_model_path(self.behavior(name), step)
 
+    def kept_model(self, name: str, label: str, step: int) -> Path:
+        return kept_model_path(self.behavior(name), label, step)
+
     def serving(self, name: str) -> Path:
         return serving_path(self.behavior(name))
 
     def shown(self, path: Path) -> Path:
-        """One of the run's paths as the user would type it, as long as that leads there."""
-        with contextlib.suppress(OSError, ValueError):
-            if Path.cwd() == self.started_in:
-                return self._as_typed / path.relative_to(self.path)
+        """Returns one of the run's paths as the user would type it."""
         return path
 
-    def source(self, run: str) -> Path:
-        """What --initialize-from names, seen from the directory in which this run started."""
-        return source_path(self._settings.results_dir, run, self.started_in)
+    def is_run(self) -> bool:
+        """Whether a trainer has used this very folder."""
+        return os.path.isdir(self.path / LOGS) or os.path.isfile(self.configuration)
 
-    def relocated(self, path: Path) -> Path:
-        """Where `path` is now, if --force has just moved it: a run may start from its own past."""
-        here, there = self.path.resolve(), path.resolve()
-        if self._replaced and there.is_relative_to(here):
-            inside = there.relative_to(here)
-            if not inside.parts or (self._replaced / inside.parts[0]).exists():
-                return self._replaced / inside
-        return path
+    def holds_a_run(self) -> bool:
+        """Whether any part of a run lies here. Players and writers leave files before that."""
+        # The served models are all that --force leaves of the run that it replaced.
+        is_served = any(self.path.glob(f"*/{SERVING}")) and not (self.path / REPLACED).exists()
+        return is_served or any(any(self.path.glob(mark)) for mark in _MARKS_OF_A_RUN)
 
-    def _claim(self, held: contextlib.ExitStack) -> bool:
-        """Takes the lock. False if the folder cannot be written, and need not be."""
+    def own_settings(self) -> Path | None:
+        """Returns the file with the settings that the run was last given, if there is one."""
+        return next(filter(os.path.isfile, (self.configuration, self.start)), None)
+
+    def behaviors(self) -> dict[str, Path]:
+        """Returns the folder of each behavior that has a checkpoint of ours, by name."""
+        behaviors = {}
+        for home in subfolders(self.path):
+            checkpoints, problems = open_all(checkpoint_folders(home))
+            name = checkpoints[0].behavior if checkpoints else home.name
+            # A copy of a behavior's folder, such as a sync tool makes, does not take its place.
+            is_own = name not in behaviors or home.name == disk_name(name)
+            if (checkpoints or problems) and is_own:
+                behaviors[name] = home
+        return behaviors
+
+    def whole_saves(self, *, newest_first: bool = False) -> Iterator[tuple[Manifest, Any]]:
+        """Yields each manifest that can be read, with the run's state in it."""
+        paths = list_manifests(self.saves).values()
+        for path in reversed(paths) if newest_first else paths:
+            with contextlib.suppress(CheckpointError):
+                yield read_manifest(path)
+
+    def read_status(self) -> dict[str, dict[str, Any]]:
+        """Returns the status file's section for each behavior and parameter, or else nothing."""
         try:
-            # A folder that no kerasrl has locked is refused, if at all, without a trace.
-            if not (self.path / _LOCK).exists():
-                self._check_rules()
-                self.path.mkdir(parents=True, exist_ok=True)
-            held.enter_context(locked(self.path))
-        except OSError as error:
-            if self.is_read_only and error.errno in _NOT_WRITABLE:
-                return False
-            raise
-        places = filter(os.path.exists, (self.path, self.logs))
-        return not self.is_read_only or all(os.access(place, os.W_OK) for place in places)
+            sections = json.loads((self.path / _STATUS).read_bytes()).items()
+        except (OSError, ValueError, AttributeError, RecursionError):
+            return {}
+        return {name: section for name, section in sections if isinstance(section, dict)}
 
-    def _check_rules(self) -> None:
-        run_id, path = self._settings.run_id, self._as_typed
-        if not self.is_resumed:
-            if holds_a_run(self.path) and not self._settings.force:
-                raise ConfigError(
-                    f"The run '{run_id}' already exists, in {path}. Go on with it with "
-                    "--resume, start over with --force, or choose another --run-id."
-                )
-        elif not self.path.is_dir():
-            raise ConfigError(
-                f"There is no run '{run_id}' to resume: {path} is not a folder. Check "
-                "--run-id and --results-dir, or leave out --resume to start a new run."
-            )
+    def abandon(self, paths: Sequence[Path]) -> list[Path]:
+        """Moves these to `.abandoned/<n>`, and says so. Returns those that would not move."""
+        if not paths:
+            return []
+        target, moved, stuck = next_folder(self.path / ABANDONED), [], []
+        for path in paths:
+            try:
+                self._move_aside([path], target)
+                moved.append(path)
+            except OSError as error:
+                logger.warning("Could not move %s aside: %s.", path, error.strerror or error)
+                stuck.append(path)
+        if moved:
+            logger.info("Moved to %s: %s.", target, self.listed(moved))
+        return stuck
 
-    def _prepare(self) -> None:
-        starts_over = self._settings.force and not self.is_resumed and self._is_used()
-        if starts_over and not self.is_read_only:
-            self._start_over()
-        self.logs.mkdir(exist_ok=True)
-        for path in reversed(list_manifests(self.saves).values()):
-            with contextlib.suppress(DamagedError):
-                entries = read_manifest(path)[0].entries
-                self._stems = {name: entry.folder for name, entry in entries.items()}
-                break
+    def listed(self, paths: Sequence[Path]) -> str:
+        """Lists some of the run's paths for a message, with the weights before the manifests."""
+        names = [path.relative_to(self.path).as_posix() for path in paths]
+        names.sort(key=lambda name: name.startswith(f"{LOGS}/"))
+        rest = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
+        return ", ".join(names[:_MAX_LISTED]) + rest
 
-    def _start_over(self) -> None:
-        try:
-            self._replaced = replace_run(self.path)
-        except PermissionError as error:
-            raise CheckpointError(
-                f"--force cannot move {error.filename or self.path}: {error.strerror or error}. "
-                "The earlier run is kept, and --resume goes on with it. To start over, close the "
-                "program that has it open, such as TensorBoard, or choose another --run-id."
-            ) from error
-        logger.info("The earlier run's files were moved to %s.", self.shown(self._replaced))
-
-    def _require_room(self, stem: str) -> None:
-        """For the longest names that a checkpoint and a SavedModel's draft have."""
-        if not self.is_read_only:
-            data = "variables.data-00000-of-00001"
-            longest = max(f"{stem}-123456789.12", "saved_model/.draft-12345678/variables", key=len)
-            remedy = "Choose a shorter --results-dir or --run-id"
-            require_room(self.path / stem / longest / data, remedy=remedy)
-
-    def _is_used(self) -> bool:
-        """Whether it holds more than players' logs, which the next start rotates."""
-        names = set(os.listdir(self.path)) - {_LOCK} if self.path.is_dir() else set()
-        if names == {self.logs.name} and self.logs.is_dir():
-            return not all(name.startswith("Player-") for name in os.listdir(self.logs))
-        return bool(names)
+    def _move_aside(self, paths: Iterable[Path], target: Path) -> None:
+        """Gives each path that exists the place under `target` that it had in the run."""
+        for path in filter(Path.exists, paths):
+            folder = target / path.parent.relative_to(self.path)
+            folder.mkdir(parents=True, exist_ok=True)
+            rename(path, folder / path.name.replace(EVENTS, HIDDEN_EVENTS))
 
     def _stem(self, name: str) -> str:
-        """What a behavior is called on disk. Manifests record it, so it outlives a resume."""
+        """Returns a behavior's name on disk. Manifests record it, so it outlives a resume."""
         with self._naming:
+            if self._stems is None:
+                newest = next(self.whole_saves(newest_first=True), None)
+                self._stems = {x: e.folder for x, e in newest[0].entries.items()} if newest else {}
             if name not in self._stems:
                 stem = disk_name(name)
                 self._require_room(stem)
@@ -217,42 +183,84 @@ class RunFolder:
                 self._stems[name] = next(c for c in choices if _folded(c) not in taken)
             return self._stems[name]
 
-
-@contextlib.contextmanager
-def locked(run: Path, remedy: str = "Stop it first, or choose another --run-id.") -> Iterator[None]:
-    """Holds the run's lock. The system releases it when a process ends, however that happens."""
-    # A marker file in the place of a lock would outlive a killed trainer.
-    lock = filelock.FileLock(run / _LOCK, thread_local=False, fallback_to_soft=False)
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        raise ConfigError(f"Another kerasrl process is using the run in {run}. {remedy}") from None
-    except OSError as error:
-        if error.errno not in _NO_LOCKS:
-            raise
-        logger.warning("The file system of %s has no locks. Run one trainer there at a time.", run)
-    try:
-        yield
-    finally:
-        lock.release()
+    def _require_room(self, stem: str) -> None:
+        """Raises ConfigError if a behavior of this name could not be saved. Reading needs none."""
 
 
-def model_path(behavior: Path) -> Path:
-    return behavior.with_name(f"{behavior.name}.onnx")
+def run_path(results_dir: str, run_id: str) -> Path:
+    """Returns where a run lies. No id leads out of the results folder."""
+    return user_path(results_dir) / safe_name(run_id)
 
 
-def best_model_path(behavior: Path) -> Path:
-    return behavior.with_name(f"{behavior.name}-best.onnx")
+def run_or_path(text: str, results_dir: str = "results") -> Path:
+    """Returns what a command's argument names: a path that exists, or else a run by its id."""
+    path, by_id = user_path(text), run_path(results_dir, text)
+    return by_id if not os.path.exists(path) and os.path.isdir(by_id) else path
 
 
-def numbered_model_path(behavior: Path, step: int) -> Path:
-    return behavior / f"{behavior.name}-{step}.onnx"
+def source_path(results_dir: str, run: str, start: Path = Path()) -> Path:
+    """Returns what --initialize-from names, seen from `start`: a run by its id, or else a path."""
+    choices = (run_path(results_dir, run), user_path(results_dir) / user_path(run), user_path(run))
+    paths = [(start / choice).absolute() for choice in choices]
+    return next(filter(os.path.exists, paths), paths[0])
 
 
-def serving_path(behavior: Path) -> Path:
-    return behavior / "saved_model"
+def disk_name(behavior: str) -> str:
+    """Returns the name of a behavior's folder, unless another's differs from it only in case."""
+    return _CLASHING_CHARACTER.sub(lambda match: percent_escape(match[0]), safe_name(behavior))
+
+
+def model_path(home: Path) -> Path:
+    return home.with_name(f"{home.name}.onnx")
+
+
+def best_model_path(home: Path) -> Path:
+    return home.with_name(f"{home.name}{BEST}.onnx")
+
+
+def numbered_model_path(home: Path, step: int) -> Path:
+    return home / f"{home.name}-{step}.onnx"
+
+
+def kept_model_path(home: Path, label: str, step: int) -> Path:
+    words = "-".join(re.findall(r"\w+", label))[:_MAX_LABEL]
+    return home / f"{home.name}-{words}-{step}.onnx"
+
+
+def serving_path(home: Path) -> Path:
+    return home / SERVING
+
+
+def is_checkpoint(folder: Path) -> bool:
+    return os.path.isfile(folder / DESCRIPTION)
+
+
+def checkpoint_folders(home: Path) -> list[Path]:
+    return list(filter(is_checkpoint, subfolders(home)))
+
+
+def subfolders(folder: Path) -> list[Path]:
+    """Lists all but drafts and what was moved aside, whose names begin with a dot."""
+    return sorted(filter(os.path.isdir, folder.glob("[!.]*"))) if os.path.isdir(folder) else []
+
+
+def open_all(folders: Iterable[Path]) -> tuple[list[SavedBehavior], list[str]]:
+    """Returns the checkpoints that open, and what is wrong with the others."""
+    checkpoints, problems = [], []
+    for folder in folders:
+        try:
+            checkpoints.append(open_checkpoint(folder))
+        except DamagedError as error:
+            problems.append(str(error))
+    return checkpoints, problems
+
+
+def next_folder(parent: Path) -> Path:
+    """Returns the first of `<parent>/1`, `<parent>/2` and so on that does not exist."""
+    numbered = (parent / str(number) for number in itertools.count(1))
+    return next(path for path in numbered if not path.exists())
 
 
 def _folded(name: str) -> str:
-    """Equal for names that Windows or macOS take for the same file."""
+    """Gives one key to names that Windows or macOS take for the same file."""
     return unicodedata.normalize("NFD", name).upper().casefold()

@@ -10,14 +10,15 @@ import re
 import shutil
 from pathlib import Path
 
-from kerasrl.checkpoints.aside import next_folder
+from kerasrl.checkpoints.array_files import file_checksum
+from kerasrl.checkpoints.folder import CONFIGURATION, LOGS, next_folder
 from kerasrl.files import remove, rename, sync_tree
 
 NEWEST = "checkpoint.pt"
-_COPIES = Path("run_logs", "mlagents")
+_COPIES = Path(LOGS, "mlagents")
 _REPLACEABLE = (
-    *("configuration.yaml", "[!.]*.onnx", "[!.]*/[!.]*.onnx"),
-    *("run_logs/[!.]*.json", "run_logs/*.log"),
+    *(CONFIGURATION, "[!.]*.onnx", "[!.]*/[!.]*.onnx"),
+    *(f"{LOGS}/[!.]*.json", f"{LOGS}/*.log"),
 )
 
 
@@ -29,6 +30,14 @@ def find_torch_files(run: Path) -> dict[str, dict[int | None, Path]]:
         if numbered or path.name == NEWEST:
             found.setdefault(path.parent.name, {})[int(numbered[1]) if numbered else None] = path
     return found
+
+
+def torch_checksum(home: Path) -> int | None:
+    """Returns the checksum of ML-Agents' newest checkpoint in a behavior's folder, if any."""
+    try:
+        return file_checksum(home / NEWEST)
+    except OSError:
+        return None
 
 
 def find_originals(run: Path) -> Path | None:

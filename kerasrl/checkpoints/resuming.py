@@ -10,15 +10,13 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from kerasrl.checkpoints.aside import list_paths
 from kerasrl.checkpoints.checkpoint import DESCRIPTION, SavedBehavior, open_checkpoint
 from kerasrl.checkpoints.documents import DamagedError
-from kerasrl.checkpoints.folder import RunFolder, run_path
+from kerasrl.checkpoints.folder import ABANDONED, RunFolder, run_path
 from kerasrl.checkpoints.handovers import Handover
-from kerasrl.checkpoints.history import History
-from kerasrl.checkpoints.manifests import Entry, Manifest, list_manifests, read_manifest
+from kerasrl.checkpoints.manifests import Entry, History, Manifest, list_manifests, read_manifest
 from kerasrl.checkpoints.originals import find_torch_files
-from kerasrl.checkpoints.strays import find_copies, find_strays
+from kerasrl.checkpoints.pruning import find_copies, find_strays
 from kerasrl.errors import CheckpointError, ConfigError
 
 logger = logging.getLogger(__name__)
@@ -86,13 +84,15 @@ def choose_save(folder: RunFolder, step: int | None, required: Collection[str]) 
     problems: list[str] = []
     for manifest in manifests[::-1] if step is None else saves.at_step(step):
         try:
-            behaviors = saves.open(manifest)
+            behaviors = saves.open(manifest, is_exact=step is not None)
         except DamagedError as error:
             problems.append(str(error))
             continue
         problems += [text for n, text in damaged.items() if step is None and n > manifest.serial]
         if problems:
             logger.warning("%s Falling back to %s.", _listed(problems), manifest.describe())
+        elif step is not None and len(behaviors) > 1:
+            logger.info("Going back to %s.", manifest.describe())
         _warn_of_differences(folder, manifest, behaviors)
         history = saves.history(behaviors)
         serials = [other.serial for other in manifests if other.serial <= manifest.serial]
@@ -131,27 +131,36 @@ class _Saves:
         }
 
     def at_step(self, step: int) -> list[Manifest]:
-        """Best first. A behavior that has finished stays at its step through later saves."""
+        """Returns the saves that still hold every behavior, and one of them at `step`, best first.
+
+        A behavior that has finished stays at its step through later saves.
+        """
         made = [
             (entry, manifest)
             for manifest in self._manifests
             for entry in manifest.entries.values()
-            if entry.serial == manifest.serial and entry.path(self._folder.path).exists()
+            if entry.serial == manifest.serial and self._exists(entry)
         ]
-        matches = [
-            (entry, manifest) for entry, manifest in made if step in (entry.step, *entry.due_at)
-        ]
+        whole = [(entry, manifest) for entry, manifest in made if not self._pruned(manifest)]
+        matches = [(x, manifest) for x, manifest in whole if step in (x.step, *x.due_at)]
         if not matches:
-            steps = ", ".join(map(str, sorted({entry.step for entry, _ in made}))) or "none"
-            raise ConfigError(
-                f"--resume-step {step}: the run in {self._folder.shown(self._folder.path)} keeps "
-                f"no checkpoint of that step. The steps that it keeps: {steps}."
-            )
+            partial = [manifest for x, manifest in made if step in (x.step, *x.due_at)]
+            problem = "no checkpoint of that step. The steps that it keeps"
+            if partial:
+                gone = ", ".join(f"'{name}'" for name in self._pruned(partial[-1]))
+                problem = f"that step, but not {gone} as of then. The steps that are whole"
+            steps = ", ".join(map(str, sorted({entry.step for entry, _ in whole}))) or "none"
+            run = self._folder.shown(self._folder.path)
+            raise ConfigError(f"--resume-step {step}: the run in {run} keeps {problem}: {steps}.")
         matches.sort(key=lambda match: (match[0].is_numbered, match[0].serial), reverse=True)
         return [manifest for _, manifest in matches]
 
-    def open(self, manifest: Manifest) -> dict[str, SavedBehavior]:
-        """Raises DamagedError if the save cannot be gone on from."""
+    def open(self, manifest: Manifest, *, is_exact: bool) -> dict[str, SavedBehavior]:
+        """Opens a save's checkpoints. Raises DamagedError if the run cannot go on from it.
+
+        Args:
+            is_exact: No earlier checkpoint may stand in for that of a behavior which was resting.
+        """
         behaviors, lacking = {}, {}
         for name, entry in manifest.entries.items():
             try:
@@ -159,25 +168,19 @@ class _Saves:
             except DamagedError as error:
                 lacking[name] = error
         for name, problem in lacking.items():
-            entry = manifest.entries[name]
-            is_carried = entry.serial < manifest.serial
-            # Nothing of the newest save is pruned, so there a gap is damage.
-            is_old = manifest is not self._manifests[-1]
-            is_pruned = is_old and not entry.path(self._folder.path).exists()
-            is_removed = not any(e.path(self._folder.path).exists() for e in self._named[name])
+            is_carried = manifest.entries[name].serial < manifest.serial
+            is_removed = self._is_removed(name)
             is_retired = is_carried and is_removed  # It had left the game before its folder went.
-            if not behaviors or not (is_carried or is_pruned or is_removed):
+            if not behaviors or not (is_removed or (is_carried and not is_exact)):
                 raise problem
-            if nearest := self._nearest(name, manifest.serial):
-                behaviors[name] = nearest
+            if earlier := self._last_whole(name, manifest.serial):
+                behaviors[name] = earlier
             elif name in self._required and not is_retired:
                 raise CheckpointError(
                     f"'{name}' has no whole checkpoint left. {problem} Restore "
                     f"{self._folder.shown(self._folder.behavior(name))}, or take '{name}' out of "
                     "the configuration to go on without it."
                 )
-            elif not (is_carried or is_removed):
-                raise problem
         return {name: behaviors[name] for name in manifest.entries if name in behaviors}
 
     def history(self, behaviors: Mapping[str, SavedBehavior]) -> History:
@@ -197,10 +200,22 @@ class _Saves:
                 paths += find_strays(self._folder.behavior(behavior), kept, entries)
         return paths
 
-    def _nearest(self, behavior: str, serial: int) -> SavedBehavior | None:
-        for entry in sorted(self._present[behavior], key=lambda entry: abs(entry.serial - serial)):
+    def _exists(self, entry: Entry) -> bool:
+        return entry.path(self._folder.path).exists()
+
+    def _is_removed(self, behavior: str) -> bool:
+        return not any(map(self._exists, self._named[behavior]))
+
+    def _pruned(self, manifest: Manifest) -> list[str]:
+        """Returns the behaviors that have checkpoints, but no longer that of this save."""
+        gone = (name for name, entry in manifest.entries.items() if not self._exists(entry))
+        return [name for name in gone if not self._is_removed(name)]
+
+    def _last_whole(self, behavior: str, serial: int) -> SavedBehavior | None:
+        for entry in reversed(self._present[behavior]):
             with contextlib.suppress(DamagedError):
-                return self._open_whole(entry)
+                if entry.serial <= serial:
+                    return self._open_whole(entry)
         return None
 
     def _is_present(self, entry: Entry) -> bool:
@@ -249,8 +264,7 @@ def _warn_of_differences(
             )
         elif behaviors[name].serial != entry.serial:
             logger.warning(
-                "'%s' has no whole checkpoint of that moment, at step %d. It goes on from its "
-                "nearest one, at step %d.",
+                "The last checkpoint of '%s', at step %d, is damaged. It goes on from step %d.",
                 name,
                 entry.step,
                 behaviors[name].step,
@@ -262,8 +276,8 @@ def _name_the_rest(folder: RunFolder, history: History, abandoned: Sequence[Path
         logger.warning(
             "These do not belong to the saves that the run goes on from, so its next save moves "
             "them to %s: %s.",
-            folder.shown(folder.path / ".abandoned"),
-            list_paths(folder.path, abandoned),
+            folder.shown(folder.path / ABANDONED),
+            folder.listed(abandoned),
         )
     copies = [
         path
@@ -272,7 +286,7 @@ def _name_the_rest(folder: RunFolder, history: History, abandoned: Sequence[Path
         if path not in abandoned
     ]
     if copies:
-        logger.info("These copies are left as they are: %s.", list_paths(folder.path, copies))
+        logger.info("These copies are left as they are: %s.", folder.listed(copies))
 
 
 def _listed(problems: list[str]) -> str:

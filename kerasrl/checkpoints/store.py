@@ -15,20 +15,21 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from kerasrl.checkpoints.aside import abandon, list_paths
+import attrs
+
 from kerasrl.checkpoints.checkpoint import (
     BehaviorState,
     SavedBehavior,
     mark_as_best,
+    mark_as_kept,
     open_checkpoint,
     write_checkpoint,
 )
 from kerasrl.checkpoints.folder import RunFolder
-from kerasrl.checkpoints.history import History
-from kerasrl.checkpoints.manifests import Entry, Manifest, list_manifests, write_manifest
-from kerasrl.checkpoints.pruning import Pruner
+from kerasrl.checkpoints.manifests import Entry, History, Manifest, list_manifests, write_manifest
+from kerasrl.checkpoints.originals import torch_checksum
+from kerasrl.checkpoints.pruning import Pruner, find_strays
 from kerasrl.checkpoints.resuming import SavedRun, choose_save
-from kerasrl.checkpoints.strays import find_strays
 from kerasrl.checkpoints.variable_files import VariableWriter
 from kerasrl.errors import CheckpointError
 from kerasrl.files import remove, rename
@@ -71,7 +72,9 @@ class CheckpointStore:
         run_state: Mapping[str, Any],
         *,
         numbered: Collection[str] = (),
+        stopped: Collection[str] = (),
         best: Collection[str] = (),
+        labels: Mapping[str, Sequence[str]] | None = None,
         due_at: Mapping[str, Sequence[int]] | None = None,
         held: str | None = None,
     ) -> None:
@@ -79,7 +82,9 @@ class CheckpointStore:
 
         Args:
             numbered: The behaviors whose checkpoint counts toward `keep_checkpoints`.
+            stopped: Those of them that are numbered only because the user has stopped.
             best: The behaviors whose checkpoint stays until they have a better one.
+            labels: Those whose checkpoint stays for good, and what its models are called.
             due_at: The multiples of `checkpoint_interval` that each has passed since the last save.
             held: The behavior whose checkpoint stays until another is held, for `make_held_best`.
         """
@@ -95,16 +100,22 @@ class CheckpointStore:
             strays = [path for path in self._abandoned if path.exists()]
             strays += self._strays_of_newcomers(behaviors)
             for name, state in behaviors.items():
-                due = (due_at or {}).get(name, ())
-                written[name] = self._write(
-                    name,
-                    state,
-                    serial,
-                    due,
+                entry = Entry(
+                    folder=self._folder.behavior(name).name,
+                    name=_DRAFT,
+                    checksum="",
+                    serial=serial,
+                    step=state.step,
+                    reward=state.reward,
+                    time=time.time(),
                     is_numbered=name in numbered,
                     is_best=name in best,
-                    is_held=name == held,
+                    keep=state.settings.get("keep_checkpoints", 0),
+                    due_at=tuple((due_at or {}).get(name, ())),
+                    is_stop=name in stopped,
+                    labels=tuple((labels or {}).get(name, ())),
                 )
+                written[name] = self._write(name, state, entry, is_held=name == held)
             manifest = Manifest(serial, {**self._history.current, **written})
             write_manifest(self._folder.saves, manifest, run_state)
         except OSError as error:
@@ -120,7 +131,7 @@ class CheckpointStore:
         with self._pruning:
             whole = self._history.extended(written, held)
             self._history = whole.pruned()
-            stuck = abandon(self._folder.path, list(dict.fromkeys(strays)))
+            stuck = self._folder.abandon(list(dict.fromkeys(strays)))
             # By the next attempt, a model's name may belong to a new export.
             self._abandoned = [path for path in stuck if path.suffix != ".onnx"]
             self._pruner.prune(whole, self._history, serial)
@@ -128,8 +139,20 @@ class CheckpointStore:
     def make_held_best(self, score: Mapping[str, Any]) -> None:
         """Makes the held checkpoint its behavior's best. Raises OSError if the disk refuses."""
         assert self._history.held
-        mark_as_best(self._history.held.path(self._folder.path), score)
-        self._history = self._history.with_held_as_best()
+        behavior, serial = self._history.held
+        entry = next(x for x in self._history.entries(behavior) if x.serial == serial)
+        mark_as_best(entry.path(self._folder.path), score)
+        self._history = self._history.replaced(behavior, attrs.evolve(entry, is_best=True))
+
+    def keep(self, behavior: str, entry: Entry, label: str) -> None:
+        """Keeps a checkpoint for good. Raises OSError if the disk refuses."""
+        entry = attrs.evolve(entry, labels=(*entry.labels, label))
+        mark_as_kept(entry.path(self._folder.path), entry.labels)
+        self._history = self._history.replaced(behavior, entry)
+
+    def kept(self, behavior: str) -> list[Entry]:
+        """The behavior's checkpoints that are never pruned, oldest first."""
+        return self._history.kept(behavior)
 
     def numbered(self, behavior: str) -> list[Entry]:
         """The behavior's numbered checkpoints, oldest first."""
@@ -160,27 +183,21 @@ class CheckpointStore:
         homes = [self._folder.behavior(x) for x in behaviors if not self._history.entries(x)]
         paths = [path for home in homes for path in find_strays(home, ())]
         if unnamed := [path for path in paths if path not in self._abandoned]:
-            logger.warning("No save accounts for %s.", list_paths(self._folder.path, unnamed))
+            logger.warning("No save accounts for %s.", self._folder.listed(unnamed))
         return paths
 
-    def _write(
-        self,
-        behavior: str,
-        state: BehaviorState,
-        serial: int,
-        due_at: Sequence[int],
-        *,
-        is_numbered: bool,
-        is_best: bool,
-        is_held: bool,
-    ) -> Entry:
+    def _write(self, behavior: str, state: BehaviorState, entry: Entry, *, is_held: bool) -> Entry:
+        """Writes the draft that `entry` describes, and returns the entry under its final name."""
         if (previous := self.newest(behavior)) and previous.step == state.step:
-            due_at = (*previous.due_at, *due_at)  # This one may take its place.
-        home = self._folder.behavior(behavior)
-        draft = home / _DRAFT
-        unnumbered = "best" if is_best else "evaluated" if is_held else "autosave"
-        kind = home.name if is_numbered else unnumbered
-        name = _free_name(home, f"{kind}-{state.step}", serial)
+            # This one may take its place.
+            is_stop = entry.is_stop and (previous.is_stop or not previous.is_numbered)
+            entry = attrs.evolve(entry, due_at=(*previous.due_at, *entry.due_at), is_stop=is_stop)
+        draft = entry.path(self._folder.path)
+        home = draft.parent
+        kinds = {"kept": entry.labels, "best": entry.is_best, "evaluated": is_held}
+        unnumbered = next((kind for kind, applies in kinds.items() if applies), "autosave")
+        kind = home.name if entry.is_numbered else unnumbered
+        name = _free_name(home, f"{kind}-{state.step}", entry.serial)
         try:
             remove(draft)
             draft.mkdir(parents=True)
@@ -190,28 +207,19 @@ class CheckpointStore:
                 self._writers[behavior],
                 previous=self._open_newest(behavior),
                 behavior=behavior,
-                serial=serial,
-                is_numbered=is_numbered,
-                is_best=is_best,
-                due_at=due_at,
+                serial=entry.serial,
+                is_numbered=entry.is_numbered,
+                is_best=entry.is_best,
+                due_at=entry.due_at,
+                mlagents_checksum=torch_checksum(home),
             )
+            if entry.labels:
+                mark_as_kept(draft, entry.labels)
             rename(draft, home / name)
         finally:
             with contextlib.suppress(OSError):
                 remove(draft)
-        return Entry(
-            folder=home.name,
-            name=name,
-            checksum=checksum,
-            serial=serial,
-            step=state.step,
-            reward=state.reward,
-            time=time.time(),
-            is_numbered=is_numbered,
-            is_best=is_best,
-            keep=state.settings.get("keep_checkpoints", 0),
-            due_at=tuple(due_at),
-        )
+        return attrs.evolve(entry, name=name, checksum=checksum)
 
 
 def _free_name(home: Path, name: str, serial: int) -> str:

@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from kerasrl.checkpoints.folder import locked
+    from kerasrl.checkpoints.open_run import locked
 
     checkpoints = _choose(args)
     destination = None if args.to is None else user_path(args.to)

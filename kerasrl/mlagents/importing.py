@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 import tensorflow as tf
 
-from kerasrl.checkpoints.branch_layers import with_branches_joined
+from kerasrl.checkpoints.checkpoint import with_branches_joined
 from kerasrl.errors import ConfigError
 from kerasrl.files import safe_name
 from kerasrl.mlagents.names import Arrays, translate

@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 import tensorflow as tf
 
-from kerasrl.checkpoints.branch_layers import with_branches_joined
+from kerasrl.checkpoints.checkpoint import with_branches_joined
 from kerasrl.mlagents.moments import read_adam
 from kerasrl.mlagents.names import Arrays, translate
 from kerasrl.mlagents.other_networks import q_networks, reward_model, team_critic

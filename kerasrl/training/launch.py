@@ -7,8 +7,11 @@ from pathlib import Path
 
 from kerasrl.backend import start_tensorflow
 from kerasrl.checkpoints.folder import RunFolder, source_path
+from kerasrl.checkpoints.open_run import OpenRun
 from kerasrl.checkpoints.store import CheckpointStore, SavedRun
 from kerasrl.diagnosis.findings import Findings
+from kerasrl.envs.kinds import find_kind
+from kerasrl.envs.paths import missing_paths, with_absolute_player
 from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.errors import ConfigError
 from kerasrl.evaluation.evaluator import Evaluator
@@ -16,9 +19,7 @@ from kerasrl.pools.starting import start_pool
 from kerasrl.reporting.console import ConsoleWriter
 from kerasrl.reporting.summaries import StatsWriter, load_writer
 from kerasrl.reporting.timers import Timers
-from kerasrl.settings import RunSettings, missing_paths, resolve_seeds
-from kerasrl.settings.env_kinds import find_kind
-from kerasrl.settings.paths import with_absolute_player
+from kerasrl.settings import RunSettings, resolve_seeds
 from kerasrl.training.remaining import (
     Remaining,
     check_networks,
@@ -50,7 +51,7 @@ def launch(
     with contextlib.ExitStack() as stack:
         # A game may change the working directory. The program's next run must find this one.
         stack.enter_context(contextlib.chdir(Path.cwd()))
-        folder = stack.enter_context(RunFolder(settings.checkpoint_settings))
+        folder = stack.enter_context(OpenRun(settings.checkpoint_settings))
         store = CheckpointStore(folder)
         saved = SavedRun({}, {})
         if folder.is_resumed:

@@ -10,13 +10,13 @@ from kerasrl.acting.orders import BehaviorPlan, TeamOrders
 from kerasrl.checkpoints.checkpoint import BehaviorState, SavedBehavior
 from kerasrl.checkpoints.folder import RunFolder
 from kerasrl.checkpoints.handovers import Handover
+from kerasrl.envs.kinds import find_kind
 from kerasrl.errors import ConfigError
 from kerasrl.export.exporter import check_exportable
 from kerasrl.inference.operators import SENTIS
 from kerasrl.learners.action_bounds import check_action_bounds
 from kerasrl.rewards.experts import DemonstrationCache
 from kerasrl.settings import RunSettings
-from kerasrl.settings.env_kinds import find_kind
 from kerasrl.settings.values import closest
 from kerasrl.spaces.alignment import as_fed_by, in_order_of
 from kerasrl.spaces.specs import BehaviorSpec, ExportTarget, TeamKey

@@ -1,8 +1,9 @@
 """When a run is saved and its models exported, and what happens if that fails."""
 
 import logging
+import math
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from kerasrl.checkpoints.checkpoint import BehaviorState, open_checkpoint
@@ -16,13 +17,14 @@ from kerasrl.spaces.alignment import as_fed_by
 from kerasrl.spaces.specs import BehaviorSpec
 from kerasrl.training.publishing import Export, Publisher
 from kerasrl.training.remaining import unexported
-from kerasrl.training.scoring.judge import Judge, Score
+from kerasrl.training.scoring.judge import Judge
 
 logger = logging.getLogger(__name__)
 
 RETRY_SECONDS = 15.0
 BEST_EXPORT_SECONDS = 60.0
 """Early on, every score is the best so far. Converting each would slow training down."""
+EARLIER_BEST = "earlier-best"
 
 Capture = Callable[[], tuple[dict[str, BehaviorState], dict[str, Any]]]
 """The state of every behavior that has any to save, and of the run itself."""
@@ -57,7 +59,9 @@ class Saver:
         self._next_best_export = time.monotonic() + BEST_EXPORT_SECONDS
         self._unexported_best: set[str] = set()
         self._owed: set[str] = set()  # The behaviors whose next checkpoint is a numbered one.
-        self._due_at: dict[str, list[int]] = {}
+        self._due_at: dict[str, list[int]] = {}  # Of those that the interval asks for.
+        self._labels: dict[str, list[str]] = {}  # Of those whose next checkpoint is kept for good.
+        self._unexported_kept: list[Export] = []
         self._is_asked = False
         self._ever_saved: set[str] = set()  # By this process.
         self._is_failing = False
@@ -73,34 +77,52 @@ class Saver:
             self._try_saving()
 
     def save_numbered(self, behaviors: Collection[str]) -> None:
-        """Brings every model up to date too, as a wait of any length may follow."""
+        """Saves at a stop, and brings every model up to date, as a long wait may follow."""
         self._owed |= set(behaviors)
         self._try_saving()
         self._export_best()
 
     def save_unnumbered(self, *, held: str | None = None) -> bool:
-        """Leaves what is owed to the next save. Tells whether it worked.
+        """Saves now, and postpones pending numbered checkpoints. Tells whether it worked.
 
         Args:
             held: A behavior whose checkpoint is kept for `make_held_best`.
         """
         return self._try_saving(pays_owed=False, held=held)
 
-    def make_held_best(self, behavior: str, score: Score) -> bool:
-        """Tells whether it worked."""
+    def make_held_best(self, behavior: str, score: Mapping[str, Any]) -> bool:
+        """Makes the evaluated checkpoint the best, with this score. Tells whether it worked."""
+        if not isinstance(score, Mapping):  # TRANSITIONAL
+            self._judge.note_best(behavior, score)
+            score = {"reward": score.reward}
         try:
-            self._store.make_held_best({"reward": score.reward})
+            self._store.make_held_best(score)
         except OSError as error:
-            logger.error(
-                "Could not keep the best model of '%s': %s. Make sure that the disk has room.",
-                behavior,
-                error.strerror or error,
-            )
+            _report_unkept(behavior, error)
             return False
-        self._judge.note_best(behavior, score)
         self._unexported_best.add(behavior)
-        self.hasten_autosave()  # For the judge's record.
+        self.hasten_autosave()  # For the judge's state.
         return True
+
+    def keep_best(self, behavior: str) -> None:
+        """Keeps the present best for good, under a name of its own: the search starts anew."""
+        best = self._store.best(behavior)
+        if best is None or EARLIER_BEST in best.labels or self._folder.is_read_only:
+            return
+        try:
+            self._store.keep(behavior, best, EARLIER_BEST)
+        except OSError as error:
+            return _report_unkept(behavior, error)
+        model = self._folder.shown(self._folder.kept_model(behavior, EARLIER_BEST, best.step))
+        logger.info("The best model of '%s' so far is kept as %s.", behavior, model)
+        self._unexported_kept.append(Export(behavior, best))
+        self.hasten_autosave()
+
+    def keep_present(self, behaviors: Collection[str], label: str) -> None:
+        """Saves now, and keeps these behaviors for good, as having passed the lesson `label`."""
+        for name in behaviors:
+            self._labels.setdefault(name, []).append(f"passed-{label}")
+        self._try_saving()
 
     def hasten_autosave(self) -> None:
         self._next_autosave = time.monotonic()
@@ -150,18 +172,29 @@ class Saver:
         judge, (states, run_state) = self._judge, self._capture()
         states = {name: judge.stamp(name, state) for name, state in states.items()}
         best = set(judge.winners)
+        stopped = {name for name in owed - due_at.keys() if not _is_at_end(states.get(name))}
+        labels = {name: self._labels[name] for name in self._labels.keys() & states.keys()}
         self._store.save(
-            states, run_state | judge.save(), numbered=owed, best=best, due_at=due_at, held=held
+            states,
+            run_state | judge.save(),
+            numbered=owed,
+            stopped=stopped,
+            best=best,
+            labels=labels,
+            due_at=due_at,
+            held=held,
         )
         judge.note_save(has_worked=True)
         self._next_autosave = time.monotonic() + self._autosave_seconds
         self._unexported_best |= best
 
-        saved = ((name, self._store.newest(name)) for name in sorted(owed))
-        exports = [Export(name, entry, is_served=True) for name, entry in saved if entry]
+        saved = ((name, self._store.newest(name)) for name in sorted({*owed, *labels}))
+        exports = [Export(name, entry, is_served=name in owed) for name, entry in saved if entry]
         if self._folder.is_resumed:
             for name in sorted(states.keys() - self._ever_saved):
                 exports += self._missed_exports(name, states[name].spec)
+        exports += self._unexported_kept
+        self._labels, self._unexported_kept = {}, []
         if pays_owed:
             self._owed, self._due_at = set(), {}
         self._ever_saved |= states.keys()
@@ -175,6 +208,10 @@ class Saver:
         """
         newest = self._store.numbered(name)[-1:]
         entries = unexported(self._folder, self._store, self._status, name)
+        for kept in self._store.kept(name):
+            models = (self._folder.kept_model(name, label, kept.step) for label in kept.labels)
+            if kept not in entries and not all(model.exists() for model in models):
+                entries.append(kept)
         best = self._store.best(name)
         if best and best not in entries and self._is_fed_otherwise(best, game):
             entries.append(best)
@@ -194,3 +231,15 @@ class Saver:
             self._publisher.publish([Export(name, entry) for name, entry in bests if entry])
             self._unexported_best = set()
             self._next_best_export = time.monotonic() + BEST_EXPORT_SECONDS
+
+
+def _is_at_end(state: BehaviorState | None) -> bool:
+    return state is not None and state.step >= state.settings.get("max_steps", math.inf)
+
+
+def _report_unkept(behavior: str, error: OSError) -> None:
+    logger.error(
+        "Could not keep the best model of '%s': %s. Make sure that the disk has room.",
+        behavior,
+        error.strerror or error,
+    )

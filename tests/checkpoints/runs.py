@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from kerasrl.checkpoints.checkpoint import BehaviorState
-from kerasrl.checkpoints.folder import RunFolder
+from kerasrl.checkpoints.open_run import OpenRun
 from kerasrl.checkpoints.store import CheckpointStore
 from kerasrl.settings import CheckpointSettings
 from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec
@@ -29,7 +29,7 @@ def value_of(saved):
 
 
 def folder_of(results, run_id="run", **flags):
-    return RunFolder(CheckpointSettings(results_dir=str(results), run_id=run_id, **flags))
+    return OpenRun(CheckpointSettings(results_dir=str(results), run_id=run_id, **flags))
 
 
 @contextlib.contextmanager

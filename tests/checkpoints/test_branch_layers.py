@@ -1,6 +1,6 @@
 import numpy as np
 
-from kerasrl.checkpoints.branch_layers import with_branches_joined
+from kerasrl.checkpoints.checkpoint import with_branches_joined
 
 
 def test_layers_slots_and_snapshots_are_joined_in_the_order_of_their_numbers():

@@ -142,9 +142,9 @@ def test_a_results_path_that_is_a_file_is_explained(tmp_path):
 @pytest.mark.slow
 def test_a_second_trainer_is_refused_until_the_first_is_killed(tmp_path):
     script = (
-        "import sys; from kerasrl.checkpoints.folder import RunFolder\n"
+        "import sys; from kerasrl.checkpoints.open_run import OpenRun\n"
         "from kerasrl.settings import CheckpointSettings\n"
-        "with RunFolder(CheckpointSettings(results_dir=sys.argv[1], run_id='run')):\n"
+        "with OpenRun(CheckpointSettings(results_dir=sys.argv[1], run_id='run')):\n"
         "    print(flush=True); input()"
     )
     command = [sys.executable, "-c", script, str(tmp_path)]

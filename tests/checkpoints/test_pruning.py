@@ -1,9 +1,10 @@
 import os
+import shutil
 
 import pytest
 
-from kerasrl.checkpoints.history import History
-from kerasrl.checkpoints.manifests import Entry
+from kerasrl.checkpoints.manifests import Entry, History
+from kerasrl.errors import ConfigError
 from tests.checkpoints.runs import names, opened, resumed, save_steps, state, value_of
 
 
@@ -21,38 +22,67 @@ def take_turns(behaviors, rounds, keep):
 
 
 @pytest.mark.parametrize(("keep", "numbered"), [(5, 5), (0, 7)])
-@pytest.mark.parametrize("behaviors", [3, 30])
-def test_what_a_behavior_keeps_does_not_depend_on_how_many_there_are(behaviors, keep, numbered):
+@pytest.mark.parametrize("behaviors", [2, 8, 30])
+def test_up_to_eight_behaviors_keep_every_moment_and_more_take_no_more_room(
+    behaviors, keep, numbered
+):
     history = take_turns(behaviors, rounds=7, keep=keep)
 
     for name in history.checkpoints:
         assert len(history.numbered(name)) == numbered
-        assert 2 * numbered <= len(history.entries(name)) <= 2 * numbered + 1
+        whole = min(behaviors, 8) * numbered
+        assert whole <= len(history.entries(name)) <= whole + numbered * (behaviors > 8)
 
 
-def test_two_behaviors_keep_every_moment_whole():
-    history = take_turns(2, rounds=9, keep=5)
-    assert [[entry.step for entry in history.entries(name)] for name in "01"] == [
-        list(range(8, 18))
-    ] * 2
-
-
-def test_going_back_to_a_thinned_save_takes_the_others_nearest_checkpoints(tmp_path, caplog):
+def test_going_back_restores_one_moment_however_unlike_the_behaviors_paces(tmp_path):
     with opened(tmp_path) as store:
-        for step, name in enumerate("ABCDABCD", start=1):
-            store.save({x: state(step) for x in "ABCD"}, {"lesson": step}, numbered=[name])
-    # Each has its own two steps, and the last three of the others'.
-    assert names(tmp_path / "run/A") == ["A-1", "A-5", "autosave-6", "autosave-7", "autosave-8"]
+        store.save({"Resting": state(1)}, {})
+        for step, name in enumerate("ABCCBCCC", start=2):
+            states = {x: state(step) for x in ["A", "B", "C", *["Resting"] * (step > 4)]}
+            store.save(states, {"lesson": step}, numbered=[name])
 
-    for _ in range(2):
+    run = resumed(tmp_path, 2)
+
+    steps = {name: value_of(saved) for name, saved in run.behaviors.items()}
+    assert (steps, run.run_state) == ({"Resting": 1, "A": 2, "B": 2, "C": 2}, {"lesson": 2})
+
+
+def test_a_moment_that_is_not_whole_is_refused_with_those_that_are(tmp_path):
+    with opened(tmp_path) as store:
+        for step in (1, 2, 3):
+            store.save({x: state(step, keep=5) for x in "AB"}, {}, numbered=["A"])
+    shutil.rmtree(tmp_path / "run/B/autosave-1")
+
+    with pytest.raises(ConfigError, match=r"not 'B' as of then.*whole: 2, 3\."):
+        resumed(tmp_path, 1)
+
+
+def test_stops_push_out_only_other_stops_and_go_with_the_checkpoints_of_their_time(tmp_path):
+    def save(step, *, is_stop):
+        store.save({"A": state(step)}, {}, numbered=["A"], stopped=["A"] * is_stop)
+        return [entry.step for entry in store.numbered("A")]
+
+    with opened(tmp_path) as store:
+        for step in (10, 20):
+            save(step, is_stop=False)
+        assert [save(step, is_stop=True) for step in (20, 21, 22, 23)][-1] == [10, 20, 22, 23]
+        assert save(30, is_stop=False) == [20, 22, 23, 30]
+        assert save(40, is_stop=False) == [30, 40]
+
+
+def test_what_is_kept_outlives_pruning_and_resumes(tmp_path):
+    with opened(tmp_path) as store:
+        store.save({"A": state(1)}, {}, best=["A"])
+        store.keep("A", store.best("A"), "earlier-best")
+        store.save({"A": state(2)}, {}, labels={"A": ["passed-easy"]})
+    for start in (10, 20):
         with opened(tmp_path, resume=True) as store:
-            run = store.resume(2)
-            store.save({"B": state(20)}, {})
-        steps = {name: value_of(saved) for name, saved in run.behaviors.items()}
-        assert (steps, run.run_state) == ({"A": 1, "B": 2, "C": 3, "D": 4}, {"lesson": 2})
+            for step in range(start, start + 3):
+                store.save({"A": state(step)}, {}, numbered=["A"], best=["A"])
 
-    assert "'C' has no whole checkpoint of that moment, at step 2" in caplog.text
-    assert value_of(resumed(tmp_path).behaviors["D"]) == 4
+    assert names(tmp_path / "run/A") == ["A-21", "A-22", "best-1", "kept-2"]
+    assert [x.labels for x in store.kept("A")] == [("earlier-best",), ("passed-easy",)]
+    assert value_of(resumed(tmp_path, 2).behaviors["A"]) == 2
 
 
 def test_a_save_touches_no_more_files_when_more_are_kept(tmp_path, monkeypatch):

@@ -289,14 +289,6 @@ def edit_headers(results, **header):
         path.write_text(json.dumps(json.loads(path.read_bytes()) | header), encoding="utf-8")
 
 
-def test_another_version_warns_once(tmp_path, caplog):
-    save_steps(tmp_path, [10, 20])
-    edit_headers(tmp_path, kerasrl_version="0.0.7")
-
-    assert resumed(tmp_path).behaviors["A"].step == 20
-    assert caplog.text.count("kerasrl 0.0.7") == 1
-
-
 def test_a_newer_format_is_refused_and_not_taken_for_damage(tmp_path):
     edit_headers(save_steps(tmp_path, [10, 20]) / "A-20", format=FORMAT + 1)
     with pytest.raises(CheckpointError, match=rf"format {FORMAT + 1}.*Upgrade"):

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import pytest
 
-from kerasrl.checkpoints.folder import RunFolder
+from kerasrl.checkpoints.open_run import OpenRun
 from kerasrl.learners import estimates
 from kerasrl.learners.deferred import DeferredSteps
 from kerasrl.learners.minibatches import standardized
@@ -158,7 +158,7 @@ def test_a_save_and_an_error_wait_for_the_critic_and_a_summary_is_held_for_it(mo
     update()
     stop, settings = StopRequest(), RunSettings()
     callback = CallbackWriter(lambda summary: "Losses/Value Loss" in summary.scalars, stop)
-    Reports(RunFolder(settings.checkpoint_settings), settings, Timers(), [callback]).summarize(
+    Reports(OpenRun(settings.checkpoint_settings), settings, Timers(), [callback]).summarize(
         trainer, 72
     )
     assert stop.is_set()  # A callback's summary is not held: the run would play on past it.

@@ -8,7 +8,7 @@ import tensorflow as tf
 import yaml
 
 from kerasrl.checkpoints.checkpoint import BehaviorState
-from kerasrl.checkpoints.folder import RunFolder
+from kerasrl.checkpoints.open_run import OpenRun
 from kerasrl.checkpoints.store import CheckpointStore
 from kerasrl.inference.models import load_model
 from kerasrl.settings import CheckpointSettings
@@ -147,7 +147,7 @@ def test_lessons_are_matched_by_name(trained):
 
 def test_steps_go_beyond_32_bits(trained):
     start = 2**32 - 56  # A multiple of 40.
-    with RunFolder(CheckpointSettings(run_id="run", resume=True)) as folder:
+    with OpenRun(CheckpointSettings(run_id="run", resume=True)) as folder:
         store = CheckpointStore(folder)
         run = store.resume()
         saved = run.behaviors["A"]

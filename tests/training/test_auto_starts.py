@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 from kerasrl.checkpoints.checkpoint import open_checkpoint, write_checkpoint
-from kerasrl.checkpoints.folder import RunFolder
+from kerasrl.checkpoints.open_run import OpenRun
 from kerasrl.checkpoints.variable_files import VariableWriter
 from kerasrl.demos.writer import DemoWriter
 from kerasrl.learners.auto import learner as auto
@@ -132,7 +132,7 @@ def test_the_behaviors_that_learn_by_auto_share_a_quarter_of_the_memory(monkeypa
             "checkpoint_settings": {"results_dir": str(tmp_path)},
         }
     )
-    folder = RunFolder(settings.checkpoint_settings)
+    folder = OpenRun(settings.checkpoint_settings)
     registry = BehaviorRegistry(settings, folder, {}, should_stop=bool, on_new_trainer=id)
 
     trainer = registry.add_behavior("A", SPEC, among={"A", "B", *others})
