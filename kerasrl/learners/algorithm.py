@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import attrs
 
+from kerasrl.learners.state import LearnerState
 from kerasrl.settings.advice import Doubt
 from kerasrl.settings.behaviors import BehaviorSettings
 from kerasrl.settings.networks import PolicyHead
@@ -40,6 +41,7 @@ class Algorithm:
         holds_noise: An agent keeps its sampling noise for a few steps, and so explores further.
         segment_length: In place of `time_horizon`, so that experience arrives soon.
         announces_plateau: The console says when the score has stopped rising.
+        state: Its version in checkpoints, what a new run keeps of it, and how it grows.
         make_value_function: Builds its critic for `TrainedPolicy.values`, if that rates one agent.
     """
 
@@ -64,6 +66,7 @@ class Algorithm:
     holds_noise: bool = False
     segment_length: int | None = None
     announces_plateau: bool = False
+    state: LearnerState = attrs.Factory(LearnerState)
     make_value_function: Callable[["LearnerSetup"], "ValueFunction"] | None = None
 
     @settings.validator

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import attrs
 
 from kerasrl.learners.algorithm import Algorithm
+from kerasrl.learners.state import POCA_STATE
 from kerasrl.settings.advice import Doubt, share_doubts, small_buffer_doubts
 from kerasrl.settings.behaviors import BehaviorSettings
 from kerasrl.settings.conversion import typed
@@ -103,6 +104,7 @@ POCA = Algorithm(
     settings=PPOSettings,
     make_learner=_make_poca,
     check=_check_poca,
+    state=POCA_STATE,
     doubts=_doubts,
     is_on_policy=True,
     credits_groups=True,

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import attrs
 
 from kerasrl.learners.algorithm import Algorithm
+from kerasrl.learners.state import SAC_STATE
 from kerasrl.settings.advice import Doubt, share_doubts, small_buffer_doubts
 from kerasrl.settings.behaviors import BehaviorSettings
 from kerasrl.settings.conversion import typed
@@ -55,5 +56,6 @@ SAC = Algorithm(
     make_learner=_make_learner,
     make_value_function=_make_values,
     head="squashed",
+    state=SAC_STATE,
     doubts=_doubts,
 )

@@ -1,11 +1,13 @@
 """What a learner declares about its saved variables. It imports no TensorFlow."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import attrs
 import numpy as np
 
+from kerasrl.errors import CheckpointError
 from kerasrl.networks.growth.labels import Axis, Fill, Growth, Shapes
 
 if TYPE_CHECKING:
@@ -32,6 +34,15 @@ class LearnerState:
     of_one_run: tuple[str, ...] = ()
     of_this_learner: tuple[str, ...] = ()
     growth: Growth = attrs.Factory(Growth)
+
+    def upgraded(self, values: Arrays, version: int, checkpoint: Path) -> Arrays:
+        """Returns a checkpoint's variables as today's version has them."""
+        if version > self.version:
+            raise CheckpointError(
+                f"{checkpoint} was saved by version {version} of its learner, and this is version "
+                f"{self.version}. Upgrade kerasrl, or the plug-in that trained it."
+            )
+        return values if version == self.version else self.upgrade(values, version)
 
 
 def _sac_axes(name: str, scene: "Scene", _: Shapes) -> Axis | None:

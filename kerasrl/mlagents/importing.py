@@ -137,7 +137,10 @@ def _grown(
     theirs = attrs.evolve(settings.network_settings, encoders={})
     trained = attrs.evolve(settings, network_settings=theirs)
     named = {prefix + name: value for name, value in values.items()}
-    named = grow(named, _under(prefix, ours), match, trained=trained, settings=settings)
+    growth = settings.algorithm.state.growth
+    named = grow(
+        named, _under(prefix, ours), match, trained=trained, settings=settings, growth=growth
+    )
     return {name.removeprefix(prefix): value for name, value in named.items()}
 
 

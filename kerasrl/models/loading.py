@@ -36,6 +36,7 @@ def networks_behind(model: Path) -> KerasNetworks:
     start_tensorflow()
     settings, weights = behavior_from_dict(saved.settings), saved.read_variables()
     policy = Policy(saved.spec, settings.network_settings, head=settings.algorithm.head, seed=0)
+    weights = settings.algorithm.state.upgraded(weights, saved.learner_version, saved.path)
     own = {name: value for name, value in weights.items() if name.startswith("policy/")}
     restore(saved, named_variables(policy, "policy"), required_prefixes=["policy"], values=own)
     return KerasNetworks(policy, settings, weights)

@@ -85,10 +85,11 @@ class KerasNetworks:
     ) -> np.ndarray:
         critic = self._critic
         for name, variable in state_variables(critic.state).items():
-            if name not in self._weights:
+            if name not in self._weights or self._weights[name].shape != variable.shape:
                 raise ModelError(
-                    "This behavior has no critic, and so no values: it only played, as a frozen "
-                    "one does. Load the run in which it was trained."
+                    "This checkpoint has no critic that fits, and so no values. If the behavior "
+                    "was frozen, load the run in which it was trained. If an earlier version of "
+                    "its learner saved it, --resume trains a critic."
                 )
             variable.assign(self._weights[name])
         floats, masks, state = self._tensors(observations, action_masks, memory)
@@ -108,7 +109,7 @@ class KerasNetworks:
         if make is None:
             raise ModelError(
                 f"trainer_type {self._settings.trainer_type} gives no value for one agent's "
-                "observation. ppo, sac and auto do."
+                "observation."
             )
         return make(LearnerSetup(policy=self._policy, settings=self._settings, rng=self._rng))
 

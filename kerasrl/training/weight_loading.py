@@ -10,7 +10,6 @@ from kerasrl.checkpoints.restoring import restore
 from kerasrl.errors import ConfigError
 from kerasrl.inference.entities import entity_inputs
 from kerasrl.inference.packages import PACKAGE_NAMES
-from kerasrl.learners.auto import OF_ONE_RUN
 from kerasrl.mlagents.importing import import_mlagents
 from kerasrl.networks.growth.copying import grow
 from kerasrl.networks.growth.matching import match_scene
@@ -20,11 +19,9 @@ from kerasrl.networks.head_conversion import convert_gaussian_head
 from kerasrl.networks.policy import action_limit
 from kerasrl.networks.rescaling import can_rescale
 from kerasrl.settings import (
-    AutoSettings,
     CheckpointSettings,
     behavior_from_dict,
 )
-from kerasrl.settings.algorithms import find_algorithm
 from kerasrl.spaces.specs import BehaviorSpec, ExportTarget
 from kerasrl.training.changes import (
     changes_network,
@@ -46,9 +43,14 @@ def resume(
     check_same_network(saved, trainer.settings, run)
     check_same_scene(trainer, trainer.policy.spec, saved.spec, run)
     values = _needed_values(trainer, saved)
+    if _is_outdated(trainer, saved):
+        values = _fresh_where_unfit(trainer, values)
     restore(saved, trainer.variables, required_prefixes=["policy"], values=values)
     arrays = saved.read_arrays() if trainer.learner else {}
-    trainer.restore_progress(saved.step, saved.reward, saved.counters, arrays)
+    counters = saved.counters
+    if trainer.learner and counters["learner"]:
+        counters = counters | {"learner": trainer.learner.save()[0] | counters["learner"]}
+    trainer.restore_progress(saved.step, saved.reward, counters, arrays)
     logger.info("Resuming '%s' from step %d.", trainer.name, saved.step)
     if changes := changes_since(saved, trainer.settings):
         logger.info("These settings have changed, and apply from now on:\n%s", listed(changes))
@@ -102,12 +104,14 @@ def _start_from_ours(trainer: Trainer, source: SavedBehavior) -> tuple[SceneMatc
         policy,
         match.continuous,
     )
-    values = grow(values, trainer.variables, match, trained=then, settings=settings)
-    if isinstance(settings.hyperparameters, AutoSettings):  # The rewards may be others now.
-        # SAC's temperatures have the name of auto's, but are in the units of unscaled rewards.
-        is_auto = isinstance(then.hyperparameters, AutoSettings)
-        own = OF_ONE_RUN if is_auto else (*OF_ONE_RUN, "log_temperatures")
-        values |= {k: x.numpy() for k, x in trainer.variables.items() if k.startswith(own)}
+    state, is_same = settings.algorithm.state, then.trainer_type == settings.trainer_type
+    values = grow(
+        values, trainer.variables, match, trained=then, settings=settings, growth=state.growth
+    )
+    own = state.of_one_run + (() if is_same else state.of_this_learner)
+    values |= {k: x.numpy() for k, x in trainer.variables.items() if k.startswith(own)}
+    if _is_outdated(trainer, source) or not is_same:
+        values = _fresh_where_unfit(trainer, values)
     required = [] if trainer.learner else ["policy"]
     misfits = restore(source, trainer.variables, required_prefixes=required, values=values)
     logger.info("'%s' starts from %s.", trainer.name, source.path)
@@ -141,9 +145,25 @@ def _warn_of_another_package(trainer: Trainer, saved: SavedBehavior) -> None:
         )
 
 
+def _is_outdated(trainer: Trainer, saved: SavedBehavior) -> bool:
+    return saved.learner_version < trainer.settings.algorithm.state.version
+
+
+def _fresh_where_unfit(trainer: Trainer, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Gives the learner's variables that `values` do not fit their present, untrained values."""
+    fitted = {name: x for name, x in values.items() if name.startswith("policy/")}
+    for name, variable in trainer.variables.items():
+        if not name.startswith("policy/"):
+            fits = name in values and values[name].shape == variable.shape
+            fitted[name] = values[name] if fits else variable.numpy()
+    return fitted
+
+
 def _needed_values(trainer: Trainer, saved: SavedBehavior) -> dict[str, np.ndarray]:
     values = saved.read_variables()
-    if trainer.learner and not find_algorithm(saved.settings["trainer_type"]).is_offline:
+    algorithm = behavior_from_dict(saved.settings).algorithm
+    values = algorithm.state.upgraded(values, saved.learner_version, saved.path)
+    if trainer.learner and not algorithm.is_offline:
         return values
     return {
         name: value

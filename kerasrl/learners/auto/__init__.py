@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from kerasrl.learners.algorithm import Algorithm
 from kerasrl.learners.auto.settings import AutoSettings, doubts
+from kerasrl.learners.auto.state import STATE
 
 if TYPE_CHECKING:
     from kerasrl.learners.protocol import Learner, LearnerSetup
@@ -31,6 +32,7 @@ AUTO = Algorithm(
     make_learner=_make_learner,
     make_value_function=_make_values,
     head="squashed",
+    state=STATE,
     doubts=doubts,
     defaults={"summary_freq": 5000},
     shares_hyperparameters=False,
@@ -43,11 +45,3 @@ AUTO = Algorithm(
     segment_length=8,
     announces_plateau=True,
 )
-
-
-def __getattr__(name: str) -> object:  # TRANSITIONAL
-    if name != "OF_ONE_RUN":
-        raise AttributeError(name)
-    from kerasrl.learners.auto.learner import OF_ONE_RUN
-
-    return OF_ONE_RUN

@@ -4,14 +4,13 @@ Variables are known by their names, so this serves for any network that is made 
 for one that is only a checkpoint. Both scenes are labelled in the terms of the old one.
 """
 
-import enum
 import itertools
 import re
-from collections.abc import Hashable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Hashable
 
 from kerasrl.networks.attention import ENTITY_WIDTH
 from kerasrl.networks.encoders import ObservationEncoder
+from kerasrl.networks.growth.labels import Axis, Choice, Fill, Growth, Labels, Shapes
 from kerasrl.networks.growth.origins import SceneMatch
 from kerasrl.settings import BehaviorSettings, NetworkSettings
 from kerasrl.settings.mapping import Origins
@@ -20,51 +19,36 @@ BODY = r".*/(?:body|features|predictor|target)"
 _NUMBERED = re.compile(r"(/(?:encoder|entities)/sensor_|/normalizer_)([0-9]+)(?=/)")
 _NEW = "new"
 
-Labels = Sequence[Hashable]
-
-
-class Fill(enum.Enum):
-    """What an entry with a new label starts as."""
-
-    ZERO = enum.auto()
-    FRESH = enum.auto()  # As in an untrained network.
-    BRANCH_MEAN = enum.auto()  # The mean of its branch's old choices, or zero in a new branch.
-    VALUE = enum.auto()  # The same, but in a new branch the mean of all old ones.
-
-
-class Choice(NamedTuple):
-    branch: Hashable
-    number: Hashable
-    part: int = 0
-
-
-class Axis(NamedTuple):
-    number: int
-    labels: Labels
-    fill: Fill = Fill.ZERO
-
 
 class Scene:
-    """The labels of `match.new`."""
+    """The labels of `match.new`.
 
-    def __init__(self, match: SceneMatch, settings: BehaviorSettings) -> None:
+    Attributes:
+        continuous, branches, choices: The labels of the actions.
+        remembered: Those of what the policy's memory puts out.
+    """
+
+    def __init__(self, match: SceneMatch, settings: BehaviorSettings, growth: Growth) -> None:
+        self.growth = growth
+        memory = settings.network_settings.memory
+        self.remembered = range(memory.memory_size // 2 if memory else 0)
         self._spec = match.new
         self._settings = settings
         self._encoders: dict[int, ObservationEncoder] = {}
-        self._sensors, self._branches = _marked(match.sensors), _marked(match.branches)
+        self._sensors, self.branches = _marked(match.sensors), _marked(match.branches)
         self._readings = [
             [("reading", sensor, reading) for reading in _marked(readings)]
             for sensor, readings in zip(self._sensors, match.readings, strict=True)
         ]
-        self._continuous = [("action", action) for action in _marked(match.continuous)]
-        self._choices = [
+        self.continuous = [("action", action) for action in _marked(match.continuous)]
+        self.choices = [
             Choice(branch, number)
-            for branch, choices in zip(self._branches, match.choices, strict=True)
+            for branch, choices in zip(self.branches, match.choices, strict=True)
             for number in _marked(choices)
         ]
 
     def old_name(self, name: str) -> str:
-        """With the number that its sensor had. A new one's is in no checkpoint."""
+        """Gives a variable the number that its sensor had. A new one's is in no checkpoint."""
 
         def renumbered(found: re.Match[str]) -> str:
             numbers, index = self._sensors, int(found[2])
@@ -75,19 +59,19 @@ class Scene:
     def has_goals(self, name: str) -> bool:
         return self._encoder(name).goal_width > 0
 
-    def layouts(self, name: str, shapes: Mapping[str, tuple[int, ...]]) -> list[Axis]:
-        """The axis of a variable that may depend on the scene, in each form that it can have.
+    def layouts(self, name: str, shapes: Shapes) -> list[Axis]:
+        """Returns the axis of a variable that may depend on the scene, in each possible form.
 
         Args:
             shapes: Of all this scene's variables.
         """
+        if own := self.growth.axes(name, self, shapes):
+            return [own]
         return (
-            self._of_sensor(name, shapes)
-            or self._of_inputs(name, shapes)
-            or self._of_outputs(name, shapes)
+            self._of_sensor(name, shapes) or self._of_inputs(name, shapes) or self._of_outputs(name)
         )
 
-    def _of_sensor(self, name: str, shapes: Mapping[str, tuple[int, ...]]) -> list[Axis]:
+    def _of_sensor(self, name: str, shapes: Shapes) -> list[Axis]:
         found = re.search(r"/(?:sensor|normalizer)_([0-9]+)/(.*)", name)
         if not found or int(found[1]) >= len(self._readings):
             return []
@@ -102,61 +86,50 @@ class Scene:
                 return [Axis(0, [*itertools.product(pixels, readings)])]
         return []
 
-    def _of_inputs(self, name: str, shapes: Mapping[str, tuple[int, ...]]) -> list[Axis]:
-        actions = [*self._continuous, *self._choices]
+    def _of_inputs(self, name: str, shapes: Shapes) -> list[Axis]:
+        actions = [*self.continuous, *self.choices]
         # After the observation, a Q-network reads actions, and GAIL also the end of an episode.
-        extras: list[Labels] = [[], self._continuous, [*actions, "end"]]
+        extras: list[Labels] = [[], self.continuous, [*actions, "end"]]
         if re.fullmatch(BODY + "/dense_0/kernel", name):
             # What RND's target ignored would never be new to its predictor.
             fill = Fill.FRESH if re.match("rewards/.*/target/", name) else Fill.ZERO
-            return [Axis(0, [*self._encoded(name), *extra], fill) for extra in extras]
+            return [Axis(0, [*self.encoded(name), *extra], fill) for extra in extras]
         if found := re.fullmatch(f"({BODY})/hyper/generator/(?:kernel|bias)", name):
             if f"{found[1]}/dense_0/kernel" in shapes:
                 return []
             units = range(self.network(name).hidden_units)
-            inputs = [[*self._encoded(name), *extra] for extra in extras]
+            inputs = [[*self.encoded(name), *extra] for extra in extras]
             return [Axis(-1, [*itertools.product(labels, units)]) for labels in inputs]
-        if name.endswith(("/hyper/dense_0/kernel", "critics/gate_kernel")):
-            return [Axis(-2, self._joined(name, only_goals=True))]
+        if name.endswith("/hyper/dense_0/kernel"):
+            return [Axis(0, self.goals(name))]
         if name.endswith("/encoder/entities/context/kernel"):
             return [Axis(0, self._joined(name))]
-        if name == "team_critic/observation/kernel":
-            return [Axis(0, self._encoded(name))]
-        if name == "team_critic/observation_action/kernel":
-            return [Axis(0, [*self._encoded(name), *actions])]
-        if name.endswith(("critics/kernel_0", "critics/gated_kernel")):
-            memory = self._settings.network_settings.memory
-            remembered = range(memory.memory_size // 2 if memory else 0)
-            return [Axis(1, [*self._encoded(name), *remembered, *self._continuous])]
         if name.endswith("/forward_0/kernel"):
             return [Axis(0, [*range(self.network(name).hidden_units), *actions])]
         return []
 
-    def _of_outputs(self, name: str, shapes: Mapping[str, tuple[int, ...]]) -> list[Axis]:
+    def _of_outputs(self, name: str) -> list[Axis]:
         if name.endswith(("/head/mean/kernel", "/head/mean/bias", "/head/log_std/kernel")):
-            return [Axis(-1, self._continuous)]
+            return [Axis(-1, self.continuous)]
         if name.endswith(("/head/log_std", "/head/log_std/bias")):
-            return [Axis(-1, self._continuous, Fill.FRESH)]
+            return [Axis(-1, self.continuous, Fill.FRESH)]
         if "/head/choices/" in name:
-            return [Axis(-1, self._choices, Fill.BRANCH_MEAN)]
+            return [Axis(-1, self.choices, Fill.BRANCH_MEAN)]
         if "/heads/" in name:  # Of a Q-network, or of state values.
             only = [Choice("state", 0)]
-            return [Axis(-1, self._choices or only, Fill.VALUE), Axis(-1, only)]
-        if name.endswith(("critics/kernel", "critics/bias")):
-            blocks = [Choice("state", 0), *self._choices]
-            bins = range(shapes[name][-1] // len(blocks))
-            labels = [block._replace(part=part) for block in blocks for part in bins]
-            return [Axis(-1, labels, Fill.BRANCH_MEAN)]
-        if name == "log_temperatures":
-            return [Axis(0, ["continuous", *self._branches], Fill.FRESH)]
+            return [Axis(-1, self.choices or only, Fill.VALUE), Axis(-1, only)]
         if "/inverse_1/" in name:
-            return [Axis(-1, [*self._continuous, *self._choices])]
+            return [Axis(-1, [*self.continuous, *self.choices])]
         return []
 
-    def _encoded(self, name: str) -> Labels:
-        """The outputs of the encoder in that variable's network."""
+    def encoded(self, name: str) -> Labels:
+        """Labels the outputs of the encoder in that variable's network."""
         summary = range(ENTITY_WIDTH if self._encoder(name).entities else 0)
         return [*self._joined(name), *(("entities", unit) for unit in summary)]
+
+    def goals(self, name: str) -> Labels:
+        """Labels those of the encoder's outputs that are goals."""
+        return self._joined(name, only_goals=True)
 
     def _joined(self, name: str, *, only_goals: bool = False) -> Labels:
         encoder = self._encoder(name)

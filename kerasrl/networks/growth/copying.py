@@ -8,8 +8,9 @@ from collections.abc import Hashable, Mapping
 import numpy as np
 import tensorflow as tf
 
-from kerasrl.networks.growth.axes import BODY, Axis, Choice, Fill, Scene, is_of_new_part
+from kerasrl.networks.growth.axes import BODY, Scene, is_of_new_part
 from kerasrl.networks.growth.hypernetworks import with_hypernetwork, without_hypernetwork
+from kerasrl.networks.growth.labels import Axis, Choice, Fill, Growth
 from kerasrl.networks.growth.origins import SceneMatch, by_label
 from kerasrl.settings import BehaviorSettings
 from kerasrl.settings.mapping import Origins
@@ -29,6 +30,7 @@ def grow(
     *,
     trained: BehaviorSettings,
     settings: BehaviorSettings,
+    growth: Growth,
 ) -> Arrays:
     """`values`, which were trained in `match.old`, under the names and shapes of `variables`.
 
@@ -36,13 +38,14 @@ def grow(
     """
     if not match.has_changed:
         return dict(values)
-    then, now = Scene(SceneMatch.unchanged(match.old), trained), Scene(match, settings)
+    then = Scene(SceneMatch.unchanged(match.old), trained, growth)
+    now = Scene(match, settings, growth)
     fresh = {name: variable.numpy() for name, variable in variables.items()}
     old = _with_todays_hypernetworks(dict(values), fresh, then, now)
     old_shapes = {name: value.shape for name, value in old.items()}
     shapes = {name: np.shape(value) for name, value in fresh.items()}
 
-    grown = {name: x for name, x in old.items() if not _has_gone(name, match, fresh)}
+    grown = {name: x for name, x in old.items() if not _has_gone(name, match, fresh, growth)}
     for name in fresh:  # Numbers may have shifted, so all leave before any arrives.
         grown.pop(now.old_name(name), None)
     for name, initial in fresh.items():
@@ -51,6 +54,8 @@ def grow(
             forms = zip(now.layouts(name, shapes), then.layouts(source, old_shapes), strict=False)
             copies = (_copied(old[source], was, initial, axis) for axis, was in forms)
             grown[name] = next((copy for copy in copies if copy is not None), old[source])
+        elif fill := _optional_fill(name, growth):
+            grown[name] = initial if fill is Fill.FRESH else np.zeros_like(initial)
         elif (start := _start_of_new_layer(name, source, initial, match, old)) is not None:
             grown[name] = start
     _count_new_readings_afresh(grown, fresh, match)
@@ -96,10 +101,8 @@ def _start_of_new_layer(
         if not part.startswith("choices/") and match.old.actions.continuous_size:
             return None
         return initial if part in ("log_std", "log_std/bias") else np.zeros_like(initial)
-    if is_of_new_part(source) or name.endswith("critics/gate_kernel"):
+    if is_of_new_part(source):
         return initial
-    if name.endswith("critics/gated_kernel"):
-        return np.zeros_like(initial)
     network, _, part = source.partition("/entities/")
     if not part:
         return None
@@ -107,7 +110,11 @@ def _start_of_new_layer(
     return np.zeros_like(initial) if has_attention and "/context/" in part else initial
 
 
-def _has_gone(name: str, match: SceneMatch, fresh: Arrays) -> bool:
+def _optional_fill(name: str, growth: Growth) -> Fill | None:
+    return next((x for end, x in growth.optional_layers.items() if name.endswith(end)), None)
+
+
+def _has_gone(name: str, match: SceneMatch, fresh: Arrays, growth: Growth) -> bool:
     """Whether an old variable may have served only what was removed."""
     if found := re.search(r"/(?:sensor|normalizer)_([0-9]+)/", name):
         return int(found[1]) not in match.sensors
@@ -115,7 +122,9 @@ def _has_gone(name: str, match: SceneMatch, fresh: Arrays) -> bool:
         return not match.new.actions.branches
     if "/head/" in name:
         return not match.new.actions.continuous_size
-    return bool(re.search("/encoder/entities/|critics/gate", name)) and name not in fresh
+    return name not in fresh and (
+        "/encoder/entities/" in name or bool(_optional_fill(name, growth))
+    )
 
 
 def _with_todays_hypernetworks(old: Arrays, fresh: Arrays, then: Scene, now: Scene) -> Arrays:
