@@ -25,15 +25,18 @@ __all__ = [
     "BehaviorResult",
     "BehaviorSpec",
     "DemoWriter",
+    "EvaluationResult",
     "KerasRLError",
     "MessageReader",
     "MessageWriter",
+    "Score",
     "SensorSpec",
     "Summary",
     "TrainedPolicy",
     "TrainingResult",
     "Transitions",
     "__version__",
+    "evaluate",
     "load_policy",
     "settings",
     "train",
@@ -43,9 +46,11 @@ __all__ = [
 
 if TYPE_CHECKING:
     from kerasrl import unity
-    from kerasrl.api import train
+    from kerasrl.api import evaluate, train
     from kerasrl.demos import DemoWriter
+    from kerasrl.evaluation.playing import EvaluationResult
     from kerasrl.experience.batches import Transitions
+    from kerasrl.experience.scores import Score
     from kerasrl.inference.trained_policy import TrainedPolicy, load_policy
     from kerasrl.reporting.summaries import Summary
     from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec
@@ -62,10 +67,14 @@ else:  # Hidden from type checkers, which would otherwise accept any misspelt na
                     import kerasrl.unity as unity
 
                     return unity
-                case "train":
+                case "evaluate" | "train":
                     import kerasrl.api as home
                 case "DemoWriter":
                     import kerasrl.demos as home
+                case "EvaluationResult":
+                    import kerasrl.evaluation.playing as home
+                case "Score":
+                    import kerasrl.experience.scores as home
                 case "Transitions":
                     import kerasrl.experience.batches as home
                 case "TrainedPolicy" | "load_policy":

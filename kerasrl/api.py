@@ -1,25 +1,33 @@
-"""Training from Python."""
+"""Training and evaluating from Python."""
 
+import contextlib
 import functools
 import logging
+import numbers
 import os
 import sys
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import gymnasium
 
 from kerasrl.diagnosis.findings import Findings
+from kerasrl.envs.kinds import gymnasium_id
 from kerasrl.envs.python.vector_making import make_vector
 from kerasrl.errors import ConfigError
+from kerasrl.evaluation.lineup import Lineup
+from kerasrl.evaluation.playing import EvaluationResult, evaluate_lineup, open_task
+from kerasrl.files import user_path
 from kerasrl.reporting.console import show_logs
 from kerasrl.settings import EnvSettings, RunSettings, load_settings
-from kerasrl.settings.env_kinds import gymnasium_id
+from kerasrl.settings.evaluation import MAX_EPISODE_STEPS
 from kerasrl.settings.loading import Source
 from kerasrl.training.callback import Callback, CallbackWriter
 from kerasrl.training.launch import launch
 from kerasrl.training.results import TrainingResult
 from kerasrl.training.stopping import StopRequest, stopping_on_signals
+from kerasrl.training.trained_task import choose_task
 
 Factory = Callable[..., object]
 Env = str | os.PathLike[str] | Factory | None
@@ -53,8 +61,7 @@ def train(
     Raises:
         KerasRLError: With the message that the command would have shown.
     """
-    if not logging.getLogger("kerasrl").handlers:
-        show_logs()
+    _show_logs_unless_handled()
     folder = None if results_dir is None else os.fspath(results_dir)
     overrides = {
         "checkpoint_settings": _given(
@@ -74,6 +81,69 @@ def train(
             from kerasrl.optimization.releasing import release_memory
 
             release_memory()
+
+
+def evaluate(
+    model: str | os.PathLike[str],
+    env: Env = None,
+    *,
+    episodes: int = 100,
+    sample: bool | None = None,
+    config: Source = None,
+    model_for: Mapping[str, str | os.PathLike[str]] | None = None,
+    num_areas: int | None = None,
+    max_episode_steps: int = MAX_EPISODE_STEPS,
+    seed: int | None = None,
+) -> EvaluationResult:
+    """Does what `kerasrl evaluate` does.
+
+    Args:
+        model: An ONNX file, a SavedModel, or a run's or a behavior's folder.
+        env: As for `train`.
+        episodes: For each team.
+        sample: Draw actions, or take the likeliest. By default they are drawn in Unity.
+        config: Gives the environment and its parameters, in place of the model's run.
+        model_for: Other models, by "Behavior" or "Behavior:team".
+
+    Raises:
+        KerasRLError: With the message that the command would have shown.
+    """
+    _show_logs_unless_handled()
+    for name, count in ("episodes", episodes), ("max_episode_steps", max_episode_steps):
+        if not isinstance(count, numbers.Integral) or count < 1:
+            raise ConfigError(f"{name} is {count!r}. Give a whole number of 1 or more.")
+    chosen = {name: _model_path(path) for name, path in (model_for or {}).items()}
+    typed = _given(env_path=_env_path(env), num_areas=num_areas, seed=seed)
+    given = load_settings(None, {"env_settings": typed})
+    settings = choose_task([_model_path(model), *chosen.values()], given, typed, config)
+    game = settings.env_settings
+    lineup = Lineup(_model_path(model), chosen, game.seed)
+    with (
+        contextlib.chdir(Path.cwd()),  # The game may move to another directory.
+        open_task(settings, factory=env if callable(env) else None) as environment,
+    ):
+        return evaluate_lineup(
+            environment,
+            game,
+            lineup,
+            episodes=episodes,
+            sample=sample,
+            max_length=max_episode_steps,
+        )
+
+
+def _model_path(model: object) -> Path:
+    if not isinstance(model, str | os.PathLike):
+        raise ConfigError(
+            f"The model is a {type(model).__name__}. Give the path of an .onnx file, a SavedModel "
+            "or a run, such as the `path` of train's result."
+        )
+    return user_path(os.fspath(model)).absolute()
+
+
+def _show_logs_unless_handled() -> None:
+    if not logging.getLogger("kerasrl").handlers:
+        show_logs()
 
 
 def _run(settings: RunSettings, env: Env, callback: Callback | None) -> TrainingResult:

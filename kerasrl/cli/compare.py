@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from kerasrl.cli.play_flags import (
+    add_length_argument,
     add_task_arguments,
-    open_task,
     positive_count,
     progress_bar,
     task_from_args,
@@ -19,7 +19,6 @@ from kerasrl.errors import EditorStoppedError, EnvError, KerasRLError
 from kerasrl.files import user_path
 from kerasrl.reporting.console import print_line
 from kerasrl.settings import RunSettings
-from kerasrl.settings.evaluation import MAX_EPISODE_STEPS
 
 if TYPE_CHECKING:
     from kerasrl.cli.contestants import Contestant
@@ -44,13 +43,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="episodes, or games, for each model (default: %(default)s)",
     )
-    add(
-        "--max-episode-steps",
-        type=positive_count,
-        default=MAX_EPISODE_STEPS,
-        metavar="N",
-        help="count a longer episode as far as it has come (default: %(default)s)",
-    )
     add("--by", choices=("reward", "rating"), help="by default, rating if the game has two teams")
     add(
         "--sample",
@@ -67,6 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--opponents", metavar="FOLDER", help="write an easy, a medium and a hard one there")
     add("--json", action="store_true", help="print the result as JSON")
     add("--debug", action="store_true", help="log in detail")
+    add_length_argument(parser)
     add_task_arguments(parser)
 
 
@@ -100,6 +93,7 @@ def _compare(
     """The report, and what went wrong once there were results that should not be lost."""
     from kerasrl.cli.standings import describe_ranking
     from kerasrl.evaluation.opponents import prepare_folder, write_opponents
+    from kerasrl.evaluation.playing import warn_of_cuts
 
     folder = None if args.opponents is None else user_path(args.opponents).absolute()
     if folder:
@@ -112,13 +106,7 @@ def _compare(
         if is_users_wish:
             logger.warning("Play was stopped before any model had a result.")
         raise stop or EnvError("No model finished an episode. Check that its agents ask to decide.")
-    if tournament.cut:
-        logger.warning(
-            "%d episodes had not ended after %d steps, and count as far as they had come. "
-            "--max-episode-steps raises that limit.",
-            tournament.cut,
-            args.max_episode_steps,
-        )
+    warn_of_cuts(tournament.cut, args.max_episode_steps)
 
     report = {
         "complete": stop is None,
@@ -146,9 +134,9 @@ def _arrange(
 ) -> tuple[RunSettings, "Tournament"]:
     """The first run among the models gives the task, and the models of the other behaviors."""
     from kerasrl.cli.contestants import behavior_within
-    from kerasrl.cli.trained_task import find_run
     from kerasrl.evaluation.lineup import Lineup
     from kerasrl.evaluation.tournament import Rules, Tournament
+    from kerasrl.training.trained_task import find_run
 
     runs = {x.source: run for x in contestants if (run := find_run(x.source))}
     homes = list(dict.fromkeys(runs.values())) or [contestants[0].model]
@@ -171,9 +159,11 @@ def _arrange(
 
 def _play(tournament: "Tournament", settings: RunSettings) -> BaseException | None:
     """Returns what ended it early."""
+    from kerasrl.evaluation.playing import open_task
+
     try:
         with open_task(settings) as environment, progress_bar("Comparing") as show:
-            tournament.play(environment, lambda share: show(int(100 * share), 100))
+            tournament.play(environment, show)
     except (KeyboardInterrupt, KerasRLError) as error:
         return error
     return None

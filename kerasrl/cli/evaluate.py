@@ -1,34 +1,29 @@
-"""`kerasrl evaluate`: plays a trained model, and reports its mean return."""
+"""`kerasrl evaluate`: plays a trained model, and reports its score."""
 
 import argparse
 import contextlib
 import json
-import logging
 import sys
-from collections.abc import Mapping
-from statistics import fmean, pstdev
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from kerasrl.cli.play_flags import (
+    add_length_argument,
     add_playing_arguments,
     lineup_from_args,
-    open_task,
     progress_bar,
     task_from_args,
 )
 from kerasrl.files import user_path
 from kerasrl.reporting.console import print_line
-from kerasrl.settings import RunSettings
 
 if TYPE_CHECKING:
-    from kerasrl.experience.trajectories import Episodes
-    from kerasrl.spaces.specs import TeamKey
-
-logger = logging.getLogger(__name__)
+    from kerasrl.evaluation.playing import EvaluationResult, TeamResult
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_playing_arguments(parser)
+    add_length_argument(parser)
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.add_argument("--video", metavar="FILE", help="film it, as .gif, .webp or .mp4")
     parser.add_argument("--debug", action="store_true", help="log in detail")
@@ -37,27 +32,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     # Stdout is for the result alone, whatever the environment and our own messages print.
     with contextlib.redirect_stdout(sys.stderr):
-        settings = task_from_args(args)
-        results = _play(args, settings)
-    teams = [
-        {"behavior": key.behavior, "team": key.team, **_figures(episodes)}
-        for key, episodes in sorted(results.items())
-    ]
+        result = _play(args)
     if args.json:
-        overall = _figures(*results.values())
-        report = {**overall, "seed": settings.env_settings.seed, "teams": teams}
-        print(json.dumps(report, indent=2))
+        print(json.dumps(_report(result), indent=2))
     else:
-        has_sides = len({key.team for key in results}) > 1
-        for team in teams:
-            print_line(_line(team, has_sides=has_sides), sys.stdout)
+        for line in _lines(result):
+            print_line(line, sys.stdout)
     return 0
 
 
-def _play(args: argparse.Namespace, settings: RunSettings) -> "Mapping[TeamKey, Episodes]":
-    from kerasrl.evaluation.playing import play
+def _play(args: argparse.Namespace) -> "EvaluationResult":
+    from kerasrl.evaluation.playing import evaluate_lineup, open_task
     from kerasrl.evaluation.video import Film, check_video_path
 
+    settings = task_from_args(args)
     lineup = lineup_from_args(args, settings)
     video = user_path(args.video).absolute() if args.video else None
     if video:
@@ -67,46 +55,56 @@ def _play(args: argparse.Namespace, settings: RunSettings) -> "Mapping[TeamKey, 
         progress_bar("Episodes") as show,
     ):
         film = Film(environment) if video else None
-        results = play(
+        result = evaluate_lineup(
             environment,
+            settings.env_settings,
             lineup,
             episodes=args.episodes,
             sample=args.sample,
+            max_length=args.max_episode_steps,
             watch=film.watch if film else None,
             on_progress=show,
         )
     if film and video:
         film.save(video)
-    for name in lineup.unused:
-        known = ", ".join(f"{key.behavior}:{key.team}" for key in results)
-        logger.warning("--model-for %s matched no team. Name one of %s.", name, known)
-    return results
+    return result
 
 
-def _figures(*teams: "Episodes") -> dict[str, Any]:
-    from kerasrl.experience.scores import estimate_mean
-    from kerasrl.experience.trajectories import Episodes
-
-    episodes = Episodes.concatenate(teams)
-    rewards = episodes.rewards.tolist()
-    figures = {
-        "mean_reward": fmean(rewards),
-        "std_reward": pstdev(rewards),
-        "confidence_interval": estimate_mean(rewards).interval,
-        "mean_length": fmean(episodes.lengths),
-        "episodes": len(episodes),
+def _report(result: "EvaluationResult") -> dict[str, Any]:
+    likeliest = result.likeliest_score
+    return {
+        **_figures(result),
+        "sample": result.sample,
+        "likeliest_mean_reward": likeliest.mean if likeliest else None,
+        "statistics": result.statistics,
+        "seed": result.seed,
+        "teams": [{"behavior": x.behavior, "team": x.team, **_figures(x)} for x in result.teams],
     }
-    if episodes.group_rewards.any():
-        figures["mean_group_reward"] = fmean(episodes.group_rewards)
+
+
+def _figures(result: "EvaluationResult | TeamResult") -> dict[str, Any]:
+    figures = {
+        "mean_reward": result.score.mean,
+        "std_reward": result.std_reward,
+        "confidence_interval": result.score.interval,
+        "mean_length": result.mean_length,
+        "episodes": result.score.episodes,
+    }
+    if result.mean_group_reward:
+        figures["mean_group_reward"] = result.mean_group_reward
     return figures
 
 
-def _line(team: Mapping[str, Any], *, has_sides: bool) -> str:
-    name = f"{team['behavior']}, team {team['team']}" if has_sides else team["behavior"]
-    line = f"{name}: mean reward {team['mean_reward']:.3f}"
-    if interval := team["confidence_interval"]:
-        line += f" (95% interval {interval[0]:.3f} to {interval[1]:.3f})"
-    if "mean_group_reward" in team:
-        line += f", mean group reward {team['mean_group_reward']:.3f}"
-    count = f"{team['episodes']} episode{'s' if team['episodes'] > 1 else ''}"
-    return f"{line}, mean length {team['mean_length']:.1f}, over {count}"
+def _lines(result: "EvaluationResult") -> Iterator[str]:
+    has_sides = len({team.team for team in result.teams}) > 1
+    for team in result.teams:
+        name = f"{team.behavior}, team {team.team}" if has_sides else team.behavior
+        line, count = f"{name}: mean reward {team.score.mean:.3f}", team.score.episodes
+        if interval := team.score.interval:
+            line += f" (95% interval {interval[0]:.3f} to {interval[1]:.3f})"
+        if team.mean_group_reward:
+            line += f", of which the group's {team.mean_group_reward:.3f}"
+        yield f"{line}, mean length {team.mean_length:.1f}, over {count} episode{'s' * (count > 1)}"
+    for tag, value in sorted(result.statistics.items()):
+        yield f"  {tag}: {value:.4g}"
+    yield f"Actions were {'drawn' if result.sample else 'the likeliest'}."

@@ -2,18 +2,14 @@
 
 import argparse
 import contextlib
-import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import attrs
-
 from kerasrl.cli.flags import ENVIRONMENT_FLAGS, add_environment_flags, environment_from_args
-from kerasrl.errors import ConfigError
 from kerasrl.files import user_path
-from kerasrl.settings import RunSettings, missing_paths, resolve_seeds
-from kerasrl.settings.loading import load_task
+from kerasrl.settings import RunSettings
+from kerasrl.settings.evaluation import MAX_EPISODE_STEPS
 
 if TYPE_CHECKING:
     from kerasrl.envs.protocol import Environment
@@ -33,9 +29,21 @@ def add_playing_arguments(parser: argparse.ArgumentParser) -> None:
         help="episodes for each team (default: %(default)s)",
     )
     parser.add_argument(
-        "--sample", action="store_true", help="draw actions instead of taking the likeliest"
+        "--sample",
+        action=argparse.BooleanOptionalAction,
+        help="draw actions, or take the likeliest; a score in Unity draws them by default",
     )
     add_task_arguments(parser)
+
+
+def add_length_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--max-episode-steps",
+        type=positive_count,
+        default=MAX_EPISODE_STEPS,
+        metavar="N",
+        help="count a longer episode as far as it has come (default: %(default)s)",
+    )
 
 
 def add_task_arguments(parser: argparse.ArgumentParser) -> None:
@@ -68,63 +76,35 @@ def task_from_args(args: argparse.Namespace, models: Sequence[Path] = ()) -> Run
     Args:
         models: In place of MODEL. The first gives the task.
     """
-    from kerasrl.cli.trained_task import TASK_KEYS, find_trained_task
+    from kerasrl.training.trained_task import choose_task
 
     environment, engine = environment_from_args(args)
-    models = [*(models or [_model_path(args.model)]), *(path for _, path in args.model_for)]
-    own, *others = map(find_trained_task, dict.fromkeys(models))
-    if args.config:
-        source = load_task(args.config)
-        if own and user_path(args.config).resolve() == own.configuration:
-            source = own.settings
-    else:
-        source = own.for_environment(environment) if own else RunSettings()
     flags = (flag for group in ENVIRONMENT_FLAGS.values() for flag in group)
-    typed = {flag.key for flag in flags if getattr(args, flag.destination) is not None}
-    task = {
-        key: getattr(source.env_settings, key)
-        for key in TASK_KEYS
-        if f"env_settings.{key}" not in typed
-    }
-    settings = RunSettings(
-        env_settings=attrs.evolve(environment, **task),
-        engine_settings=engine,
-        environment_parameters=source.environment_parameters,
+    typed = [flag.key for flag in flags if getattr(args, flag.destination) is not None]
+    return choose_task(
+        [*(models or [_model_path(args.model)]), *(path for _, path in args.model_for)],
+        RunSettings(env_settings=environment, engine_settings=engine),
+        {key.removeprefix("env_settings.") for key in typed},
+        args.config or None,
     )
-    for trained in filter(None, (own, *others)):
-        trained.warn_of_differences(settings)
-    return resolve_seeds(settings)
+
+
+def open_task(settings: RunSettings) -> "contextlib.AbstractContextManager[Environment]":
+    from kerasrl.evaluation import playing  # TRANSITIONAL: import it from there.
+
+    return playing.open_task(settings)
 
 
 @contextlib.contextmanager
-def open_task(settings: RunSettings, *, render: bool = False) -> Iterator["Environment"]:
-    """The environment, with each parameter at its last lesson."""
-    from kerasrl.envs import open_environment
-    from kerasrl.envs.protocol import EnvRecipe
-
-    if missing := missing_paths(settings):
-        raise ConfigError("\n".join(missing))
-    if render:
-        # Frames need no screen, and SDL would print an error where it finds none.
-        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-    env = settings.env_settings
-    recipe = EnvRecipe(settings=env, engine=settings.engine_settings, seed=env.seed, render=render)
-    parameters = settings.environment_parameters.items()
-    with contextlib.closing(open_environment(recipe)) as environment:
-        environment.set_parameters({name: each.curriculum[-1].value for name, each in parameters})
-        yield environment
-
-
-@contextlib.contextmanager
-def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
-    """Gives a function to tell how much is done, out of how much. It shows only on a terminal."""
+def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
+    """Gives a function to tell the share that is done. It shows only on a terminal."""
     from rich.console import Console
     from rich.progress import Progress
 
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_interactive) as bar:
         task = bar.add_task(title)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+        yield lambda share: bar.update(task, completed=share, total=1)
 
 
 def _model_path(text: str) -> Path:

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from kerasrl.errors import ConfigError
 from kerasrl.files import user_path, write_atomically
-from kerasrl.plotting.bands import Line, pool
+from kerasrl.plotting.bands import Line, pool, to_csv
 from kerasrl.plotting.groups import Run, find_groups
-from kerasrl.plotting.table import to_csv
 from kerasrl.reporting.curves import Point, read_curves
 from kerasrl.settings.values import closest
 
@@ -30,8 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "runs",
         nargs="+",
         metavar="RUN",
-        help="a run's folder or id, or a pattern. Runs that differ only in their seed are pooled, "
-        "and so are those given as LABEL=RUN with one label",
+        help="a run's folder or id, or a pattern. Runs of a Python environment that differ only in "
+        "their seed are pooled, and so are any given as LABEL=RUN with one label",
     )
     add("--tag", action="append", help=f"what to draw; may be repeated (default: {_REWARD})")
     add("--x", choices=_AXES, default="steps", help="the horizontal axis (default: steps)")

@@ -21,6 +21,7 @@ def describe_ranking(ranking: Ranking, models: Sequence[Path]) -> dict[str, Any]
                 "mean_reward": placing.value,
                 "episodes": placing.episodes,
                 "mean_length": placing.mean_length,
+                "statistics": placing.statistics,
             }
         )
         return {
@@ -33,6 +34,7 @@ def describe_ranking(ranking: Ranking, models: Sequence[Path]) -> dict[str, Any]
 
     return {
         "by": ranking.measure,
+        "by_returns": ranking.by_returns,
         "models": [row(placing) for placing in ranking.placings],
         "unplayed": [str(path) for model, path in enumerate(models) if model not in ranks],
         "matches": [
@@ -53,6 +55,8 @@ def table_lines(report: Report) -> Iterator[str]:
     manner = "drawn" if report["sample"] else "the likeliest"
     how = "rating, from a round robin with sides swapped" if is_rated else "mean reward"
     yield f"Ranked by {how}. Actions were {manner}."
+    if report["by_returns"]:
+        yield "The last reward does not tell who won, so the higher return did."
     if not report["complete"]:
         yield "Play was stopped early, so these are the results so far."
     figures = ("Rating", "Games", "Points") if is_rated else ("Reward", "Episodes", "Length")

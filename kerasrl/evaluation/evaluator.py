@@ -13,13 +13,14 @@ from typing import NamedTuple
 import attrs
 
 from kerasrl.acting.orders import BehaviorPlan, Delivery, Orders, Pool, TeamOrders
+from kerasrl.envs.paths import with_absolute_player
 from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.errors import EnvCrashError, EnvError
 from kerasrl.evaluation.heats import Collect, Heat, play_heat
+from kerasrl.experience.scores import FEWEST_SAMPLES, Score, is_at_least
 from kerasrl.pools.remote import RemotePool
 from kerasrl.pools.subprocesses import Subprocesses
 from kerasrl.settings import RunSettings
-from kerasrl.settings.paths import with_absolute_player
 from kerasrl.spaces.specs import TeamKey
 
 
@@ -29,6 +30,7 @@ class Request(NamedTuple):
     Attributes:
         sides: In self-play, the behavior's teams. It plays for each in turn,
         rivals: while the other teams of these behaviors act at random.
+        target: A score that reaches this is confirmed on more episodes, if it has too few.
     """
 
     behavior: str
@@ -36,6 +38,7 @@ class Request(NamedTuple):
     policies: Mapping[str, TeamOrders]
     sides: Sequence[int] = ()
     rivals: Collection[str] = ()
+    target: float | None = None
 
 
 class Evaluator:
@@ -75,19 +78,13 @@ class Evaluator:
         self._end_game()
 
     def _evaluate(self, request: Request) -> Heat:
-        sides: Sequence[int | None] = [*request.sides] or [None]
         heat = Heat()
         try:
-            for side in sides:
-                heat += play_heat(
-                    functools.partial(self._reset, request, side),
-                    kind=self._recipe.kind,
-                    num_areas=self._recipe.settings.num_areas,
-                    is_scored=functools.partial(self._is_scored, request, side),
-                    episodes=math.ceil(self.settings.episodes / len(sides)),
-                    max_length=self.settings.max_episode_steps,
-                    is_first=self._pool is None,
-                )
+            self._play(request, heat)
+            while len(heat) and _may_be_luck(heat.score(), request.target):
+                count = len(heat)
+                if len(self._play(request, heat)) == count:
+                    break
         except Exception as error:
             self._end_game()
             # The same seed might fail in the same place.
@@ -99,17 +96,29 @@ class Evaluator:
             raise EnvError(f"'{request.behavior}' played no episode in the evaluation's game.")
         return heat
 
+    def _play(self, request: Request, heat: Heat) -> Heat:
+        sides: Sequence[int | None] = [*request.sides] or [None]
+        for side in sides:
+            play_heat(
+                functools.partial(self._reset, request, side),
+                self._recipe.settings,
+                is_scored=functools.partial(self._is_scored, request, side),
+                episodes=math.ceil(self.settings.episodes / len(sides)),
+                max_length=self.settings.max_episode_steps,
+                heat=heat,
+                is_first=self._pool is None,
+            )
+        return heat
+
     def _reset(self, request: Request, side: int | None) -> Collect:
         if self._pool is None:
             host = Subprocesses(self._recipe.directory)
             self._pool, self._teams = RemotePool([self._recipe], host, threaded=False), set()
         self._resets += 1
+        sample = self.settings.sample
+        draws = self._recipe.kind.exports_for_unity if sample is None else sample
         plans = {
-            name: attrs.evolve(
-                plan,
-                deterministic=plan.deterministic or not self.settings.sample,
-                holds_noise=False,
-            )
+            name: attrs.evolve(plan, deterministic=plan.deterministic or not draws)
             for name, plan in request.plans.items()
         }
         return functools.partial(self._collect, self._pool, request._replace(plans=plans), side)
@@ -120,8 +129,12 @@ class Evaluator:
             name = self._trained_as(request, key)
             is_random = side not in (None, key.team) and name in request.rivals
             plans[key.behavior] = request.plans[name]
-            teams[key] = attrs.evolve(
-                request.policies[name], record=False, exploration=float(is_random)
+            policy = request.policies[name]
+            teams[key] = TeamOrders(
+                weights=policy.weights,
+                normalizer=policy.normalizer,
+                record=False,
+                exploration=float(is_random),
             )
         orders = Orders(
             plans=plans,
@@ -129,6 +142,7 @@ class Evaluator:
             parameters=self._parameters,
             max_decisions=decisions,
             resets=self._resets,
+            scoring=True,
         )
         while not self._is_closed:
             for delivery in pool.collect(orders):
@@ -137,7 +151,8 @@ class Evaluator:
         raise CancelledError
 
     def _is_scored(self, request: Request, side: int | None, key: TeamKey) -> bool:
-        return self._trained_as(request, key) == request.behavior and side in (None, key.team)
+        is_own = key.behavior == request.behavior or self._recipe.kind.has_one_behavior
+        return is_own and side in (None, key.team)
 
     def _trained_as(self, request: Request, key: TeamKey) -> str:
         """A Gymnasium behavior is named after its id, which may be another than in training."""
@@ -154,3 +169,8 @@ class Evaluator:
         pool, self._pool = self._pool, None
         if pool:
             pool.close()
+
+
+def _may_be_luck(score: Score, target: float | None) -> bool:
+    is_at_target = target is not None and is_at_least(score.mean, target)
+    return is_at_target and score.samples < FEWEST_SAMPLES

@@ -1,14 +1,17 @@
-"""Says which exported model plays for which team."""
+"""Says which exported model plays for which team, and lets it play."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from kerasrl.acting.choices import Choices
+from kerasrl.envs.python.wrapping import warn_of_missing_wrappers
 from kerasrl.errors import ModelError
 from kerasrl.inference.models import ExportedModel, find_model, load_model, on_disk
-from kerasrl.spaces.specs import TeamKey
+from kerasrl.spaces.alignment import align
+from kerasrl.spaces.specs import BehaviorSpec, TeamKey
 
 logger = logging.getLogger(__name__)
 
@@ -66,10 +69,11 @@ class Lineup:
     def is_one_file(self) -> bool:
         return self._default.is_file()
 
-    @property
-    def unused(self) -> list[str]:
-        """The names in `chosen` that no team has matched."""
-        return [name for name in self._chosen if name not in self._used]
+    def warn_of_unused(self, teams: Collection[TeamKey]) -> None:
+        """Warns of each name in `chosen` that none of the game's teams has matched."""
+        for name in self._chosen.keys() - self._used:
+            known = list_teams(teams)
+            logger.warning("--model-for %s matched no team. Name one of %s.", name, known)
 
     def _names(self, team: TeamKey) -> list[str]:
         return [name for name in (team_label(team), team.behavior) if name in self._chosen]
@@ -87,3 +91,70 @@ class Lineup:
 
 def team_label(team: TeamKey) -> str:
     return f"{team.behavior}:{team.team}"
+
+
+def list_teams(teams: Collection[TeamKey]) -> str:
+    return ", ".join(map(team_label, sorted(teams)))
+
+
+class ModelPolicy:
+    """Lets an exported model play in a worker. It tells no probabilities to learn from.
+
+    Args:
+        spec: The environment's.
+        sample: Draw the actions, instead of taking the likeliest.
+    """
+
+    def __init__(
+        self, behavior: str, spec: BehaviorSpec, model: ExportedModel, *, sample: bool
+    ) -> None:
+        self.spec, self.memory_size = model.spec, model.memory_size
+        self._model, self.sample = model, sample
+        alignment = align(spec, model.spec)
+        aligned = alignment.spec if alignment else spec
+        if not model.spec.fits(aligned):
+            raise ModelError(
+                f"The model does not fit the behavior {behavior!r}. Use one that was trained "
+                f"for it, with the same environment settings.\n  model:       "
+                f"{model.spec.describe()}\n  environment: {spec.describe()}"
+            )
+        warn_of_missing_wrappers(f"The model for {behavior!r}", model.spec, spec)
+        self._low, self._high = np.array([aligned.actions.low, aligned.actions.high], np.float32)
+        own = model.spec.actions
+        if not np.allclose([own.low, own.high], [self._low, self._high]):
+            logger.warning(
+                "The model for %r was made for other action bounds than the environment has. Its "
+                "actions are clipped, not rescaled.",
+                behavior,
+            )
+        is_unity = not any(sensor.native for sensor in spec.sensors)
+        in_game = alignment.sensors if alignment else list(range(len(spec.sensors)))
+        in_file = [i if x.position is None else x.position for i, x in enumerate(self.spec.sensors)]
+        if is_unity and in_game != in_file:
+            logger.warning(
+                "The game lists the sensors of %r in another order than the model does. Here they "
+                "are matched by name, but Unity feeds a model by position, and would play this "
+                "file wrongly. Training with --resume exports one for the present scene.",
+                behavior,
+            )
+
+    def choose(
+        self,
+        count: int,
+        observations: Sequence[np.ndarray],
+        action_masks: np.ndarray | None,
+        memory: np.ndarray | None,
+    ) -> Choices:
+        nothing = np.empty((count, 0), np.float32)
+        actions, next_memory = self._model.act(
+            observations, action_masks, nothing if memory is None else memory, sample=self.sample
+        )
+        continuous = actions.continuous.clip(self._low, self._high)
+        return Choices(
+            continuous=continuous,
+            env_continuous=continuous,
+            discrete=actions.discrete,
+            log_probs=nothing,
+            entropy=np.zeros(count, np.float32),
+            next_memory=next_memory,
+        )

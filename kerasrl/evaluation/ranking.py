@@ -1,17 +1,57 @@
 """Puts models in the order of their results, and says which of them cannot be told apart."""
 
 import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
+from statistics import NormalDist
 from typing import Literal, NamedTuple
 
 import attrs
+import numpy as np
 
 from kerasrl.evaluation.heats import Heat
-from kerasrl.evaluation.ratings import Match, fit_ratings
 from kerasrl.experience.scores import SIGNIFICANCE, p_value
 
 Pair = tuple[int, int]
 Measure = Literal["reward", "rating"]
+
+MEAN_RATING = 1200.0
+ELO_PER_LOGIT = 400 / math.log(10)
+PRIOR_DEVIATION = 4.0
+"""In logits. It hardly moves any rating but an unbeaten model's, which would be infinite."""
+
+_MAX_ITERATIONS = 100
+
+
+class Match(NamedTuple):
+    """Games between two models on fixed sides.
+
+    Attributes:
+        share: Of the points, that went to the `first` side. A draw is half a point.
+    """
+
+    first: int
+    second: int
+    share: float
+    games: int
+
+
+class Ratings(NamedTuple):
+    """Each model's, around MEAN_RATING. A lead of 400 stands for odds of ten to one."""
+
+    values: np.ndarray  # [M]
+    covariance: np.ndarray  # [M, M]
+
+    def interval(self, model: int) -> tuple[float, float]:
+        point = NormalDist().inv_cdf(1 - SIGNIFICANCE / 2)
+        margin = point * math.sqrt(self.covariance[model, model])
+        return float(self.values[model] - margin), float(self.values[model] + margin)
+
+    def p_value(self, one: int, other: int) -> float:
+        """Wald's two-sided test that two ratings are equal."""
+        c = self.covariance
+        error = math.sqrt(c[one, one] + c[other, other] - 2 * c[one, other])
+        return 2 * NormalDist().cdf(-abs(self.values[one] - self.values[other]) / error)
 
 
 @attrs.frozen(kw_only=True)
@@ -30,15 +70,21 @@ class Placing:
     episodes: int
     mean_length: float | None = None
     point_share: float | None = None
+    statistics: Mapping[str, float] = attrs.Factory(dict)
     ties: Sequence[int] = ()
 
 
 class Ranking(NamedTuple):
-    """Best first. A model without any result is left out."""
+    """Best first. A model without any result is left out.
+
+    Attributes:
+        by_returns: The higher return won each match's games, not the sign of the last reward.
+    """
 
     measure: Measure
     placings: Sequence[Placing]
     matches: Sequence[Match] = ()
+    by_returns: bool = False
 
 
 def rank_by_reward(heats: Mapping[int, Heat]) -> Ranking:
@@ -49,7 +95,8 @@ def rank_by_reward(heats: Mapping[int, Heat]) -> Ranking:
             value=score.mean,
             interval=score.interval,
             episodes=len(heats[model]),
-            mean_length=float(heats[model].episodes.lengths.mean()),
+            mean_length=float(heats[model].episodes().lengths.mean()),
+            statistics=heats[model].game_statistics(),
         )
         for model, score in scores.items()
     ]
@@ -79,6 +126,36 @@ def rank_by_rating(matches: Sequence[Match]) -> Ranking:
         )
     ordered = _in_order(placings, lambda a, b: ratings.p_value(row[a], row[b]))
     return Ranking("rating", ordered, matches)
+
+
+def fit_ratings(matches: Sequence[Match], num_models: int) -> Ratings:
+    """Fits Bradley and Terry's (1952) model, on Elo's scale.
+
+    It is a logistic regression, by Newton's method, with a term for the first side's advantage.
+    The covariance is the inverse of the curvature at the optimum. It takes no game for a draw, so
+    it errs on the wide side where there are many.
+    """
+    design = np.zeros((len(matches), num_models + 1))
+    for row, match in zip(design, matches, strict=True):
+        row[[match.first, match.second, -1]] = 1, -1, 1
+    shares, games = np.array([(match.share, match.games) for match in matches]).T
+    prior = np.eye(num_models + 1) / PRIOR_DEVIATION**2
+
+    logits = np.zeros(num_models + 1)
+    for _ in range(_MAX_ITERATIONS):
+        expected = 1 / (1 + np.exp(-design @ logits))
+        slope = design.T @ (games * (shares - expected)) - prior @ logits
+        curvature = (design.T * (games * expected * (1 - expected))) @ design + prior
+        step = np.linalg.solve(curvature, slope)
+        longest = np.abs(step).max()
+        logits += step / max(longest, 1)  # Far from the optimum, a whole step may overshoot.
+        if longest < 1e-9:
+            break
+
+    # Games tell only differences, so each rating is taken against the mean.
+    to_elo = ELO_PER_LOGIT * (np.eye(num_models) - 1 / num_models)
+    covariance = np.linalg.inv(curvature)[:-1, :-1]
+    return Ratings(MEAN_RATING + to_elo @ logits[:-1], to_elo @ covariance @ to_elo.T)
 
 
 def find_ties(p_values: Mapping[Pair, float]) -> list[Pair]:

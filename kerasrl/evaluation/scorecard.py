@@ -71,6 +71,11 @@ class Scorecard:
         return len(self._seats)
 
     @property
+    def is_warm(self) -> bool:
+        """Whether no agent is in an episode that another model may have begun."""
+        return not (self._warms_up and any(x.is_warming_up for x in self._seats.values()))
+
+    @property
     def is_done(self) -> bool:
         return self._finished >= self._wanted or self.is_stuck
 
@@ -133,7 +138,7 @@ class Scorecard:
             if agent in self._seats:
                 self._seats[agent].is_playing = True
         seats = [self._seats.get(agent) or self._seat_newcomer(agent) for agent in agents]
-        is_warm = not (self._warms_up and any(x.is_warming_up for x in self._seats.values()))
+        is_warm = self.is_warm
         for seat in sorted(seats, key=self._owed, reverse=True):
             if seat.is_warming_up:
                 continue

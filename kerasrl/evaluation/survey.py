@@ -1,7 +1,8 @@
 """Plays an environment at random for a moment, to learn what is in it."""
 
+import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import attrs
 import numpy as np
@@ -10,13 +11,15 @@ from kerasrl.acting.choices import UniformPolicy
 from kerasrl.acting.orders import Orders
 from kerasrl.acting.worker import Worker
 from kerasrl.envs.protocol import Environment, KeepsScore
-from kerasrl.evaluation.rivalry import find_teams, is_zero_sum
 from kerasrl.spaces.specs import BehaviorSpec, TeamKey
 
 # Enough for agents that decide rarely, or in turn, to show themselves.
 _EXCHANGES = 200
 # A game with named agents is played on, since a contest may pay only at the end of a long one.
 _DECIDED_GAMES, _MAX_EXCHANGES, _MAX_SECONDS = 10, 5000, 10.0
+_GAMES_TO_TRUST = 5
+_LEEWAY = 0.2
+"""Of what is at stake. It lets a contest charge for time, or for a foul."""
 
 
 @attrs.define
@@ -75,3 +78,30 @@ def survey(environment: Environment) -> Survey:
 
 def _is_undecided(games: Sequence[Mapping[str, float]] | None) -> bool:
     return games is not None and sum(any(game.values()) for game in games) < _DECIDED_GAMES
+
+
+def is_zero_sum(games: Sequence[Collection[float]]) -> bool:
+    """Whether what some win in a game, the others lose. A few games must show that exactly."""
+    stakes = [max(map(abs, returns)) for returns in games if any(returns)]
+    leeway = _LEEWAY if len(stakes) >= _GAMES_TO_TRUST else 1e-6
+    return sum(abs(sum(returns)) for returns in games) < leeway * sum(stakes)
+
+
+def find_teams(games: Sequence[Mapping[str, float]]) -> dict[str, int]:
+    """Each agent's team, from 0, or nothing unless the game is zero-sum.
+
+    Those who always earn the same are teammates. Teams may differ in size, so a win may count
+    once for each member, or once for the team. An agent that never earns anything is in none.
+    """
+    agents = dict.fromkeys(agent for game in games for agent in game)
+    returns = {agent: [game.get(agent, 0.0) for game in games] for agent in agents}
+    returns = {agent: earned for agent, earned in returns.items() if any(earned)}
+    sides: list[list[float]] = []
+    teams = {}
+    for agent, earned in returns.items():
+        alike = (team for team, side in enumerate(sides) if all(map(math.isclose, side, earned)))
+        teams[agent] = next(alike, len(sides))
+        if teams[agent] == len(sides):
+            sides.append(earned)
+    by_game = (list(zip(*rows, strict=True)) for rows in (returns.values(), sides))
+    return teams if any(map(is_zero_sum, by_game)) else {}

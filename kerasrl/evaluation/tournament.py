@@ -4,22 +4,20 @@ import functools
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import attrs
 
-from kerasrl.acting.orders import Delivery, Orders
-from kerasrl.acting.worker import Worker
+from kerasrl.envs.kinds import find_kind
 from kerasrl.envs.protocol import Environment
 from kerasrl.errors import ConfigError, ModelError
-from kerasrl.evaluation.heats import Collect, Heat, play_heat
-from kerasrl.evaluation.lineup import Lineup, team_label
-from kerasrl.evaluation.model_policy import ModelPolicy
-from kerasrl.evaluation.ranking import Measure, Ranking, rank_by_rating, rank_by_reward
-from kerasrl.evaluation.ratings import Match
+from kerasrl.evaluation.heats import Heat, Progress
+from kerasrl.evaluation.lineup import Lineup, ModelPolicy, list_teams
+from kerasrl.evaluation.playing import Arena
+from kerasrl.evaluation.ranking import Match, Measure, Ranking, rank_by_rating, rank_by_reward
+from kerasrl.experience.outcomes import Referee
 from kerasrl.settings import EnvSettings
-from kerasrl.settings.env_kinds import find_kind
 from kerasrl.spaces.specs import BehaviorSpec, TeamKey
 
 logger = logging.getLogger(__name__)
@@ -60,7 +58,6 @@ class Tournament:
 
     Attributes:
         contested: The game's teams that the contestants play.
-        cut: How many episodes were counted before they had ended.
     """
 
     def __init__(
@@ -69,73 +66,84 @@ class Tournament:
         self.contested: dict[TeamKey, BehaviorSpec] = {}
         self.measure: Measure = rules.measure or "reward"
         self.sample = bool(rules.sample)
-        self.cut = 0
         self.contestants, self._background = contestants, background
-        self._rules, self._kind = rules, find_kind(game.env_path)
-        self._play_heat = functools.partial(
-            play_heat, kind=self._kind, num_areas=game.num_areas, max_length=rules.max_length
-        )
+        self._rules, self._game = rules, game
         self._seen: set[TeamKey] = set()
         self._policies: dict[tuple[Lineup, TeamKey], ModelPolicy] = {}
-        self._heats: defaultdict[int, Heat] = defaultdict(Heat)
-        self._matches: list[Match] = []
+        self._misfits: dict[int, ModelError] = {}
+        self._heats: defaultdict[tuple[int, int], Heat] = defaultdict(Heat)  # By who played.
+        self._side = 0  # The lowest contested team.
 
-    def play(
-        self, environment: Environment, on_progress: Callable[[float], None] = lambda share: None
-    ) -> None:
-        self._scout(environment)
-        side = min(key.team for key in self.contested)
-        count, episodes = len(self.contestants), self._rules.episodes
-        fixtures = (_round_robin if self.measure == "rating" else _two_passes)(count, episodes)
+    @property
+    def cut(self) -> int:
+        """How many episodes were counted before they had ended."""
+        return sum(heat.cut for heat in self._heats.values())
+
+    def play(self, environment: Environment, on_progress: Progress = lambda share: None) -> None:
+        arena = Arena(environment, self._game, self._rules.max_length)
+        models = self._scout(arena)
+        schedule = _round_robin if self.measure == "rating" else _two_passes
+        fixtures = schedule(models, self._rules.episodes)
         total, done = sum(fixture.episodes for fixture in fixtures), 0
         for first, second, wanted in fixtures:
 
             def show(share: float, done: int = done, wanted: int = wanted) -> None:
                 on_progress((done + share * wanted) / total)
 
-            heat = self._play_heat(
-                self._seating(environment, first, second, side),
+            arena.play(
+                functools.partial(self._seat, first, second),
                 is_scored=self._is_contested,
                 episodes=wanted,
+                heat=self._heats[first, second],
                 on_progress=show,
             )
             done += wanted
-            self.cut += heat.cut
-            if self.measure == "reward":
-                self._heats[first] += heat
-            elif len(heat) and (points := heat.points(side)):
-                self._matches.append(Match(first, second, *points))
 
     def ranking(self) -> Ranking:
-        is_rated = self.measure == "rating"
-        return rank_by_rating(self._matches) if is_rated else rank_by_reward(self._heats)
+        if self.measure == "reward":
+            return rank_by_reward({model: heat for (model, _), heat in self._heats.items()})
+        referee = Referee()
+        for heat in self._heats.values():
+            for sides in heat.sides(self._side):
+                referee.observe(*sides)
+        points = ((pair, heat.points(self._side, referee)) for pair, heat in self._heats.items())
+        ranking = rank_by_rating([Match(*pair, *each) for pair, each in points if each])
+        return ranking._replace(by_returns=referee.goes_by_returns)
 
-    def _scout(self, environment: Environment) -> None:
-        """Plays one episode, since only the game knows its teams, and settles the open rules."""
+    def _scout(self, arena: Arena) -> list[int]:
+        """Plays one episode, since only the game knows its teams, and settles the open rules.
+
+        Returns the contestants that fit the game.
+        """
         rules = self._rules
         self.sample = rules.sample is not False
-        self._play_heat(
-            self._seating(environment, 0, 0, 0),
+        arena.play(
+            self._seat_scout,
             is_scored=lambda key: self._is_contested(key) or not self.contested,
             episodes=1,
-            is_first=True,
         )
         self._check_teams()
-        has_sides = len({key.team for key in self.contested}) > 1
+        self._side = min(key.team for key in self.contested)
+        has_sides = any(key.team != self._side for key in self.contested)
         if rules.measure == "rating" and not has_sides:
             raise ConfigError(
                 "--by rating needs two teams for the models to play, but they have only "
-                f"{_listed(self.contested)}. Give the sides different team ids, or use --by reward."
+                f"{list_teams(self.contested)}. Give the sides different team ids, or use "
+                "--by reward."
             )
         self.measure = rules.measure or ("rating" if has_sides else "reward")
         if rules.sample is None:
             # Unity draws by default, and two models that do not would play one game over and over.
-            self.sample = self._kind.exports_for_unity or self.measure == "rating"
-        for lineup in self.contestants:  # One that does not fit is refused now, not in an hour.
-            for key, spec in self.contested.items():
-                self._policy(lineup, key, spec)
+            is_unity = find_kind(self._game.env_path).exports_for_unity
+            self.sample = is_unity or self.measure == "rating"
         for policy in self._policies.values():
             policy.sample = self.sample
+        for error in self._misfits.values():
+            logger.warning("Left out: %s", error)
+        return self._fitting()
+
+    def _fitting(self) -> list[int]:
+        return [model for model in range(len(self.contestants)) if model not in self._misfits]
 
     def _check_teams(self) -> None:
         known = {key.behavior for key in self._seen}
@@ -147,33 +155,26 @@ class Tournament:
         if not self.contested:
             raise ConfigError(
                 f"--model-for leaves no team for the models to play. The game has "
-                f"{_listed(self._seen)}: leave one of them out."
+                f"{list_teams(self._seen)}: leave one of them out."
             )
-        for name in self._background.unused:
-            logger.warning(
-                "--model-for %s matched no team. Name one of %s.", name, _listed(self._seen)
-            )
+        self._background.warn_of_unused(self._seen)
 
-    def _seating(
-        self, environment: Environment, first: int, second: int, side: int
-    ) -> Callable[[], Collect]:
-        def reset() -> Collect:
-            # A new worker, as models may differ in their memory and their order of sensors.
-            environment.reset()
-            worker = Worker(environment)
-            policies: dict[TeamKey, ModelPolicy] = {}
+    def _seat_scout(self, key: TeamKey, spec: BehaviorSpec) -> ModelPolicy:
+        """Tries every contestant on the team, so that a misfit is found now, not in an hour."""
+        if background := self._meet(key, spec):
+            return self._policy(background, key, spec)
+        for model in self._fitting():
+            try:
+                self._policy(self.contestants[model], key, spec)
+            except ModelError as error:
+                self._misfits[model] = error
+        if len(fitting := self._fitting()) < 2:
+            raise next(iter(self._misfits.values()))
+        return self._policy(self.contestants[fitting[0]], key, spec)
 
-            def collect(decisions: int) -> Delivery:
-                orders = Orders(policies=policies, max_decisions=decisions, scoring=True)
-                delivery = worker.collect(orders)
-                for key, spec in delivery.new_teams.items():
-                    lineup = self.contestants[first if key.team == side else second]
-                    policies[key] = self._policy(self._meet(key, spec) or lineup, key, spec)
-                return delivery
-
-            return collect
-
-        return reset
+    def _seat(self, first: int, second: int, key: TeamKey, spec: BehaviorSpec) -> ModelPolicy:
+        lineup = self.contestants[first if key.team == self._side else second]
+        return self._policy(self._meet(key, spec) or lineup, key, spec)
 
     def _meet(self, key: TeamKey, spec: BehaviorSpec) -> Lineup | None:
         """The background, if the team is not contested."""
@@ -206,18 +207,15 @@ class Tournament:
         return self._policies[lineup, key]
 
 
-def _two_passes(models: int, episodes: int) -> list[_Fixture]:
+def _two_passes(models: Sequence[int], episodes: int) -> list[_Fixture]:
     early = math.ceil(FIRST_PASS_SHARE * episodes)
     passes = filter(None, (early, episodes - early))
-    return [_Fixture(model, model, count) for count in passes for model in range(models)]
+    return [_Fixture(model, model, count) for count in passes for model in models]
 
 
-def _round_robin(models: int, games: int) -> list[_Fixture]:
+def _round_robin(models: Sequence[int], games: int) -> list[_Fixture]:
     """Neighbors meet first, so that all who have played are linked whenever play stops."""
-    each = math.ceil(games / (2 * (models - 1)))
-    pairs = [(low, low + gap) for gap in range(1, models) for low in range(models - gap)]
-    return [_Fixture(*sides, each) for pair in pairs for sides in (pair, pair[::-1])]
-
-
-def _listed(teams: Collection[TeamKey]) -> str:
-    return ", ".join(map(team_label, sorted(teams)))
+    each = math.ceil(games / (2 * (len(models) - 1)))
+    gaps = range(1, len(models))
+    pairs = [pair for gap in gaps for pair in zip(models, models[gap:], strict=False)]
+    return [_Fixture(a, b, each) for pair in pairs for a, b in (pair, pair[::-1])]

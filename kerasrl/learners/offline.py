@@ -12,6 +12,7 @@ from kerasrl.experience.batches import Chunks, Steps, take_observations
 from kerasrl.experience.returns import EpisodeCarry
 from kerasrl.experience.statistics import Aggregation
 from kerasrl.experience.trajectories import Trajectories
+from kerasrl.learners.bc_settings import BCSettings
 from kerasrl.learners.cloning import expert_features
 from kerasrl.learners.protocol import LearnerSetup
 from kerasrl.learners.unroll import Unroll
@@ -22,7 +23,6 @@ from kerasrl.networks.variables import named_variables
 from kerasrl.optimization.adam import Adam
 from kerasrl.optimization.compiled import BulkFunction, Metrics
 from kerasrl.optimization.schedules import FINAL_LEARNING_RATE, scheduled
-from kerasrl.settings import BCSettings
 
 _ENOUGH_EPISODES = 5
 

@@ -2,17 +2,20 @@
 
 import glob
 import json
+import logging
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import yaml
-
 from kerasrl.checkpoints.folder import run_path
+from kerasrl.envs.kinds import find_kind
 from kerasrl.errors import ConfigError
 from kerasrl.files import user_path
 from kerasrl.reporting.curves import EVENT_FILES
+from kerasrl.settings.loading import read_configuration
+
+logger = logging.getLogger(__name__)
 
 # What differs between two starts of one experiment.
 _INCIDENTAL = {
@@ -29,7 +32,7 @@ class Run(NamedTuple):
 
 
 def find_groups(arguments: Sequence[str], *, results_dir: str, pools: bool) -> dict[str, list[Run]]:
-    """By label. `LABEL=RUN` chooses its group, and other runs go with those of equal settings."""
+    """By label. `LABEL=RUN` chooses its group, and other runs go with their other seeds."""
     groups: dict[str, list[Run]] = {}
     unlabelled: dict[Path, Run] = {}
     for text in arguments:
@@ -47,16 +50,32 @@ def find_groups(arguments: Sequence[str], *, results_dir: str, pools: bool) -> d
             elif run not in groups.setdefault(label, []):
                 groups[label].append(run)
 
-    alike: dict[object, list[Run]] = {}
-    for key, run in unlabelled.items():
-        settings = _settings(run.path) if pools else None
-        names = tuple(folder.name for folder in run.behaviors)
-        alike.setdefault((settings, names) if settings else key, []).append(run)
-    labels = [_shared_name(runs) for runs in alike.values()]
-    for label, runs in zip(labels, alike.values(), strict=True):
+    alike = _seeds_together(unlabelled.values()) if pools else [[x] for x in unlabelled.values()]
+    labels = list(map(_shared_name, alike))
+    for label, runs in zip(labels, alike, strict=True):
+        names = ", ".join(_told_apart(run, unlabelled.values()) for run in runs)
         if not label or label in groups or labels.count(label) > 1:
-            label = ", ".join(_told_apart(run, unlabelled.values()) for run in runs)
+            label = names
+        if len(runs) > 1:
+            logger.info(
+                "%s differ only in their seed, and are pooled. --separate parts them.", names
+            )
         groups.setdefault(label, []).extend(runs)
+    return groups
+
+
+def _seeds_together(runs: Iterable[Run]) -> list[list[Run]]:
+    """Groups the runs that are known to be seeds of one experiment. Any other stays alone."""
+    alike: dict[object, list[tuple[Run, str]]] = {}
+    for number, run in enumerate(runs):
+        settings, seed = _experiment(run.path) or (number, "")
+        names = tuple(folder.name for folder in run.behaviors)
+        alike.setdefault((settings, names), []).append((run, seed))
+    groups = []
+    for members in alike.values():
+        # A seed is run twice only after a change that the settings do not show.
+        are_seeds = len({seed for _, seed in members}) == len(members)
+        groups += [[run for run, _ in members]] if are_seeds else [[run] for run, _ in members]
     return groups
 
 
@@ -94,12 +113,18 @@ def _runs_in(path: Path) -> list[Run]:
     return []
 
 
-def _settings(run: Path) -> str | None:
-    """Equal for the seeds of one experiment. None if they are not known."""
+def _experiment(run: Path) -> tuple[str, str] | None:
+    """The settings that all seeds of one experiment share, and the run's seed.
+
+    None if they do not tell the experiment. A Unity scene may be edited under the same settings.
+    """
     try:
-        written = yaml.load((run / "configuration.yaml").read_bytes(), yaml.BaseLoader)
-        return json.dumps(_essentials(written), sort_keys=True) if written else None
-    except (OSError, yaml.YAMLError, RecursionError):
+        written = read_configuration(run / "configuration.yaml")
+        game = written["env_settings"]
+        if find_kind(game["env_path"]).exports_for_unity:
+            return None
+        return json.dumps(_essentials(written), sort_keys=True, default=str), str(game["seed"])
+    except (ConfigError, LookupError, TypeError, AttributeError):
         return None
 
 

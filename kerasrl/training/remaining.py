@@ -8,10 +8,10 @@ import attrs
 from kerasrl.checkpoints.folder import RunFolder
 from kerasrl.checkpoints.manifests import Entry
 from kerasrl.checkpoints.store import CheckpointStore, SavedRun
+from kerasrl.envs.kinds import find_kind
 from kerasrl.inference.serving import list_versions
 from kerasrl.reporting.status import TrainingStatus
 from kerasrl.settings import BehaviorSettings, RunSettings
-from kerasrl.settings.env_kinds import find_kind
 from kerasrl.training.changes import check_same_network
 from kerasrl.training.scoring.judge import meets_target
 from kerasrl.training.scoring.task import has_other_goal

@@ -98,6 +98,15 @@ def test_a_model_that_never_ends_an_episode_holds_nobody_up(capsys, caplog):
     assert "3 episodes had not ended after 7 steps" in caplog.text
 
 
+def test_a_checkpoint_of_another_shape_is_left_out(capsys, caplog):
+    run = write_run("a", {2: 1, 3: 2})
+    write_linear_model(run / "Bid" / "Bid-1.onnx", np.zeros((4, 2)))
+    report = compare(capsys, run, episodes=2)
+    assert column(report, "model") == ["Bid-3.onnx", "Bid-2.onnx"]
+    assert [Path(path).name for path in report["unplayed"]] == ["Bid-1.onnx"]
+    assert "Bid-1.onnx: The model does not fit" in caplog.text.partition("Left out")[2]
+
+
 def two_sided(name, choices, left="Card", right="Card"):
     agents = {"left": {"behavior": left}, "right": {"behavior": right, "team": 1}}
     return write_run(name, choices, {left, right}, env_path=HIGH_CARD, agents=agents)

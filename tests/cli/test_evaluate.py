@@ -2,10 +2,12 @@ import json
 import subprocess
 import sys
 
+import gymnasium
 import numpy as np
 import pytest
 from PIL import Image
 
+import kerasrl
 from kerasrl.cli.main import main
 from tests.envs.toys import Counter
 from tests.inference.linear_models import write_linear_model
@@ -47,12 +49,27 @@ def test_an_onnx_file_is_played_without_tensorflow(balancer):
     arguments = ["evaluate", str(balancer), "--env", "gym:CartPole-v1", "--episodes=2", "--seed=1"]
     program = f"import sys, kerasrl.cli.main as m; m.main({arguments}); print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    line, modules = done.stdout.splitlines()
+    line, _, modules = done.stdout.splitlines()
     assert line == (
         "CartPole-v1: mean reward 500.000 (95% interval 500.000 to 500.000), mean length 500.0, "
         "over 2 episodes"
     )
     assert not {"tensorflow", "keras"} & set(modules.split())
+
+
+def test_python_gets_the_commands_result(tmp_path, capsys):
+    coin = write_linear_model(tmp_path / "Coin.onnx", np.zeros((4, 2)))
+    printed = report(capsys, coin, "--env=gym:CartPole-v1", "--episodes=9", "--sample", "--seed=1")
+    for env in "CartPole-v1", lambda: gymnasium.make("CartPole-v1"):
+        score = kerasrl.evaluate(coin, env, episodes=9, sample=True, seed=1).score
+        assert (score.mean, score.episodes) == (printed["mean_reward"], 9)
+        assert score.mean + score.margin == printed["confidence_interval"][1]
+
+
+@pytest.mark.parametrize("wrong", [{"episodes": 0}, {"model": None}, {"num_areas": -1}])
+def test_python_refuses_bad_arguments(balancer, wrong):
+    with pytest.raises(kerasrl.KerasRLError, match=next(iter(wrong))):
+        kerasrl.evaluate(**{"model": balancer, "env": "CartPole-v1"} | wrong)
 
 
 def test_a_seed_fixes_the_sampled_actions(tmp_path, capsys):

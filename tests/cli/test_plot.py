@@ -18,10 +18,11 @@ def runs(tmp_path, monkeypatch):
     make_run("lr=1", [(10, 1, 5)], rate=1)
 
 
-def make_run(name, points, *, seed=0, rate=0.1, behavior="A", tag=REWARD):
+def make_run(name, points, *, seed=0, rate=0.1, behavior="A", tag=REWARD, env="gym:Walk"):
     write_events(Path("results", name, behavior), 100, points, tag=tag)
     Path("results", name, "configuration.yaml").write_text(
-        f"behaviors: {{A: {{learning_rate: {rate}}}}}\nenv_settings: {{seed: {seed}}}\n"
+        f"behaviors: {{A: {{learning_rate: {rate}}}}}\n"
+        f"env_settings: {{seed: {seed}, env_path: {env}}}\n"
         f"checkpoint_settings: {{run_id: '{name}'}}"
     )
 
@@ -59,6 +60,23 @@ def test_against_time():
 )
 def test_which_runs_go_together(arguments, groups):
     assert set(plot(*arguments.split())) == groups
+
+
+@pytest.mark.parametrize(
+    ("env", "seed", "labels"),
+    [("gym:Walk", 2, {"try-*"}), ("gym:Walk", 1, None), ("null", 2, None), ("Game.exe", 2, None)],
+)
+def test_only_known_seeds_of_one_experiment_are_pooled(env, seed, labels, capsys):
+    make_run("try-a", [(10, 1, 1)], seed=1, env=env)
+    make_run("try-b", [(10, 1, 5)], seed=seed, env=env)
+    assert {label for label, _ in plot("try-*")} == (labels or {"try-a", "try-b"})
+    assert ("--separate" in capsys.readouterr().out) == bool(labels)
+
+
+def test_a_configuration_beyond_the_limits_is_not_read():
+    lines = (f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]" for n in range(12))
+    Path("results/fast-1/configuration.yaml").write_text("\n".join(["a0: &a0 [x]", *lines]))
+    assert set(plot("fast-*")) == {("fast-1", "1"), ("fast-2", "1")}
 
 
 def test_runs_of_one_name_in_two_folders_stay_apart():

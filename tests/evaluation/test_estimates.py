@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from kerasrl.evaluation.opponents import spread
-from kerasrl.evaluation.ranking import Placing, find_ties, rank_by_rating
-from kerasrl.evaluation.ratings import Match, fit_ratings
+from kerasrl.evaluation.ranking import Match, Placing, find_ties, fit_ratings, rank_by_rating
 from kerasrl.experience.scores import Score, estimate_mean, p_value
 
 

@@ -7,10 +7,10 @@ from kerasrl.acting.choices import UniformPolicy
 from kerasrl.acting.orders import Orders
 from kerasrl.acting.worker import Worker
 from kerasrl.evaluation.heats import play_heat
-from kerasrl.settings.env_kinds import find_kind
+from kerasrl.settings import EnvSettings
 from tests.acting.scripted import KEY, SPEC, Record, ScriptedEnvironment
 
-UNITY, GYMNASIUM = find_kind(None), find_kind("gym:Any")
+UNITY, GYMNASIUM = None, "gym:Any"
 
 
 def heat(script, *, kind=GYMNASIUM, episodes=4, max_length=100, **options):
@@ -21,8 +21,8 @@ def heat(script, *, kind=GYMNASIUM, episodes=4, max_length=100, **options):
         worker = Worker(ScriptedEnvironment(script()))
         return lambda n: worker.collect(Orders(policies=policies, max_decisions=n, scoring=True))
 
-    options |= {"kind": kind, "num_areas": 1, "episodes": episodes, "max_length": max_length}
-    return play_heat(reset, is_scored=KEY.__eq__, **options)
+    options |= {"episodes": episodes, "max_length": max_length}
+    return play_heat(reset, EnvSettings(env_path=kind), is_scored=KEY.__eq__, **options)
 
 
 def inherited_lead():
@@ -38,12 +38,12 @@ def inherited_lead():
 
 
 def test_in_unity_no_episode_counts_that_another_model_may_have_begun():
-    assert sorted(heat(inherited_lead, kind=UNITY).episodes.rewards) == [1, 1, 7, 7]
+    assert sorted(heat(inherited_lead, kind=UNITY).episodes().rewards) == [1, 1, 7, 7]
 
 
 @pytest.mark.parametrize("options", [{"kind": GYMNASIUM}, {"kind": UNITY, "is_first": True}])
 def test_a_game_that_holds_nothing_of_another_model_counts_at_once(options):
-    assert sorted(heat(inherited_lead, **options).episodes.rewards) == [1, 7, 100, 100]
+    assert sorted(heat(inherited_lead, **options).episodes().rewards) == [1, 7, 100, 100]
 
 
 @pytest.mark.parametrize("kind", [UNITY, GYMNASIUM])
@@ -53,7 +53,7 @@ def test_an_endless_episode_counts_up_to_the_limit(kind):
         yield from itertools.repeat([Record(0, reward=1), Record(1, reward=1)])
 
     result = heat(script, kind=kind, episodes=3, max_length=25)
-    assert (result.episodes.rewards.tolist(), result.cut) == ([25, 25, 25], 3)
+    assert (result.episodes().rewards.tolist(), result.cut) == ([25, 25, 25], 3)
 
 
 def test_a_member_that_dies_early_does_not_lower_its_groups_score():
@@ -73,7 +73,7 @@ def test_a_member_that_dies_early_does_not_lower_its_groups_score():
         # Results of 0, 0, 2, 2: as two samples the error is 1, and as four it is sqrt(1 / 3).
         (UNITY, (1, 1, 2, 2), 1, 2),
         (UNITY, (0, 0, 0, 0), 3**-0.5, 4),
-        (find_kind("pettingzoo:any"), (0, 0, 0, 0), 2 * 3**-0.5, 1),
+        ("pettingzoo:any", (0, 0, 0, 0), 2 * 3**-0.5, 1),
     ],
 )
 def test_agents_of_one_game_are_not_taken_for_independent(kind, groups, error, samples):

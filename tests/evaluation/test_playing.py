@@ -1,4 +1,5 @@
 import itertools
+from pathlib import Path
 
 import attrs
 import gymnasium
@@ -13,9 +14,12 @@ from kerasrl.acting.orders import Orders
 from kerasrl.acting.worker import Worker
 from kerasrl.envs.protocol import Actions, Exchange, Records
 from kerasrl.errors import EnvError, ModelError
-from kerasrl.evaluation.playing import play
+from kerasrl.evaluation.lineup import Lineup
+from kerasrl.evaluation.playing import evaluate_lineup, play
 from kerasrl.evaluation.scorecard import Scorecard
 from kerasrl.experience.scores import estimate_mean
+from kerasrl.experience.statistics import Statistic
+from kerasrl.settings import EnvSettings
 from kerasrl.spaces.describing import describe_spaces
 from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec, TeamKey
 from tests.acting import scripted
@@ -119,6 +123,39 @@ def test_an_action_that_is_no_number_stops_the_game():
     model = OneAction(np.nan)
     with pytest.raises(ModelError, match="'Walker' chose an action that is not finite"):
         play(ScriptedEnvironment([[Record(0)]]), lambda _: model, episodes=1)
+
+
+class Shaky(OneAction):
+    """Its drawn action is `value`, and its likeliest is 1."""
+
+    def act(self, observations, action_masks, memory, *, sample):
+        return OneAction(self.value if sample else 1).act([], None, memory, sample=sample)
+
+
+@pytest.mark.parametrize(
+    ("env_path", "drawn", "expected", "is_told"),
+    [
+        (None, 0.25, (0.25, 1), True),
+        (None, 0.96875, (0.96875, 1), False),
+        ("gym:A", 0, (1,), False),
+    ],
+)
+def test_a_model_plays_as_its_game_will(env_path, drawn, expected, is_told, monkeypatch, caplog):
+    def paying_the_action():
+        yield [Record(0)]
+        while True:
+            action = float(environment.answers[-1][KEY].continuous[0, 0])
+            records = scripted.make_records([Record(0, reward=action, end="terminated"), Record(0)])
+            yield Exchange({KEY: records}, statistics=[Statistic("Aim", action)])
+
+    monkeypatch.setattr(Lineup, "__call__", lambda *_: Shaky(drawn))
+    environment, game = ScriptedEnvironment(paying_the_action()), EnvSettings(env_path=env_path)
+    result = evaluate_lineup(
+        environment, game, Lineup(Path()), episodes=9, sample=None, max_length=9
+    )
+    assert tuple(x.mean for x in (result.score, result.likeliest_score) if x) == expected
+    assert result.statistics == {"Aim": expected[0]}
+    assert ("export RUN --deterministic" in caplog.text) == is_told
 
 
 def test_each_member_of_a_group_scores_what_the_game_told_it():

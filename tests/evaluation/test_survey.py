@@ -3,8 +3,7 @@ import itertools
 import pytest
 
 from kerasrl.envs.protocol import Exchange
-from kerasrl.evaluation.rivalry import find_teams
-from kerasrl.evaluation.survey import Sighting, Survey, survey
+from kerasrl.evaluation.survey import Sighting, Survey, find_teams, survey
 from kerasrl.spaces.specs import TeamKey
 from tests.acting.scripted import KEY, SPEC, Record, ScriptedEnvironment, make_records
 

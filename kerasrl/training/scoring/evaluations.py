@@ -104,7 +104,7 @@ class Evaluations:
         if error := evaluation.heat.exception():
             return self._report_failure(evaluation, error)
         heat = evaluation.heat.result()
-        reward, episodes = heat.score(), heat.episodes
+        reward, episodes = heat.score(), heat.episodes()
         length = float(episodes.lengths.mean())
         score = Score(reward=reward.mean, is_trained=evaluation.is_trained)
         is_best = (

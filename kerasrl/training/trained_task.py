@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,12 @@ import gymnasium
 from kerasrl.checkpoints.reached import Reached, find_reached
 from kerasrl.envs.python.stored_wrappers import check_stored_wrappers
 from kerasrl.errors import ConfigError, ModelError
+from kerasrl.files import user_path
 from kerasrl.inference.models import find_model, on_disk, read_origin
-from kerasrl.settings import EnvSettings, Parameter, RunSettings, changed_settings
+from kerasrl.plugins import named_code, trust
+from kerasrl.settings import EnvSettings, Parameter, RunSettings, changed_settings, resolve_seeds
 from kerasrl.settings.env_kinds import find_kind, is_same_environment
-from kerasrl.settings.loading import load_task
+from kerasrl.settings.loading import Source, load_task
 from kerasrl.settings.sections import without
 from kerasrl.training.scoring.task import LATER_ENV_SETTINGS, describe_task
 
@@ -29,6 +31,7 @@ TASK_KEYS = (
     "agents",
     "image_order",
     "side_channels",
+    "info_keys",
     *LATER_ENV_SETTINGS,
 )
 # The furthest down is <run>/<Behavior>/saved_model/<version>/saved_model.pb.
@@ -89,6 +92,35 @@ class TrainedTask:
                 "\n".join(lines),
                 remedy,
             )
+
+
+def choose_task(
+    models: Sequence[Path], given: RunSettings, typed: Collection[str], config: Source = None
+) -> RunSettings:
+    """Returns where to play: what the user gave, over the task of `config` or of a model's run.
+
+    Args:
+        models: The first gives the task. A warning names each that was trained on another.
+        typed: The keys of `given.env_settings` that the user has set.
+    """
+    own, *others = map(find_trained_task, dict.fromkeys(models))
+    if config is None:
+        source = own.for_environment(given.env_settings) if own else RunSettings()
+    else:
+        source = load_task(config)
+        trust(*named_code(source))
+        is_file = isinstance(config, str | os.PathLike)
+        if own and is_file and user_path(config).resolve() == own.configuration:
+            source = own.settings
+    task = {key: getattr(source.env_settings, key) for key in TASK_KEYS if key not in typed}
+    settings = RunSettings(
+        env_settings=attrs.evolve(given.env_settings, **task),
+        engine_settings=given.engine_settings,
+        environment_parameters=source.environment_parameters,
+    )
+    for trained in filter(None, (own, *others)):
+        trained.warn_of_differences(settings)
+    return resolve_seeds(settings)
 
 
 def find_run(model: Path) -> Path | None:
