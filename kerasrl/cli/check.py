@@ -5,6 +5,8 @@ import io
 import logging
 import sys
 
+import attrs
+
 from kerasrl.cli.flags import add_training_flags, settings_from_args
 from kerasrl.envs.paths import missing_paths
 from kerasrl.settings import dump_settings
@@ -24,5 +26,5 @@ def run(args: argparse.Namespace) -> int:
         logger.warning("%s", message)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    sys.stdout.write(dump_settings(settings))
+    sys.stdout.write(dump_settings(attrs.evolve(settings, overrides=())))
     return 0

@@ -2,10 +2,14 @@
 
 import argparse
 import logging
+import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from kerasrl.errors import ConfigError
 from kerasrl.settings import (
+    CheckpointSettings,
     EngineSettings,
     EnvSettings,
     RunSettings,
@@ -47,7 +51,11 @@ def _flags(section: str, *rows: tuple[str, str, str], **keys: str) -> list[Flag]
 _ENVIRONMENT = _flags(
     "env_settings",
     ("--env", "ENV", "a Unity player, gym:NAME or pettingzoo:NAME; without it, the Unity Editor"),
-    ("--env-args", _THE_REST, "pass all remaining arguments to the player"),
+    (
+        "--env-args",
+        _THE_REST,
+        "pass all remaining arguments to the player, and any after -- unread",
+    ),
     ("--base-port", "PORT", "the first player's port; each further player takes the next"),
     ("--bind", "ADDRESS", "listen on this address instead of localhost"),
     ("--num-areas", "N", "training areas, or copies of the environment, in each worker"),
@@ -120,6 +128,37 @@ ENVIRONMENT_FLAGS = {"environment": _ENVIRONMENT, "Unity engine": _ENGINE}
 TRAINING_FLAGS = {"run": _RUN, "learning": _LEARNING, **ENVIRONMENT_FLAGS, "workers": _WORKERS}
 
 
+class _PlayerArguments(argparse.Action):
+    """Takes all that follows --env-args, but refuses a flag of the command's own."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, args: argparse.Namespace, words: Any, _: Any = None
+    ) -> None:
+        ours = set(re.findall(r"--[\w-]+", parser.format_usage()))
+        for flag in (word.partition("=")[0] for word in words):
+            if flag in ours:
+                parser.exit(
+                    ConfigError.exit_code,
+                    f"[ERROR] {flag} follows --env-args, so it would go to the player and change "
+                    f"nothing here. Move it before --env-args. If it is meant for the player, "
+                    f"write -- before it: --env-args -- {flag}\n",
+                )
+        setattr(args, self.dest, words)
+
+
+def parse_arguments(parser: argparse.ArgumentParser, typed: Sequence[str]) -> argparse.Namespace:
+    """Parses a command line. What follows --env-args and then -- goes to the player unread."""
+    words = list(typed)
+    start = next(
+        (n for n, x in enumerate(words) if len(x) > 5 and "--env-args".startswith(x)), None
+    )
+    end = words.index("--", start) if start is not None and "--" in words[start:] else len(words)
+    args = parser.parse_args(words[:end], argparse.Namespace(typed=words))
+    if words[end + 1 :]:
+        args.env_args = [*args.env_args, *words[end + 1 :]]
+    return args
+
+
 def add_training_flags(parser: argparse.ArgumentParser) -> None:
     """Adds the configuration file and every flag that changes it."""
     parser.add_argument(
@@ -153,7 +192,14 @@ def settings_from_args(args: argparse.Namespace) -> RunSettings:
         every_behavior=every_behavior,
         may_use_editor=True,
         assignments=args.set,
+        find_own=_find_own,
     )
+
+
+def _find_own(start: CheckpointSettings) -> Path | None:
+    from kerasrl.checkpoints.folder import RunFolder, run_path  # It loads numpy.
+
+    return RunFolder(run_path(start.results_dir, start.run_id)).own_settings()
 
 
 def add_environment_flags(parser: argparse.ArgumentParser) -> None:
@@ -178,7 +224,7 @@ def _add_groups(parser: argparse.ArgumentParser, groups: Mapping[str, Sequence[F
             if flag.value == _SWITCH:
                 options = {"action": "store_true"}
             elif flag.value == _THE_REST:
-                options = {"nargs": argparse.REMAINDER}
+                options = {"nargs": argparse.REMAINDER, "action": _PlayerArguments}
             shown = f"{flag.help} (default: {default})" if default else flag.help
             names = flag.name, *_ABBREVIATIONS.get(flag.name, ())
             group.add_argument(*names, default=None, help=shown or argparse.SUPPRESS, **options)

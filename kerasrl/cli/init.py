@@ -8,7 +8,6 @@ import sys
 from pathlib import Path
 
 from kerasrl.cli.flags import add_environment_flags, environment_from_args
-from kerasrl.cli.play_flags import open_task
 from kerasrl.errors import ConfigError
 from kerasrl.files import safe_name, user_path, write_atomically
 from kerasrl.reporting.console import print_line
@@ -31,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from kerasrl.cli.starter import starter_config
+    from kerasrl.evaluation.playing import open_task
     from kerasrl.evaluation.survey import survey
 
     env, engine = environment_from_args(args)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from types import ModuleType
 
 from kerasrl.backend import skip_optional_packages
+from kerasrl.cli.flags import parse_arguments
 from kerasrl.errors import KerasRLError
 from kerasrl.plugins import trust, user_code_error
 from kerasrl.reporting.console import show_logs
@@ -68,7 +69,7 @@ def _run(command: str, program: str, arguments: Sequence[str]) -> int:
         metavar="MODULE:NAME",
         help="let a stored run or model name this code; may be repeated",
     )
-    args = parser.parse_args(arguments, argparse.Namespace(typed=list(arguments)))
+    args = parse_arguments(parser, arguments)
     trust(*args.trust)
     show_logs(bool(getattr(args, "debug", False)))
     try:

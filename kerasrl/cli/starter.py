@@ -8,6 +8,8 @@ import yaml
 
 from kerasrl.envs.kinds import EnvKind, find_kind
 from kerasrl.evaluation.survey import Sighting, Survey
+from kerasrl.learners.algorithm import Game
+from kerasrl.learners.registry import BUILT_IN_ALGORITHMS
 from kerasrl.settings import EnvSettings
 from kerasrl.spaces.specs import BehaviorSpec, SensorKind
 
@@ -30,16 +32,18 @@ def starter_config(settings: EnvSettings, survey: Survey) -> str:
     teams = {team for sighting in sightings.values() for team in sighting.teams}
     is_contest = len(teams) > 1 or bool(survey.teams)
     lacks_teams = kind.exports_for_unity and survey.has_opposite_ends and not is_contest
-    suits_auto = (
-        kind.exports_for_unity and not is_contest and all(map(_is_plain, sightings.values()))
+    sensors = [sensor for sighting in sightings.values() for sensor in sighting.spec.sensors]
+    game = Game(
+        is_unity=kind.exports_for_unity,
+        has_rivals=is_contest,
+        has_groups=any(sighting.has_groups for sighting in sightings.values()),
+        has_only_vectors=all(sensor.kind is SensorKind.VECTOR for sensor in sensors),
     )
+    proposals = [x.proposal for x in BUILT_IN_ALGORITHMS.values() if x.proposal]
+    chosen = next((proposal for proposal in proposals if proposal.suits(game)), None)
     lines: list[_Line] = [
         "# A starting point. `kerasrl check` on this file shows every other setting.",
-        *(
-            []
-            if suits_auto
-            else ["# Try it with `--trainer auto` too, which often needs fewer steps."]
-        ),
+        *(f"# {proposal.otherwise}" for proposal in proposals if proposal is not chosen),
         *(_LACKS_TEAMS if lacks_teams else ()),
         *_environment(settings, kind, survey),
         "",
@@ -47,18 +51,16 @@ def starter_config(settings: EnvSettings, survey: Survey) -> str:
     ]
     for name, sighting in sightings.items():
         lines += [f"  # {sighting.spec.describe()}", f"  {_scalar(name)}:"]
-        lines += _auto() if suits_auto else _behavior(sighting, is_unity=kind.exports_for_unity)
-        lines += _self_play() if is_contest else ()
+        if chosen:
+            lines += [(f"    {text}", why) if why else f"    {text}" for text, why in chosen.lines]
+        else:
+            lines += _behavior(sighting, is_unity=kind.exports_for_unity)
+        if is_contest:
+            lines += _self_play(has_own_pace=chosen is not None)
     return "".join(
         f"{line}\n" if isinstance(line, str) else f"{line[0]:<{_COMMENT_COLUMN}}  # {line[1]}\n"
         for line in lines
     )
-
-
-def _is_plain(sighting: Sighting) -> bool:
-    """Whether these agents play in no group, and observe only vectors."""
-    sensors = sighting.spec.sensors
-    return not sighting.has_groups and all(sensor.kind is SensorKind.VECTOR for sensor in sensors)
 
 
 def _environment(settings: EnvSettings, kind: EnvKind, survey: Survey) -> Iterator[_Line]:
@@ -85,17 +87,6 @@ def _environment(settings: EnvSettings, kind: EnvKind, survey: Survey) -> Iterat
         yield "  # agents:"
         for name in survey.sightings:
             yield f"  #   {_scalar(name + '*')}: {{team: 0, group: 1}}"
-
-
-def _auto() -> Iterator[_Line]:
-    yield "    trainer_type: auto", "nothing to tune; ppo needs more steps, but less time for each"
-    yield "    max_steps: 200000", "decisions of all agents together"
-    yield "    summary_freq: 5000", "steps between lines on the console"
-    yield "    checkpoint_interval: 50000"
-    yield "    # To end the run once the score has stopped rising:"
-    yield "    # stop_on_plateau: true"
-    yield "    # If the agent must remember what it saw:"
-    yield "    # network_settings: {memory: {memory_size: 128, sequence_length: 16}}"
 
 
 def _behavior(sighting: Sighting, *, is_unity: bool) -> Iterator[_Line]:
@@ -139,8 +130,12 @@ def _network(spec: BehaviorSpec) -> Iterator[_Line]:
     yield "      # memory: {memory_size: 128, sequence_length: 16}"
 
 
-def _self_play() -> Iterator[_Line]:
-    yield "    self_play:", "the game has several teams; remove this if they are no rivals"
+def _self_play(*, has_own_pace: bool) -> Iterator[_Line]:
+    comment = "the game has several teams; remove this if they are no rivals"
+    if has_own_pace:
+        yield "    self_play: {}", comment
+        return
+    yield "    self_play:", comment
     yield "      save_steps: 20000", "steps between snapshots, which become opponents"
     yield "      swap_steps: 2000", "the opponent's steps between changes of opponent"
     yield "      window: 10", "snapshots kept"

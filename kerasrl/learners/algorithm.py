@@ -1,7 +1,7 @@
 """The record by which a learner declares itself. It imports no TensorFlow."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, get_args
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 import attrs
 
@@ -9,10 +9,34 @@ from kerasrl.learners.state import LearnerState
 from kerasrl.settings.advice import Doubt
 from kerasrl.settings.behaviors import BehaviorSettings
 from kerasrl.settings.networks import PolicyHead
+from kerasrl.settings.switching import Pace
 
 if TYPE_CHECKING:
     from kerasrl.learners.protocol import Learner, LearnerSetup
     from kerasrl.learners.value_functions import ValueFunction
+
+
+class Game(NamedTuple):
+    """What `kerasrl init` has seen of a game."""
+
+    is_unity: bool
+    has_rivals: bool
+    has_groups: bool
+    has_only_vectors: bool
+
+
+class Proposal(NamedTuple):
+    """A learner's part in `kerasrl init`.
+
+    Attributes:
+        suits: Whether it is the best choice for a game.
+        lines: The YAML of a behavior, each line with a comment or "".
+        otherwise: A comment for the configuration of any other game.
+    """
+
+    suits: Callable[[Game], bool]
+    lines: Sequence[tuple[str, str]]
+    otherwise: str
 
 
 @attrs.frozen(kw_only=True)
@@ -27,7 +51,10 @@ class Algorithm:
             outputs for the values of the choices, and picks the highest.
         check: Raises ValueError for a behavior's settings that it cannot train with.
         doubts: Yields each hyperparameter that is allowed but probably a slip, and why.
-        defaults: Nested like a behavior. They fill in what the user has not written.
+        defaults: Nested like a behavior. They fill in what the user has not written, and turn on
+            no section that is off. One at the top level may be a function of `max_steps`.
+        pace: Puts a configuration that --trainer has brought to it on its own time scale.
+        proposal: When `kerasrl init` chooses it, and what that then writes.
         shares_hyperparameters: Those under `default_settings` pass by name between it and other
             trainers. Without this, the same names are taken to want values of another order.
         is_on_policy: It gathers `buffer_size` steps for each update, and then drops them.
@@ -54,6 +81,8 @@ class Algorithm:
     check: Callable[[BehaviorSettings], None] = lambda _: None
     doubts: Callable[[BehaviorSettings], Iterable[Doubt]] = lambda _: ()
     defaults: Mapping[str, Any] = attrs.field(factory=dict, hash=False)
+    pace: Pace | None = None
+    proposal: Proposal | None = None
     shares_hyperparameters: bool = True
     is_on_policy: bool = False
     scales_rewards: bool = False

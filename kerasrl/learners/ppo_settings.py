@@ -11,7 +11,7 @@ from kerasrl.settings.advice import Doubt, share_doubts, small_buffer_doubts
 from kerasrl.settings.behaviors import BehaviorSettings
 from kerasrl.settings.conversion import typed
 from kerasrl.settings.hyperparameters import Schedule
-from kerasrl.settings.validation import SettingError, at_least, positive
+from kerasrl.settings.validation import SettingError, at_least, positive, zero_means
 
 if TYPE_CHECKING:
     from kerasrl.learners.protocol import Learner, LearnerSetup
@@ -24,8 +24,8 @@ _ATTENTION_HEADS = 4
 class PPOSettings:
     """PPO and MA-POCA. The schedules of β and ε follow the learning rate's unless given."""
 
-    batch_size: int = attrs.field(default=1024, validator=at_least(1))
-    buffer_size: int = attrs.field(default=10240, validator=at_least(1))
+    batch_size: int = attrs.field(default=1024, validator=at_least(1), metadata=zero_means(1))
+    buffer_size: int = attrs.field(default=10240, validator=at_least(1), metadata=zero_means(1))
     learning_rate: float = attrs.field(default=3e-4, validator=at_least(0))
     beta: float = 5e-3
     epsilon: float = 0.2

@@ -1,5 +1,6 @@
 """Everything about how one behavior is trained."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -15,10 +16,46 @@ from kerasrl.settings.signals import (
     RewardSignalSettings,
 )
 from kerasrl.settings.trainer_types import algorithm_of, to_trainer_type
-from kerasrl.settings.validation import SettingError, at_least, inside
+from kerasrl.settings.validation import SettingError, at_least, inside, zero_means
 
 if TYPE_CHECKING:
     from kerasrl.learners.algorithm import Algorithm
+
+BUILT_IN_DEFAULT = "built_in_default"
+"""In the metadata of a behavior's field: its default for a learner that states none."""
+
+
+def _with_learners_defaults(
+    cls: type, fields: list["attrs.Attribute[Any]"]
+) -> list["attrs.Attribute[Any]"]:
+    """An attrs field transformer: the default of each setting yields to `Algorithm.defaults`."""
+
+    def yielding(field: Any) -> Any:
+        own = field.default
+
+        def default(behavior: "BehaviorSettings") -> Any:
+            value = own.factory() if hasattr(own, "factory") else own
+            given = behavior.algorithm.defaults.get(field.name, value)
+            return given(behavior.max_steps) if callable(given) else _overlaid(value, given)
+
+        return field.evolve(
+            default=attrs.Factory(default, takes_self=True),
+            metadata={**field.metadata, BUILT_IN_DEFAULT: own},
+        )
+
+    decisive = ("trainer_type", "hyperparameters")
+    return typed(cls, [x if x.name in decisive else yielding(x) for x in fields])
+
+
+def _overlaid(value: Any, changes: Any) -> Any:
+    """Lays nested data over a settings object. A section that is off, as None, stays so."""
+    if not isinstance(changes, Mapping) or changes is value:
+        return changes
+    if isinstance(value, Mapping):
+        return {key: _overlaid(item, changes.get(key, item)) for key, item in value.items()}
+    return value and attrs.evolve(
+        value, **{key: _overlaid(getattr(value, key), item) for key, item in changes.items()}
+    )
 
 
 def _of_any_class(hyperparameters: Any) -> Any:
@@ -34,8 +71,10 @@ class CloningSettings:
     steps: int = attrs.field(default=0, validator=at_least(0))
     strength: float = attrs.field(default=1.0, validator=at_least(0))
     samples_per_update: int = attrs.field(default=0, validator=at_least(0))
-    num_epoch: int = attrs.field(default=3, validator=at_least(1))
-    batch_size: int | None = attrs.field(default=None, validator=at_least(1))
+    num_epoch: int = attrs.field(default=3, validator=at_least(1), metadata=zero_means(3))
+    batch_size: int | None = attrs.field(
+        default=None, validator=at_least(1), metadata=zero_means(None)
+    )
     demo_pairing: DemoPairing = "auto"
 
 
@@ -54,7 +93,7 @@ class SelfPlaySettings:
     initial_elo: float = 1200.0
 
 
-@attrs.frozen(kw_only=True, field_transformer=typed)
+@attrs.frozen(kw_only=True, field_transformer=_with_learners_defaults)
 class BehaviorSettings:
     """One entry of `behaviors`. The class of `hyperparameters` follows `trainer_type`."""
 
@@ -67,14 +106,9 @@ class BehaviorSettings:
     reward_signals: dict[str, RewardSignalSettings] = attrs.field(
         factory=lambda: {"extrinsic": ExtrinsicSettings()}
     )
-    max_steps: int = attrs.field(default=500000, validator=at_least(1))
-    time_horizon: int = attrs.field(default=64, validator=at_least(1))
-    summary_freq: int = attrs.field(
-        default=attrs.Factory(
-            lambda self: self.algorithm.defaults.get("summary_freq", 50000), takes_self=True
-        ),
-        validator=at_least(1),
-    )
+    max_steps: int = attrs.field(default=500000, validator=at_least(1), metadata=zero_means(1))
+    time_horizon: int = attrs.field(default=64, validator=at_least(1), metadata=zero_means(1))
+    summary_freq: int = attrs.field(default=50000, validator=at_least(1))
     checkpoint_interval: int = 500000
     keep_checkpoints: int = 5
     even_checkpoints: bool = False

@@ -25,9 +25,10 @@ def settings_to_dict(settings: Any) -> dict[str, Any]:
 
 def dump_settings(run: RunSettings) -> str:
     """The text of a run's `configuration.yaml`."""
-    return yaml.dump(
-        settings_to_dict(run), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**20
-    )
+    data = settings_to_dict(run)
+    if not run.overrides:
+        del data["overrides"]
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**20)
 
 
 def changed_settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[tuple[str, Any, Any]]:

@@ -63,8 +63,8 @@ class EnvSettings:
 class EngineSettings:
     """The Unity engine's window and clock."""
 
-    width: int = attrs.field(default=84, validator=_check_int32)
-    height: int = attrs.field(default=84, validator=_check_int32)
+    width: int = attrs.field(default=84, validator=between(0, LARGEST_INT32))
+    height: int = attrs.field(default=84, validator=between(0, LARGEST_INT32))
     quality_level: int = attrs.field(default=5, validator=_check_int32)
     time_scale: float = 20.0
     target_frame_rate: int = attrs.field(default=-1, validator=_check_int32)

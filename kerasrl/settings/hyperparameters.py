@@ -5,7 +5,7 @@ from typing import Literal
 import attrs
 
 from kerasrl.settings.conversion import typed
-from kerasrl.settings.validation import at_least, positive
+from kerasrl.settings.validation import at_least, positive, zero_means
 
 Schedule = Literal["linear", "constant"]
 
@@ -15,7 +15,7 @@ class ReplaySettings:
     """What every algorithm that learns from a replay has. Its own class extends this."""
 
     batch_size: int = attrs.field(default=128, validator=at_least(1))
-    buffer_size: int = attrs.field(default=50000, validator=at_least(1))
+    buffer_size: int = attrs.field(default=50000, validator=at_least(1), metadata=zero_means(1))
     learning_rate: float = attrs.field(default=3e-4, validator=at_least(0))
     learning_rate_schedule: Schedule = "constant"
     buffer_init_steps: int = attrs.field(default=0, validator=at_least(0))

@@ -1,13 +1,13 @@
-"""Lays each behavior over `default_settings`."""
+"""Lays each behavior's data over that of `default_settings`."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
-from kerasrl.settings.behaviors import BehaviorSettings
+from kerasrl.settings.behaviors import SelfPlaySettings
 from kerasrl.settings.conversion import fields_by_key
 from kerasrl.settings.document import MAX_VALUES
-from kerasrl.settings.dumping import settings_to_dict
-from kerasrl.settings.sections import merge, only, without
+from kerasrl.settings.sections import merge, only, opened, without
+from kerasrl.settings.structuring import Structurer
 from kerasrl.settings.trainer_types import algorithm_of
 from kerasrl.settings.validation import SettingError, inside
 
@@ -35,39 +35,66 @@ def check_size(data: Mapping[str, Any]) -> None:
         )
 
 
-def inherit(behavior: Any, written_defaults: Any, defaults: BehaviorSettings) -> Any:
-    """The data of `behavior`, completed from `default_settings`.
+def with_inheritance(data: Mapping[str, Any], complete: Collection[str]) -> Mapping[str, Any]:
+    """Returns `data` with each behavior completed from `default_settings`.
 
-    As in ML-Agents, built-in and derived defaults are inherited too: a behavior keeps `extrinsic`,
-    and its own `learning_rate_schedule` no longer sets the other schedules. A behavior of another
-    trainer type takes only the hyperparameters that were written down and that it knows. None pass
-    to or from `auto`, where the same names want values of another order.
+    Args:
+        complete: The behaviors that were given as objects, and so inherit nothing.
     """
-    if not isinstance(behavior, Mapping):
-        return behavior
-    written = written_defaults if isinstance(written_defaults, Mapping) else {}
-    base = settings_to_dict(defaults)
-    with inside("trainer_type"):
-        algorithm = algorithm_of(behavior.get("trainer_type", defaults.trainer_type))
-    kind = algorithm.settings
-    if type(defaults.hyperparameters) is not kind:
-        shares = algorithm.shares_hyperparameters and defaults.algorithm.shares_hyperparameters
-        given = written.get("hyperparameters") if shares else None
-        names = only(given, fields_by_key(kind)) if isinstance(given, Mapping) else ()
-        base["hyperparameters"] = only(base["hyperparameters"], names)
-        base = without(base, ["demo_path"])
-    if isinstance(written_defaults, Mapping):
-        base = _without_algorithm_defaults(base, written)
-    empty_sections = [key for key in _SECTIONS if behavior.get(key) is None]
-    return merge(base, without(behavior, empty_sections))
+    defaults, listed = data.get("default_settings"), data.get("behaviors")
+    if not (isinstance(defaults, Mapping) and isinstance(listed, Mapping)):
+        return data
+    behaviors = {
+        name: _inherit(name, own, defaults)
+        if isinstance(own, Mapping) and name not in complete
+        else own
+        for name, own in listed.items()
+    }
+    return {**data, "behaviors": behaviors}
 
 
-def _without_algorithm_defaults(base: dict[str, Any], written: Mapping[str, Any]) -> dict[str, Any]:
-    """What the defaults' algorithm chose is no choice of the user's, and is not handed down."""
-    network = written.get("network_settings")
-    if network is None or (isinstance(network, Mapping) and "normalize" not in network):
-        base = base | {"network_settings": without(base["network_settings"], ["normalize"])}
-    return without(base, ["summary_freq"]) if written.get("summary_freq") is None else base
+def _inherit(name: str, own: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """Follows ML-Agents, which completes the defaults first: a behavior keeps `extrinsic`.
+
+    A behavior of another trainer type takes only the hyperparameters that it knows, and none if
+    either learner does not share them.
+    """
+    implied = {"trainer_type": "ppo", "reward_signals": {"extrinsic": {}}}
+    base = merge(implied, _without_empty_sections(defaults))
+    with inside("default_settings", "trainer_type"):
+        parent = algorithm_of(base["trainer_type"])
+    with inside("behaviors", str(name), "trainer_type"):
+        child = algorithm_of(own.get("trainer_type", base["trainer_type"]))
+    derived = {"self_play": SelfPlaySettings, "hyperparameters": parent.settings}
+    if child.settings is not parent.settings:
+        del derived["hyperparameters"]
+        given = base.get("hyperparameters")
+        shares = child.shares_hyperparameters and parent.shares_hyperparameters
+        base = without(base, ["demo_path", "hyperparameters"])
+        if shares and isinstance(given, Mapping):
+            base["hyperparameters"] = only(given, fields_by_key(child.settings))
+    for key, kind in derived.items():
+        if isinstance(own.get(key), Mapping) and (key in _SECTIONS or base.get(key) is not None):
+            base[key] = _with_derived(key, opened(base.get(key, {})), kind)
+    return merge(base, _without_empty_sections(own))
+
+
+def _with_derived(key: str, section: Any, kind: type) -> Any:
+    """Writes out the defaults that follow another setting, such as `beta_schedule`.
+
+    In ML-Agents they follow `default_settings`, and not the behavior. Tuned files rely on that.
+    """
+    if not isinstance(section, Mapping):
+        return section
+    fields = fields_by_key(kind)
+    known = only(section, fields)
+    completed = Structurer(lambda _: None).structure(known, kind, "default_settings", key)
+    derived = [name for name, x in fields.items() if getattr(x.default, "takes_self", False)]
+    return without(only(opened(completed), derived), section) | dict(section)
+
+
+def _without_empty_sections(behavior: Mapping[str, Any]) -> dict[str, Any]:
+    return without(behavior, [key for key in _SECTIONS if behavior.get(key) is None])
 
 
 def _size(data: Any) -> int:

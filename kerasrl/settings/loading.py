@@ -1,9 +1,20 @@
-"""From a file or a dict to RunSettings, with the place of every fault."""
+"""From a file or a dict to RunSettings, with the place of every fault.
+
+All changes are made to raw data, in this order, and the result is structured once:
+
+1. Old formats are upgraded.
+2. A resume brings the run's own settings (`resuming.py`).
+3. `--set`, and then the other flags or Python's arguments (`edits.py`).
+4. Behaviors inherit from `default_settings` (`inheritance.py`).
+5. `--trainer` (`switching.py`).
+6. The learner's defaults fill in what is still unwritten (`structuring.py`).
+"""
 
 import contextlib
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import attrs
@@ -12,23 +23,31 @@ from kerasrl.errors import ConfigError
 from kerasrl.files import user_path
 from kerasrl.plugins import named_code, require_trusted, trust
 from kerasrl.settings.advice import doubts
-from kerasrl.settings.assignments import assign, read_assignments
 from kerasrl.settings.behaviors import BehaviorSettings
-from kerasrl.settings.document import parse_document
-from kerasrl.settings.inheritance import check_size, inherit
+from kerasrl.settings.document import parse_document, read_file
+from kerasrl.settings.edits import (
+    Edit,
+    edited,
+    for_every_behavior,
+    read_assignments,
+    read_overrides,
+)
+from kerasrl.settings.inheritance import check_size, with_inheritance
 from kerasrl.settings.old_formats import upgrade
-from kerasrl.settings.run import RunSettings
-from kerasrl.settings.sections import Places, merge, without
-from kerasrl.settings.stand_ins import stand_in
+from kerasrl.settings.resuming import TRAINER, OwnSettings, record_overrides
+from kerasrl.settings.run import CheckpointSettings, Override, RunSettings
+from kerasrl.settings.sections import Places, behavior_paths, opened, value_at, without
 from kerasrl.settings.structuring import Structurer
-from kerasrl.settings.switching import switch_trainer, with_hyperparameters
-from kerasrl.settings.text import read_file
-from kerasrl.settings.validation import SettingError, as_mapping, inside
-from kerasrl.settings.values import is_nothing, show, to_untyped
+from kerasrl.settings.switching import switch_trainer
+from kerasrl.settings.validation import KeyPath, SettingError
+from kerasrl.settings.values import show, to_untyped
 
 logger = logging.getLogger(__name__)
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | RunSettings | None
+FindOwn = Callable[[CheckpointSettings], Path | None]
+
+_RESUMING = ("resume", "load_model", "resume_step")
 
 
 def load_settings(
@@ -38,6 +57,7 @@ def load_settings(
     every_behavior: Mapping[str, Any] | None = None,
     may_use_editor: bool = False,
     assignments: Sequence[str] = (),
+    find_own: FindOwn | None = None,
 ) -> RunSettings:
     """Reads a configuration. Faults raise ConfigError, and doubts are logged.
 
@@ -48,28 +68,36 @@ def load_settings(
             does what --trainer does.
         may_use_editor: Whether no `env_path` means the Unity Editor, of which there is one.
         assignments: What --set takes. They change the file, and the two kinds of override win.
+        find_own: Finds the file with the stored settings of a run that is resumed.
     """
-    data, name = _read(source)
-    data = _upgraded(data, name)
-    changes = read_assignments(assignments, data)
-    # --trainer sets the file's hyperparameters aside, and those of --set are for the new trainer.
-    is_switched = "trainer_type" in (every_behavior or {})
-    late = [change for change in changes if is_switched and change.sets_hyperparameters]
-    early = [change.emptied() if change in late else change for change in changes]
-    current = _override(assign(data, early), overrides or {})
-    with _Reporter(assign(current, late), name, every_behavior).faults() as reporter:
-        run = _structure(current, every_behavior or {}, Structurer(reporter.warn))
-        if late:
-            run = with_hyperparameters(run, current, assign({}, late), Structurer(reporter.warn))
-        env = run.env_settings
-        if may_use_editor and env.uses_editor and env.num_envs > 1:
-            raise SettingError(
-                ("env_settings", "num_envs"),
-                f"is {env.num_envs}, but the Unity Editor is a single environment. "
-                "Name a built player with --env, or use 1.",
-            )
-        for doubt in doubts(run):
-            reporter.warn(doubt)
+    written, name = _read(source)
+    written = _upgraded(without(written, ["overrides"]), name)
+    paths = behavior_paths(written)
+    objects = [path for path in paths if isinstance(value_at(written, path), BehaviorSettings)]
+    written = edited(written, [_as_written(path, value_at(written, path)) for path in objects])
+    flags = _Flags(overrides or {}, every_behavior or {}, assignments)
+    written = _without_other_start(written, flags.overrides)
+    edits = flags.edits(written)
+
+    stored: Mapping[str, Any] = {}
+    earlier: Sequence[Override] = ()
+    if find_own and (own := _own_settings(edited(written, edits), name, find_own)):
+        stored = own.stored
+        trust(*named_code(edited(written, edits)))
+        if source is None:
+            written, name, earlier = own.whole(edits), str(own.source), own.overrides
+            edits = flags.edits(written)
+        else:
+            edits = [*own.earlier_edits(written, edits), *edits]
+
+    trainer = next((edit for edit in edits if edit.path == (TRAINER,)), None)
+    data = edited(written, [edit for edit in edits if edit is not trainer])
+    with _Reporter(data, name).faults():
+        data = with_inheritance(data, complete=[path[1] for path in objects if path[1:]])
+        if trainer:
+            data = switch_trainer(data, trainer, written, stored)
+    data = {**data, "overrides": record_overrides(edits, written, earlier)}
+    run = _checked(data, name, may_use_editor=may_use_editor)
     trust(*named_code(run))
     return run
 
@@ -81,7 +109,7 @@ def load_task(source: Source) -> RunSettings:
     """
     data, name = _read(source)
     current = _upgraded(data, name, with_behaviors=False)
-    task = without(current, ["default_settings", "behaviors"])
+    task = without(current, ["default_settings", "behaviors", "overrides"])
     with _Reporter(task, name).faults() as reporter:
         run: RunSettings = Structurer(reporter.warn).structure(task, RunSettings)
     return run
@@ -105,7 +133,7 @@ def read_configuration(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 def _read(source: Source) -> tuple[Mapping[str, Any], str]:
     if source is None or isinstance(source, Mapping | RunSettings):
-        return _as_data(source) or {}, ""
+        return opened(source) or {}, ""
     if not isinstance(source, str | os.PathLike):
         raise ConfigError(
             f"The configuration is a {type(source).__name__}. Give a file's path, a dict or a "
@@ -136,60 +164,94 @@ def _upgraded(
     return current
 
 
-def _override(data: Mapping[str, Any], overrides: Mapping[str, Any]) -> Mapping[str, Any]:
+@attrs.frozen
+class _Flags:
+    """What today's command or call asks for."""
+
+    overrides: Mapping[str, Any]
+    every_behavior: Mapping[str, Any]
+    assignments: Sequence[str]
+
+    def edits(self, data: Mapping[str, Any]) -> list[Edit]:
+        edits = [*read_assignments(self.assignments, data), *read_overrides(self.overrides)]
+        general = list(read_overrides(self.every_behavior))
+        trainer = [edit for edit in general if edit.path == ("trainer_type",)]
+        others = [edit for edit in general if edit not in trainer]
+        edits += for_every_behavior(others, edited(data, edits))
+        return edits + [edit._replace(path=(TRAINER,)) for edit in trainer]
+
+
+def _as_written(path: tuple[str, ...], behavior: BehaviorSettings) -> Edit:
+    """Opens a behavior's object, without the defaults that its learner has filled in."""
+    data = {
+        field.name: getattr(behavior, field.name)
+        for field in attrs.fields(BehaviorSettings)
+        if field.name == "trainer_type"
+        or not _is_default(getattr(behavior, field.name), field.default, behavior)
+    }
+    return Edit(path, data, is_typed=False)
+
+
+def _is_default(value: Any, default: Any, behavior: BehaviorSettings) -> bool:
+    try:
+        return bool(value == default.factory(behavior))
+    except (TypeError, ValueError):  # Hyperparameters without a default, or holding arrays.
+        return False
+
+
+def _without_other_start(
+    data: Mapping[str, Any], overrides: Mapping[str, Any]
+) -> Mapping[str, Any]:
     """A way of starting that is asked for now replaces the one in the file."""
-    asked, written = overrides.get("checkpoint_settings"), data.get("checkpoint_settings")
-    if isinstance(asked, Mapping) and isinstance(written, Mapping):
-        resuming = ("resume", "load_model", "resume_step")
-        if any(asked.get(key) for key in (*resuming, "initialize_from")):
-            data = {**data, "checkpoint_settings": without(written, resuming)}
-    sections = {key: _as_data(value) if key in overrides else value for key, value in data.items()}
-    return merge(sections, overrides)
+    asked, given = overrides.get("checkpoint_settings", {}), opened(data.get("checkpoint_settings"))
+    if isinstance(given, Mapping) and any(map(asked.get, (*_RESUMING, "initialize_from"))):
+        return {**data, "checkpoint_settings": without(given, _RESUMING)}
+    return data
 
 
-def _as_data(value: Any) -> Any:
-    """Opens a settings object by one level, so that objects in `env_kwargs` stay what they are."""
-    return attrs.asdict(value, recurse=False) if attrs.has(type(value)) else value
+def _own_settings(today: Mapping[str, Any], name: str, find_own: FindOwn) -> OwnSettings | None:
+    """Reads the stored settings of the run that `today` resumes, if it resumes one."""
+    silent = Structurer(lambda _: None)
+    with _Reporter(today, name).faults():
+        given = today.get("checkpoint_settings") or {}
+        start = silent.structure(given, CheckpointSettings, "checkpoint_settings")
+    if not (start.resume and (path := find_own(start))):
+        return None
+    try:
+        stored, _ = _read(path)
+        with _Reporter(stored, str(path)).faults():
+            check_size(stored)
+            overrides = silent.structure(
+                stored.get("overrides") or (), tuple[Override, ...], "overrides"
+            )
+    except ConfigError as error:
+        logger.warning("The run's own settings are left out, so repeat its flags. %s", error)
+        return None
+    return OwnSettings(path, stored, overrides, is_watched=start.inference)
 
 
-def _structure(
-    data: Mapping[str, Any], every_behavior: Mapping[str, Any], structurer: Structurer
-) -> RunSettings:
-    if "trainer_type" in every_behavior:
-        as_written = _structure(data, without(every_behavior, ["trainer_type"]), structurer)
-        return switch_trainer(as_written, every_behavior["trainer_type"], data)
-    limit = every_behavior.get("max_steps")
-    if stand_in(BehaviorSettings, "max_steps", limit) is not limit:  # ML-Agents has no such flag.
-        raise SettingError(("default_settings", "max_steps"), f"is {limit}. Write 1 or more.")
-    written_defaults, listed = data.get("default_settings"), data.get("behaviors")
-    with inside("behaviors"):
-        behaviors = {} if is_nothing(listed) else dict(as_mapping(listed))
-    if is_nothing(written_defaults):
-        written_defaults = {} if every_behavior and not behaviors else None
-    defaults = None
-    if written_defaults is not None:
-        changed = _change(written_defaults, every_behavior)
-        defaults = structurer.structure(changed, BehaviorSettings, "default_settings")
-    for name, behavior in behaviors.items():
-        with inside("behaviors", str(name)):
-            complete = inherit(behavior, written_defaults, defaults) if defaults else behavior
-        behaviors[name] = _change(complete, every_behavior)
-    resolved = {**data, "default_settings": defaults, "behaviors": behaviors}
-    return structurer.structure(resolved, RunSettings)
-
-
-def _change(behavior: Any, changes: Mapping[str, Any]) -> Any:
-    data = _as_data(behavior) if changes else behavior
-    return merge(data, changes) if isinstance(data, Mapping) else data
+def _checked(data: Mapping[str, Any], name: str, *, may_use_editor: bool) -> RunSettings:
+    with _Reporter(data, name).faults() as reporter:
+        run: RunSettings = Structurer(reporter.warn).structure(data, RunSettings)
+        env = run.env_settings
+        if may_use_editor and env.uses_editor and env.num_envs > 1:
+            raise SettingError(
+                ("env_settings", "num_envs"),
+                f"is {env.num_envs}, but the Unity Editor is a single environment. "
+                "Name a built player with --env, or use 1.",
+            )
+        for doubt in doubts(run):
+            reporter.warn(doubt)
+    return run
 
 
 class _Reporter:
     """Puts the file and line, or the flag, in front of each fault."""
 
-    def __init__(self, data: Mapping[str, Any], name: str, every_behavior: Any = None) -> None:
+    def __init__(self, data: Mapping[str, Any], name: str) -> None:
         self._places = Places(data)
-        self._behavior_flags = Places(every_behavior)
         self._name = name
+        self._of_defaults: set[tuple[str, KeyPath]] = set()
 
     @contextlib.contextmanager
     def faults(self) -> Iterator["_Reporter"]:
@@ -199,10 +261,13 @@ class _Reporter:
             raise ConfigError(self._describe(error)) from None
 
     def warn(self, doubt: SettingError) -> None:
-        logger.warning("%s", self._describe(doubt))
+        """Logs a doubt, unless it is about an inherited value and has been logged for that."""
+        path, place = doubt.path, self._places.find(doubt.path)
+        if path[:1] == ("default_settings",):
+            self._of_defaults.add((place, path[1:]))
+        if not (path[:1] == ("behaviors",) and (place, path[2:]) in self._of_defaults):
+            logger.warning("%s", self._describe(doubt))
 
     def _describe(self, error: SettingError) -> str:
-        in_behavior = error.path[1:] if error.path[:1] == ("default_settings",) else error.path[2:]
-        flag = self._behavior_flags.find(in_behavior)
-        place = flag or self._places.find(error.path) or self._name
+        place = self._places.find(error.path) or self._name
         return f"{place}: {error}" if place else str(error)

@@ -6,10 +6,10 @@ import attrs
 
 from kerasrl.settings.conversion import typed
 from kerasrl.settings.plugin import Plugin
-from kerasrl.settings.validation import SettingError, at_least, between
+from kerasrl.settings.validation import SettingError, at_least, between, zero_means
 
 ImageEncoderType = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected", "grid"]
-PolicyHead = Literal["gaussian", "squashed", "greedy"]
+PolicyHead = Literal["gaussian", "squashed", "tempered", "greedy"]
 
 
 @attrs.frozen(kw_only=True, field_transformer=typed)
@@ -33,7 +33,7 @@ class NetworkSettings:
     """A network. `encoders` is keyed by a sensor's name, or by "vector" or "image"."""
 
     normalize: bool = False
-    hidden_units: int = attrs.field(default=128, validator=at_least(1))
+    hidden_units: int = attrs.field(default=128, validator=at_least(1), metadata=zero_means(1))
     num_layers: int = attrs.field(default=2, validator=at_least(0))
     vis_encode_type: ImageEncoderType = "simple"
     memory: MemorySettings | None = None

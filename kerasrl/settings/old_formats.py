@@ -10,7 +10,7 @@ from kerasrl.settings.networks import MemorySettings, NetworkSettings
 from kerasrl.settings.run import RunSettings
 from kerasrl.settings.sections import only, renamed, without
 from kerasrl.settings.trainer_types import algorithm_of, built_in_algorithms
-from kerasrl.settings.validation import SettingError, as_list, as_mapping, inside
+from kerasrl.settings.validation import KeyPath, SettingError, as_list, as_mapping, inside
 from kerasrl.settings.values import Written, closest, place_of, to_bool
 
 Warn = Callable[[SettingError], None]
@@ -80,12 +80,17 @@ def _behaviors(flat: Mapping[str, Any], warn: Warn, path: tuple[str, ...]) -> di
             if name != "default" or len(flat) == 1:
                 behaviors[name] = _behavior(without(default, own) | dict(own))
         for key in without(own, known):
-            close = closest(str(key), known)
-            remedy = f"Rename it to {close!r}, or remove it." if close else "Remove it."
-            warn(SettingError((*path, name, key), f"is not a setting, and is ignored. {remedy}"))
+            _refuse_typo(key, known, (name,))
+            warn(SettingError((*path, name, key), "is not a setting, and is ignored. Remove it."))
     if "default" in behaviors:
         return {"default_settings": behaviors["default"]}
     return {"behaviors": behaviors}
+
+
+def _refuse_typo(key: str, known: list[str], path: KeyPath = ()) -> None:
+    """ML-Agents ignored unknown keys in these formats, so only near misses are refused."""
+    if close := closest(str(key), known, cutoff=0.8):
+        raise SettingError((*path, key), f"is not a setting. Rename it to {close!r}, or remove it.")
 
 
 def _behavior(flat: dict[str, Any]) -> dict[str, Any]:
@@ -131,6 +136,9 @@ def _curricula(old: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _curriculum(behavior: str, old: Mapping[str, Any]) -> dict[str, Any]:
+    known = [*_CRITERIA_KEYS, "thresholds", "parameters"]
+    for key in without(old, known):
+        _refuse_typo(key, known)
     with inside("thresholds"):
         thresholds = as_list(old.get("thresholds"))
     defaults = {"behavior": behavior, "min_lesson_length": 1, "signal_smoothing": False}

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Literal
 import attrs
 
 from kerasrl.settings.conversion import typed
-from kerasrl.settings.validation import LARGEST_INT32, SettingError, at_least, between
+from kerasrl.settings.validation import LARGEST_INT32, STAND_IN, SettingError, at_least, between
 
 if TYPE_CHECKING:
     import numpy as np
@@ -13,13 +13,15 @@ if TYPE_CHECKING:
 UNSEEDED = -1
 
 check_seed = between(UNSEEDED, LARGEST_INT32)
+# Unity's generator ignores the sign of a seed.
+_UNSIGNED = {STAND_IN: lambda seed: int(-seed) if seed < UNSEEDED else seed}
 
 
 @attrs.frozen(kw_only=True, field_transformer=typed)
 class ConstantSampler:
     """Always `value`."""
 
-    seed: int = attrs.field(default=UNSEEDED, validator=check_seed)
+    seed: int = attrs.field(default=UNSEEDED, validator=check_seed, metadata=_UNSIGNED)
     value: float = 0.0
 
     def sample(self, rng: "np.random.Generator") -> float:
@@ -31,7 +33,7 @@ class ConstantSampler:
 class UniformSampler:
     """Uniform between two bounds."""
 
-    seed: int = attrs.field(default=UNSEEDED, validator=check_seed)
+    seed: int = attrs.field(default=UNSEEDED, validator=check_seed, metadata=_UNSIGNED)
     min_value: float = 0.0
     max_value: float = 1.0
 
@@ -52,7 +54,7 @@ class UniformSampler:
 class GaussianSampler:
     """Normally distributed."""
 
-    seed: int = attrs.field(default=UNSEEDED, validator=check_seed)
+    seed: int = attrs.field(default=UNSEEDED, validator=check_seed, metadata=_UNSIGNED)
     mean: float = 1.0
     st_dev: float = 1.0
 
@@ -65,7 +67,7 @@ class GaussianSampler:
 class MultiRangeUniformSampler:
     """Uniform over several intervals, each chosen in proportion to its length."""
 
-    seed: int = attrs.field(default=UNSEEDED, validator=check_seed)
+    seed: int = attrs.field(default=UNSEEDED, validator=check_seed, metadata=_UNSIGNED)
     intervals: tuple[tuple[float, float], ...] = ((0.0, 1.0),)
 
     def __attrs_post_init__(self) -> None:

@@ -12,6 +12,7 @@ import attrs
 from kerasrl.errors import ConfigError
 from kerasrl.settings.behaviors import BehaviorSettings
 from kerasrl.settings.conversion import typed
+from kerasrl.settings.document import MAX_DEPTH
 from kerasrl.settings.environments import EngineSettings, EnvSettings
 from kerasrl.settings.evaluation import EvaluationSettings
 from kerasrl.settings.parameters import UNSEEDED, Lesson, Parameter
@@ -69,6 +70,18 @@ class TorchSettings:
 
 
 @attrs.frozen(kw_only=True, field_transformer=typed)
+class Override:
+    """The path of a setting that a flag has set, and a digest of what the file had there."""
+
+    key: tuple[str, ...]
+    replaced: str
+
+    def __attrs_post_init__(self) -> None:
+        if not 0 < len(self.key) <= MAX_DEPTH:
+            raise SettingError("key", "is no path of a setting. Remove the section `overrides`.")
+
+
+@attrs.frozen(kw_only=True, field_transformer=typed)
 class RunSettings:
     """One configuration file with the flags applied. Its behaviors have inherited already."""
 
@@ -82,6 +95,7 @@ class RunSettings:
     stats_writers: tuple[Plugin, ...] = ()
     debug: bool = False
     evaluation: EvaluationSettings | None = None
+    overrides: tuple[Override, ...] = attrs.field(default=(), eq=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
         if self.checkpoint_settings.resume or self.checkpoint_settings.initialize_from:

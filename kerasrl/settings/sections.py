@@ -3,15 +3,55 @@
 A library's merge keeps the older of two equal keys, and a message would then name the wrong line.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import attrs
+
 from kerasrl.settings.validation import KeyPath
-from kerasrl.settings.values import Written, place_of
+from kerasrl.settings.values import Typed, Written, is_nothing, place_of
+
+DEFAULTS = ("default_settings",)
+
+
+def opened(value: Any) -> Any:
+    """Returns a settings object as a section, one level deep, and any other value as it is."""
+    if not attrs.has(type(value)):
+        return value
+    return {x.alias: getattr(value, x.name) for x in attrs.fields(type(value)) if x.init}
+
+
+def value_at(data: Any, path: Iterable[str | int]) -> Any:
+    """Returns the value at `path`, or None if there is none."""
+    for step in map(str, path):
+        data = _as_section(data).get(step)
+    return data
+
+
+def is_typed(data: Any, path: Sequence[str | int]) -> bool:
+    """Whether a flag or an argument has set the value at `path`, or a section that holds it."""
+    for step in map(str, path):
+        if isinstance(data, Mapping) and any(isinstance(x, Typed) and x == step for x in data):
+            return True
+        data = _as_section(data).get(step)
+    return False
+
+
+def behavior_paths(data: Mapping[str, Any]) -> list[tuple[str, ...]]:
+    """Returns the paths of `default_settings`, if it is there, and of each listed behavior."""
+    listed = data.get("behaviors")
+    paths = [("behaviors", str(name)) for name in listed] if isinstance(listed, Mapping) else []
+    return [*([] if is_nothing(data.get("default_settings")) else [DEFAULTS]), *paths]
+
+
+def _as_section(data: Any) -> Mapping[str, Any]:
+    data = dict(enumerate(data)) if isinstance(data, list | tuple) else opened(data)
+    return {str(key): item for key, item in data.items()} if isinstance(data, Mapping) else {}
 
 
 def merge(base: Any, changes: Any) -> Any:
     """`changes` laid over `base`, key by key and at every level."""
+    base = opened(base)
     if not isinstance(base, Mapping) or not isinstance(changes, Mapping):
         return changes
     newer_keys = {key: key for key in changes}

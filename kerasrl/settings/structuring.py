@@ -10,12 +10,13 @@ import attrs
 
 from kerasrl.settings import values
 from kerasrl.settings.behaviors import (
+    BUILT_IN_DEFAULT,
     BehaviorSettings,
     CloningSettings,
     SelfPlaySettings,
 )
 from kerasrl.settings.conversion import Hook, alternatives, fields_by_key, make_converter
-from kerasrl.settings.hints import home_of, remedy_for_unknown
+from kerasrl.settings.hints import home_of, is_misspelt, remedy_for_unknown
 from kerasrl.settings.networks import MemorySettings, NetworkSettings
 from kerasrl.settings.parameters import (
     SAMPLERS,
@@ -27,11 +28,11 @@ from kerasrl.settings.parameters import (
 )
 from kerasrl.settings.plugin import Plugin
 from kerasrl.settings.run import TorchSettings
-from kerasrl.settings.sections import without
+from kerasrl.settings.sections import is_typed, without
 from kerasrl.settings.signals import BUILT_IN_SIGNALS, CustomSignalSettings, RewardSignalSettings
-from kerasrl.settings.stand_ins import stand_in
 from kerasrl.settings.trainer_types import algorithm_of, built_in_algorithms
 from kerasrl.settings.validation import (
+    STAND_IN,
     KeyPath,
     SettingError,
     as_list,
@@ -40,6 +41,7 @@ from kerasrl.settings.validation import (
 )
 
 # ML-Agents ignores unknown keys in these sections, so files that people rely on have some.
+# Only one that is nearly a real key is refused here.
 _LENIENT = (
     NetworkSettings,
     MemorySettings,
@@ -104,7 +106,7 @@ class Structurer:
             if field.default is attrs.NOTHING and data.get(key) is None:
                 raise SettingError(key, "is missing. Add it; it has no default.")
             if key in data and not _asks_for_default(data[key], field, kind):
-                value = stand_in(kind, key, data[key])
+                value = data[key] if is_typed(data, [key]) else _stand_in(field, data[key])
                 if value is not data[key]:
                     used = "null" if value is None else value
                     self._warn(f"is {data[key]}, which counts as {used}. Correct it.", key)
@@ -122,7 +124,7 @@ class Structurer:
         for key in data:
             if key not in known:
                 remedy = remedy_for_unknown(str(key), data[key], known, self._path)
-                if not only_warn:
+                if not only_warn or is_misspelt(str(key), known):
                     raise SettingError((str(key),), f"is not a setting here. {remedy}")
                 self._warn(f"is not a setting here, and is ignored. {remedy}", str(key))
 
@@ -163,8 +165,9 @@ class Structurer:
                 f"{', '.join(built_in_algorithms())}.",
             )
         with self._under("trainer_type"):
-            kind = algorithm_of(data.get("trainer_type", "ppo")).settings
-        return self._section(data, BehaviorSettings, hyperparameters=kind)
+            algorithm = algorithm_of(data.get("trainer_type", "ppo"))
+        data = _with_defaults(data, algorithm.defaults)
+        return self._section(data, BehaviorSettings, hyperparameters=algorithm.settings)
 
     def _signal(self, data: Any, _: Any) -> RewardSignalSettings:
         name = str(self._path[-1])
@@ -219,6 +222,28 @@ class Structurer:
         return self.structure(data["sampler_parameters"], kind, "sampler_parameters")
 
 
+def _with_defaults(data: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """Fills the sections that are written. BehaviorSettings itself fills in those that are not."""
+
+    def filled(section: Any, given: Any) -> Any:
+        if not (isinstance(section, Mapping) and isinstance(given, Mapping)):
+            return section
+        plain = {key: x for key, x in given.items() if not isinstance(x, Mapping)}
+        own = {key: filled(item, given.get(key)) for key, item in section.items()}
+        return without(plain, own) | own
+
+    return {key: filled(item, defaults.get(key)) for key, item in data.items()}
+
+
+def _stand_in(field: "attrs.Attribute[Any]", value: Any) -> Any:
+    """Returns what is used for a number that ML-Agents trains with, and else `value` itself."""
+    try:
+        rule, number = field.metadata[STAND_IN], values.to_float(value)
+    except (KeyError, ValueError):
+        return value
+    return value if rule(number) == number else rule(number)
+
+
 def _is_section(kind: Any) -> bool:
     return attrs.has(alternatives(kind)[0])
 
@@ -238,6 +263,6 @@ def _keys(data: Any) -> set[str]:
 
 def _asks_for_default(value: Any, field: "attrs.Attribute[Any]", owner: type) -> bool:
     """Null stands for an empty section or list, or a derived default, as ML-Agents writes them."""
-    has_factory = hasattr(field.default, "factory")
+    has_factory = hasattr(field.metadata.get(BUILT_IN_DEFAULT, field.default), "factory")
     is_cloning_epochs = owner is CloningSettings and field.name == "num_epoch"
     return values.is_nothing(value) and (has_factory or field.default == () or is_cloning_epochs)

@@ -14,6 +14,8 @@ KeyPath = tuple[str | int, ...]
 Validator = Callable[[Any, "attrs.Attribute[Any]", Any], None]
 
 LARGEST_INT32 = 2**31 - 1
+STAND_IN = "stand_in"
+"""In a field's metadata: maps a number in a file to the one that is used."""
 
 
 class SettingError(ConfigError):
@@ -58,6 +60,11 @@ def between(minimum: float, maximum: float) -> Validator:
     return _requires(
         lambda value: minimum <= value <= maximum, f"a value from {minimum} to {maximum}"
     )
+
+
+def zero_means(value: int | None) -> dict[str, Callable[[float], float | None]]:
+    """Returns the metadata of a size for which ML-Agents accepts 0, which counts as `value`."""
+    return {STAND_IN: lambda number: value if number == 0 else number}
 
 
 def as_mapping(value: object) -> Mapping[Any, Any]:

@@ -35,6 +35,10 @@ class Written(str):
         return written
 
 
+class Typed(Written):
+    """A key that a flag or an argument has set. What `--trainer` does to a file spares it."""
+
+
 def place_of(word: object) -> str:
     """The file and line, or the flag, that `word` came from. "" if it came from Python."""
     return word.place if isinstance(word, Written) else ""
@@ -58,10 +62,10 @@ def show(value: object) -> str:
     return "empty" if value is None else reprlib.repr(value)
 
 
-def closest(word: str, known: Sequence[str]) -> str | None:
+def closest(word: str, known: Sequence[str], cutoff: float = 0.7) -> str | None:
     """The known word that `word` is probably a misspelling of."""
     by_lower_case = {name.lower(): name for name in known}
-    matches = difflib.get_close_matches(word[:200].lower(), by_lower_case, n=1, cutoff=0.7)
+    matches = difflib.get_close_matches(word[:200].lower(), by_lower_case, n=1, cutoff=cutoff)
     return by_lower_case[matches[0]] if matches else None
 
 

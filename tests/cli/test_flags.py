@@ -17,7 +17,7 @@ def parse(tmp_path):
             arguments.insert(0, str(tmp_path / "config.yaml"))
         parser = argparse.ArgumentParser()
         flags.add_training_flags(parser)
-        return flags.settings_from_args(parser.parse_args(arguments))
+        return flags.settings_from_args(flags.parse_arguments(parser, arguments))
 
     return settings
 
@@ -33,7 +33,7 @@ def test_every_flag_reaches_its_setting(parse):
         "--bind localhost --ray-address auto --image-order channels_last --width 8 --height 9 "
         "--quality-level 0 --time-scale 1.5 --target-frame-rate 10 --capture-frame-rate 0 "
         "--no-graphics --no-graphics-monitor --run=007 --results-dir out --force --inference "
-        "--initialize-from old --train --torch-device CUDA:1 --debug --env-args --seed 1 -x"
+        "--initialize-from old --train --torch-device CUDA:1 --debug --env-args -- --seed 1 -x"
     )
     assert run == s.RunSettings(
         env_settings=s.EnvSettings(
@@ -111,6 +111,15 @@ def test_a_wrong_value_names_its_flag(parse, line):
     config = "behaviors: {A: {max_steps: 1}}\nenv_settings: {seed: 1}"
     with pytest.raises(ConfigError, match=f"^{line.split()[0]}: "):
         parse(line, config)
+
+
+@pytest.mark.parametrize("ours", ["--set beta=1", "--seed=1", "--trainer auto", "--force"])
+def test_one_of_our_flags_after_env_args_is_refused_with_a_way_to_pass_it_on(parse, capsys, ours):
+    with pytest.raises(SystemExit, match="2"):
+        parse(f"--env-args --game Seek {ours}")
+    assert f"--env-args -- {ours.replace('=', ' ').split()[0]}" in capsys.readouterr().err
+    passed = parse(f"--env-args --game Seek -- {ours} --").env_settings.env_args
+    assert passed == ("--game", "Seek", *ours.split(), "--")
 
 
 def test_environment_flags():

@@ -9,6 +9,7 @@ import yaml
 
 from kerasrl import settings as s
 from kerasrl.cli.flags import TRAINING_FLAGS
+from kerasrl.settings.behaviors import BUILT_IN_DEFAULT
 from kerasrl.settings.parameters import SAMPLERS
 from kerasrl.settings.signals import BUILT_IN_SIGNALS
 
@@ -58,12 +59,13 @@ def test_every_setting_is_listed_with_its_default(heading):
     assert table.keys() == {field.name for _, field in fields}
     for kind, field in fields:
         cell = table[field.name][0]
-        if field.default is attrs.NOTHING:
+        default = field.metadata.get(BUILT_IN_DEFAULT, field.default)
+        if default is attrs.NOTHING:
             assert cell == "required"
-        elif not isinstance(field.default, attrs.Factory):
+        elif not isinstance(default, attrs.Factory):
             own = re.search(r"for `rnd` (\S+)", cell) if kind is s.RNDSettings else None
             documented = yaml.safe_load(own[1] if own else cell.split("`")[1])
-            assert field.converter(documented) == field.default, field.name
+            assert field.converter(documented) == default, field.name
 
 
 def test_every_flag_is_listed_beside_its_setting():

@@ -130,7 +130,7 @@ default_settings:
     ("behavior", "words"),
     [
         ("network_settings: {num_epoch: 3}", "belongs under behaviors.A.hyperparameters"),
-        ("self_play: {windw: 3}", "Rename it to 'window'"),
+        ("self_play: {play_against_current_self_ratio: 1}", "is ignored"),
         ("self_play: {play_against_latest_model_ratio: 2}", "from 0 to 1"),
         ("framework: pytorch", "obsolete"),
         ("time_horizon: 64.5", "cut to 64"),
@@ -142,6 +142,33 @@ def test_what_mlagents_accepts_only_warns(load, warnings, behavior, words):
     (message,) = warnings.messages
     assert "config.yaml, line 4: " in message
     assert words in message
+
+
+@pytest.mark.parametrize(
+    ("content", "meant"),
+    [
+        ("default_settings: {network_settings: {normalise: true}}", "normalize"),
+        ("default_settings: {network_settings: {memory: {memorySize: 8}}}", "memory_size"),
+        ("default_settings: {network_settings: {learning_rat: 1}}", "learning_rate"),
+        ("default_settings: {self_play: {windw: 3}}", "window"),
+        ("default_settings: {behavioral_cloning: {demo_path: a, strenght: 1}}", "strength"),
+        ("torch_settings: {Device: cpu}", "device"),
+        (
+            "environment_parameters: {a: {curriculum: [{name: a, value: 1, "
+            "completion_criteria: {behavior: A, treshold: 1}}, {name: b, value: 2}]}}",
+            "threshold",
+        ),
+        ("Old: {trainer: ppo, hiden_units: 8}", "hidden_units"),
+        ("Old: {thresholds: [1], parameters: {a: [1, 2]}, mesure: progress}", "measure"),
+    ],
+)
+def test_a_key_that_is_nearly_a_real_one_is_refused(refusal, content, meant):
+    assert f"'{meant}'" in refusal(content)
+
+
+def test_an_inherited_doubt_is_told_once(load, warnings):
+    load("default_settings: {time_horizon: 1.5}\nbehaviors: {A: {}, B: {}}")
+    assert len(warnings.messages) == 1
 
 
 def test_doubtful_lessons_warn(load, warnings):

@@ -1,4 +1,4 @@
-"""Numbers that ML-Agents trains with load, and those that it fails on are refused."""
+"""Odd numbers that ML-Agents trains with load. Negative sizes, and what it fails on, do not."""
 
 import functools
 
@@ -25,12 +25,10 @@ def look_up(section, key):
     ("trainer", "key", "written", "used", "words"),
     [
         ("poca", "self_play.team_change", 0, 0, "thrown away"),
-        ("ppo", "self_play.team_change", -1, 0, "thrown away"),
         ("ppo", "self_play.save_steps", 0, 0, "no older opponent"),
         ("ppo", "self_play.swap_steps", 0, 0, "all the time"),
         ("sac", "hyperparameters.init_entcoef", 0.0, 0, "temperature stays 0"),
         ("sac", "hyperparameters.tau", 1.5, 1.5, "from 0 to 1"),
-        ("sac", "hyperparameters.buffer_init_steps", -1, 0, "counts as 0"),
         ("ppo", "hyperparameters.beta", -0.01, -0.01, "punishes"),
         ("ppo", "hyperparameters.epsilon", 0, 0, "no room"),
         ("ppo", "hyperparameters.lambd", 1.1, 1.1, "from 0 to 1"),
@@ -40,14 +38,11 @@ def look_up(section, key):
         ("ppo", "reward_signals.extrinsic.gamma", 1.01, 1.01, "from 0 to 1"),
         ("ppo", "reward_signals.rnd.gamma", -0.5, -0.5, "from 0 to 1"),
         ("ppo", "network_settings.hidden_units", 0, 1, "counts as 1"),
-        ("ppo", "network_settings.num_layers", -1, 0, "counts as 0"),
         ("ppo", "behavioral_cloning.num_epoch", 0, 3, "counts as 3"),
         ("ppo", "behavioral_cloning.batch_size", 0, None, "counts as null"),
-        ("ppo", "behavioral_cloning.steps", -1, 0, "counts as 0"),
         ("ppo", "max_steps", 0, 1, "counts as 1"),
         ("ppo", "max_steps", "1e20", 2**63 - 1, "is cut"),
         ("ppo", "time_horizon", 0, 1, "counts as 1"),
-        ("ppo", "checkpoint_interval", -1, 500_000, "counts as 500000"),
     ],
 )
 def test_an_odd_number_loads_with_a_warning(load, warnings, trainer, key, written, used, words):
@@ -61,6 +56,17 @@ def test_an_odd_number_loads_with_a_warning(load, warnings, trainer, key, writte
     ("trainer", "key", "written"),
     [
         ("ppo", "self_play.window", 0),
+        ("ppo", "self_play.team_change", -1),
+        ("sac", "hyperparameters.buffer_init_steps", -1),
+        ("ppo", "network_settings.num_layers", -1),
+        ("ppo", "behavioral_cloning.steps", -1),
+        ("ppo", "checkpoint_interval", -1),
+        ("ppo", "hyperparameters.batch_size", -5),
+        ("ppo", "hyperparameters.buffer_size", -5),
+        ("ppo", "network_settings.hidden_units", -5),
+        ("ppo", "max_steps", -5),
+        ("ppo", "time_horizon", -5),
+        ("ppo", "summary_freq", -5),
         ("ppo", "summary_freq", 0),
         ("ppo", "checkpoint_interval", 0),
         ("ppo", "hyperparameters.learning_rate", -1),
@@ -70,7 +76,9 @@ def test_an_odd_number_loads_with_a_warning(load, warnings, trainer, key, writte
         ("sac", "hyperparameters.init_entcoef", -1),
     ],
 )
-def test_a_number_that_nothing_trains_with_is_refused(refusal, trainer, key, written):
+def test_a_negative_size_or_a_number_that_nothing_trains_with_is_refused(
+    refusal, trainer, key, written
+):
     message = refusal(config(trainer, key, written))
     assert f"line 3: default_settings.{key} " in message
     assert "out of range" in message
@@ -86,14 +94,12 @@ def test_even_checkpoints_beside_odd_numbers(load, warnings):
 
 def test_odd_numbers_outside_behaviors(load, warnings):
     run = load("""
-engine_settings: {time_scale: 0, width: -1, target_frame_rate: -5}
-env_settings: {max_lifetime_restarts: -2}
+engine_settings: {time_scale: 0, target_frame_rate: -5}
 environment_parameters:
   mass: {sampler_type: gaussian, sampler_parameters: {st_dev: -2, seed: -7}}
 """)
-    assert run.engine_settings == s.EngineSettings(time_scale=0, width=-1, target_frame_rate=-5)
+    assert run.engine_settings == s.EngineSettings(time_scale=0, target_frame_rate=-5)
     assert "real time" in warnings.text
-    assert run.env_settings.max_lifetime_restarts == 0
     sampler, rng = run.environment_parameters["mass"].curriculum[0].value, np.random.default_rng(0)
     assert sampler.seed == 7
     assert np.std([sampler.sample(rng) for _ in range(2000)]) == pytest.approx(2, abs=0.1)

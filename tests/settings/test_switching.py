@@ -1,9 +1,11 @@
+import attrs
 import pytest
 
 from kerasrl import settings as s
 from kerasrl.cli.main import main
 from kerasrl.cli.train import resume_command
 from kerasrl.errors import ConfigError
+from kerasrl.learners.registry import BUILT_IN_ALGORITHMS
 
 AUTO = {"trainer_type": "auto"}
 CONFIG = """
@@ -36,7 +38,8 @@ def test_all_but_the_hyperparameters_is_kept(load):
     changed = {key for key, *_ in s.changed_settings(old, new)}
     assert {key for key in changed if not key.startswith("hyperparameters.")} == {
         "trainer_type",
-        "summary_freq",
+        *("summary_freq", "checkpoint_interval", "keep_checkpoints"),
+        *("self_play.save_steps", "self_play.team_change", "self_play.swap_steps"),
         "network_settings.normalize",
     }
     assert after.environment_parameters == before.environment_parameters
@@ -51,7 +54,7 @@ def test_one_line_says_what_is_set_aside(load, warnings):
     load(CONFIG, every_behavior=AUTO)
     assert warnings.messages == [
         "With the trainer auto, these hyperparameters are set aside: batch_size, beta, lambd, tau; "
-        "summary_freq is lowered to 5000; 'Rival' stays frozen; 'Pupil' stays bc."
+        "'Rival' stays frozen; 'Pupil' stays bc."
     ]
 
 
@@ -112,6 +115,34 @@ def test_what_cannot_be_trained_is_refused(trainer, message):
 def test_an_algorithm_fills_in_only_what_nobody_wrote(defaults, own, summary_freq, normalize):
     found = s.load_settings({"default_settings": defaults, "behaviors": {"A": own}}).behaviors["A"]
     assert (found.summary_freq, found.network_settings.normalize) == (summary_freq, normalize)
+
+
+@pytest.mark.parametrize("as_object", [False, True])
+def test_what_a_learner_had_filled_in_does_not_outlast_it(as_object):
+    given = s.BehaviorSettings(**AUTO) if as_object else AUTO | {"network_settings": {}}
+    run = s.load_settings({"behaviors": {"A": given}}, every_behavior={"trainer_type": "ppo"})
+    assert run.behaviors["A"] == s.BehaviorSettings()
+
+
+def test_a_learner_may_state_a_default_for_any_setting(monkeypatch):
+    defaults = {
+        "time_horizon": lambda max_steps: max_steps // 10,
+        "network_settings": {"hidden_units": 7, "memory": {"memory_size": 6}},
+        "reward_signals": {"extrinsic": {"gamma": 0.5}},
+    }
+    mine = attrs.evolve(BUILT_IN_ALGORITHMS["ppo"], defaults=defaults)
+    monkeypatch.setitem(BUILT_IN_ALGORITHMS, "mine", mine)
+    written = {"network_settings": {"memory": {}}, "reward_signals": {"extrinsic": {"strength": 2}}}
+
+    bare = s.BehaviorSettings(trainer_type="mine", max_steps=90)
+    read = s.behavior_from_dict({"trainer_type": "mine", "time_horizon": 3, **written})
+
+    assert (bare.time_horizon, read.time_horizon) == (9, 3)
+    assert bare.network_settings == s.NetworkSettings(hidden_units=7)
+    assert read.network_settings.hidden_units == 7
+    assert read.network_settings.memory == s.MemorySettings(memory_size=6)
+    assert bare.reward_signals == {"extrinsic": s.ExtrinsicSettings(gamma=0.5)}
+    assert read.reward_signals == {"extrinsic": s.ExtrinsicSettings(gamma=0.5, strength=2)}
 
 
 def test_check_prints_a_configuration_that_needs_no_flag(load, tmp_path, capsys):

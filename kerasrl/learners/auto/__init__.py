@@ -6,6 +6,8 @@ This file declares it, and imports no TensorFlow. `learner.py` has the update.
 from typing import TYPE_CHECKING
 
 from kerasrl.learners.algorithm import Algorithm
+from kerasrl.learners.auto.pace import DEFAULTS, own_timing
+from kerasrl.learners.auto.proposal import PROPOSAL
 from kerasrl.learners.auto.settings import AutoSettings, doubts
 from kerasrl.learners.auto.state import STATE
 
@@ -34,7 +36,9 @@ AUTO = Algorithm(
     head="squashed",
     state=STATE,
     doubts=doubts,
-    defaults={"summary_freq": 5000},
+    defaults=DEFAULTS,
+    pace=own_timing,
+    proposal=PROPOSAL,
     shares_hyperparameters=False,
     always_normalizes=True,
     scales_rewards=True,

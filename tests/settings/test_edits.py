@@ -6,8 +6,7 @@ import pytest
 
 from kerasrl import settings as s
 from kerasrl.errors import ConfigError
-from kerasrl.settings.hints import every_key
-from kerasrl.settings.sb3_names import SB3_NAMES
+from kerasrl.settings.hints import SB3_NAMES, every_key
 
 CONFIG = """\
 behaviors:

@@ -1,7 +1,10 @@
-"""`--set KEY=VALUE`: edits a configuration's data, which is then checked as the file's own is."""
+"""Edits of a configuration's data by flags, `--set` and Python's arguments.
+
+The result is then checked as a file is.
+"""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import attrs
@@ -11,11 +14,10 @@ from kerasrl.settings.behaviors import BehaviorSettings
 from kerasrl.settings.document import MAX_DEPTH, parse_document
 from kerasrl.settings.hints import every_key, home_of, remedy_for_unknown
 from kerasrl.settings.run import RunSettings
-from kerasrl.settings.values import Written, closest, is_nothing, show
+from kerasrl.settings.sections import DEFAULTS, behavior_paths, opened, value_at
+from kerasrl.settings.values import Typed, Written, closest, is_nothing, place_of, show
 
 _ALL = "*"
-_DEFAULTS = ("default_settings",)
-_KEEP = object()  # In place of a value: the section stays as it is, or begins empty.
 _IMPLIED: dict[str, tuple[str, Any]] = {
     "hyperparameters": ("trainer_type", "ppo"),
     "reward_signals": ("reward_signals", {"extrinsic": {}}),
@@ -27,31 +29,44 @@ _AFTER_A_NAME: dict[str, Collection[str]] = {
 }
 
 
-class Assignment(NamedTuple):
-    """`place` is the flag, as messages name it."""
+class Edit(NamedTuple):
+    """One new value.
+
+    Attributes:
+        place: The flag, as messages name it.
+        is_typed: The user asked for this very value, so `--trainer` leaves it as it is.
+    """
 
     path: tuple[str, ...]
     value: Any
-    place: str
+    place: str = ""
+    is_typed: bool = True
 
     @property
     def behavior(self) -> tuple[str, ...]:
         """The start of the path that leads to a behavior's settings, if it does."""
         return self.path[: {"default_settings": 1, "behaviors": 2}.get(self.path[0], 0)]
 
-    @property
-    def sets_hyperparameters(self) -> bool:
-        return bool(self.behavior) and self.path[len(self.behavior) :][:1] == ("hyperparameters",)
 
-    def emptied(self) -> "Assignment":
-        """One that only sees to it that the behavior is listed."""
-        return self._replace(path=self.behavior, value=_KEEP)
+def read_overrides(overrides: Mapping[str, Any], start: tuple[str, ...] = ()) -> Iterator[Edit]:
+    """Yields an edit for each value of data that is nested like the file."""
+    for key, value in overrides.items():
+        if isinstance(value, Mapping):
+            yield from read_overrides(value, (*start, key))
+        else:
+            yield Edit((*start, key), value, place_of(key))
 
 
-def read_assignments(texts: Sequence[str], data: Mapping[str, Any]) -> list[Assignment]:
-    """With full paths into `data`. Those for every behavior come first, so that one's own win."""
-    general: list[Assignment] = []
-    specific: list[Assignment] = []
+def for_every_behavior(edits: Iterable[Edit], data: Mapping[str, Any]) -> list[Edit]:
+    """Repeats edits whose paths start inside a behavior, for each behavior of `data`."""
+    paths = behavior_paths(data) or [DEFAULTS]
+    return [edit._replace(path=(*path, *edit.path)) for edit in edits for path in paths]
+
+
+def read_assignments(texts: Sequence[str], data: Mapping[str, Any]) -> list[Edit]:
+    """Reads what --set takes. Edits of every behavior come first, so that one's own win."""
+    general: list[Edit] = []
+    specific: list[Edit] = []
     for text in texts:
         key, has_value, value = (part.strip() for part in text.partition("="))
         place = f"--set {key}"
@@ -62,32 +77,32 @@ def read_assignments(texts: Sequence[str], data: Mapping[str, Any]) -> list[Assi
                 "--set learning_rate=1e-4."
             )
         path = _with_whole_names(_in_full(steps, place), data)
-        assignment = Assignment(path, _value(value, place), place)
+        edit = Edit(path, _value(value, place), place)
         if path[:2] == ("behaviors", _ALL):
-            general += [assignment._replace(path=(*x, *path[2:])) for x in _each_behavior(data)]
+            general += for_every_behavior([edit._replace(path=path[2:])], data)
         else:
-            _refuse_unlisted(assignment, data)
-            specific.append(assignment)
+            _refuse_unlisted(edit, data)
+            specific.append(edit)
     return general + specific
 
 
-def assign(data: Mapping[str, Any], assignments: Sequence[Assignment]) -> Mapping[str, Any]:
-    """A copy with these values. The later of two wins."""
-    for assignment in assignments:
-        data = _assigned(_with_implied(data, assignment), assignment.path, assignment)
+def edited(data: Mapping[str, Any], edits: Iterable[Edit]) -> Mapping[str, Any]:
+    """Returns a copy with these values. The later of two wins."""
+    for edit in edits:
+        data = _assigned(_with_implied(data, edit), edit.path, edit)
     return data
 
 
-def _with_implied(data: Mapping[str, Any], assignment: Assignment) -> Mapping[str, Any]:
+def _with_implied(data: Mapping[str, Any], edit: Edit) -> Mapping[str, Any]:
     """Writes out the default that a behavior would lose by getting its first such key."""
-    behavior, within = assignment.behavior, assignment.path[len(assignment.behavior) :]
-    inherits = behavior != _DEFAULTS and not is_nothing(data.get("default_settings"))
+    behavior, within = edit.behavior, edit.path[len(edit.behavior) :]
+    inherits = behavior != DEFAULTS and not is_nothing(data.get("default_settings"))
     if not (behavior and within and within[0] in _IMPLIED) or inherits:
         return data
     key, implied = _IMPLIED[within[0]]
-    if not is_nothing(_at(data, (*behavior, key))):
+    if not is_nothing(value_at(data, (*behavior, key))):
         return data
-    return _assigned(data, (*behavior, key), assignment._replace(value=implied))
+    return _assigned(data, (*behavior, key), edit._replace(value=implied, is_typed=False))
 
 
 def _in_full(steps: list[str], place: str) -> list[str]:
@@ -134,53 +149,33 @@ def _value(text: str, place: str) -> Any:
     return None if text in ("", "~", "null") else Written(text, place)
 
 
-def _each_behavior(data: Mapping[str, Any]) -> list[tuple[str, ...]]:
-    paths: list[tuple[str, ...]] = [("behaviors", name) for name in _listed(data)]
-    has_defaults = not is_nothing(data.get("default_settings"))
-    return [_DEFAULTS, *paths] if has_defaults or not paths else paths
-
-
-def _refuse_unlisted(assignment: Assignment, data: Mapping[str, Any]) -> None:
+def _refuse_unlisted(edit: Edit, data: Mapping[str, Any]) -> None:
     """A misspelt name would add a behavior, and leave the one that was meant as it is."""
-    listed = _listed(data)
-    for name in assignment.behavior[1:]:
+    listed = [path[1] for path in behavior_paths(data) if path[1:]]
+    for name in edit.behavior[1:]:
         if listed and name not in listed and is_nothing(data.get("default_settings")):
             raise ConfigError(
-                f"{assignment.place}: the configuration has no behavior {name!r}, only "
+                f"{edit.place}: the configuration has no behavior {name!r}, only "
                 f"{', '.join(map(repr, listed))}. Correct the name, or leave out "
                 f"'behaviors.{name}.' to change every behavior."
             )
 
 
-def _listed(data: Mapping[str, Any]) -> list[str]:
-    behaviors = data.get("behaviors")
-    return list(map(str, behaviors)) if isinstance(behaviors, Mapping) else []
-
-
-def _at(data: Any, path: Sequence[str]) -> Any:
-    for step in path:
-        data = data.get(step) if isinstance(data, Mapping) else None
-    return data
-
-
-def _assigned(data: Any, path: Sequence[str], assignment: Assignment) -> Any:
+def _assigned(data: Any, path: Sequence[str], edit: Edit) -> Any:
     """Copies along the path, since YAML's aliases share their sections."""
-    if not path and assignment.value is _KEEP:
-        return {} if is_nothing(data) else data
     if not path:
-        return assignment.value
+        return edit.value
     step, rest = path[0], path[1:]
-    if isinstance(data, list):
+    if isinstance(data, list | tuple):
         if not (step.isdecimal() and int(step) < len(data)):
             raise ConfigError(
-                f"{assignment.place}: {step!r} is no place in that list, which has {len(data)} "
+                f"{edit.place}: {step!r} is no place in that list, which has {len(data)} "
                 "items. Write a number from 0, or set the whole list, as in [a, b]."
             )
-        return [_assigned(x, rest, assignment) if n == int(step) else x for n, x in enumerate(data)]
-    if attrs.has(type(data)):
-        data = attrs.asdict(data, recurse=False)
+        return [_assigned(x, rest, edit) if n == int(step) else x for n, x in enumerate(data)]
+    data = opened(data)
     section = data if isinstance(data, Mapping) else {}
     # A key tells messages where it was written. The sections above it stay the file's.
-    key, is_own = Written(step, assignment.place), not rest and assignment.value is not _KEEP
-    renewed = {key if is_own and old == step else old: x for old, x in section.items()}
-    return renewed | {key: _assigned(section.get(step), rest, assignment)}
+    key = (Typed if edit.is_typed and not rest else Written)(step, edit.place)
+    renewed = {key if not rest and old == step else old: x for old, x in section.items()}
+    return renewed | {key: _assigned(section.get(step), rest, edit)}
