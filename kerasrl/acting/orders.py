@@ -32,7 +32,6 @@ class BehaviorPlan:
     memory_size: int
     time_horizon: int
     deterministic: bool = False
-    holds_noise: bool = False  # TRANSITIONAL
     keep_groups_together: bool = False
     spec: BehaviorSpec | None = None
 

@@ -4,6 +4,7 @@ import logging
 import math
 
 from kerasrl.errors import ConfigError
+from kerasrl.networks.policy import SQUASHED_HEADS
 from kerasrl.settings import BehaviorSettings
 from kerasrl.spaces.specs import ActionSpec
 
@@ -29,7 +30,7 @@ def check_action_bounds(
         if math.isfinite(low) and math.isfinite(high):
             continue
         found = f"Continuous action {index} of '{behavior}' runs from {low:g} to {high:g}"
-        if algorithm.head == "squashed":
+        if algorithm.head in SQUASHED_HEADS:
             name = algorithm.name.upper()
             problem = f"{found}. {name} needs both bounds, or it never acts beyond -1 to 1."
             if not is_resumed:

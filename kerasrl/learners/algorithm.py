@@ -65,7 +65,6 @@ class Algorithm:
         needs_teammates: Each step must arrive in the same table as those of its group.
         always_normalizes: Whatever `network_settings.normalize` says.
         learns_during_play: Its updates run while the next round is played.
-        holds_noise: An agent keeps its sampling noise for a few steps, and so explores further.
         segment_length: In place of `time_horizon`, so that experience arrives soon.
         announces_plateau: The console says when the score has stopped rising.
         state: Its version in checkpoints, what a new run keeps of it, and how it grows.
@@ -92,7 +91,6 @@ class Algorithm:
     needs_teammates: bool = False
     always_normalizes: bool = False
     learns_during_play: bool = False
-    holds_noise: bool = False
     segment_length: int | None = None
     announces_plateau: bool = False
     state: LearnerState = attrs.Factory(LearnerState)

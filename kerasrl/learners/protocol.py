@@ -1,12 +1,14 @@
 """What a learner is given, and what a trainer asks of it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import attrs
 import numpy as np
 import tensorflow as tf
 
+from kerasrl.acting.orders import Exploration
+from kerasrl.experience.game_change import GameChange
 from kerasrl.experience.replay import Replay
 from kerasrl.experience.trajectories import Trajectories
 from kerasrl.networks.policy import Policy
@@ -143,3 +145,14 @@ class Learner(Protocol):
         """Counters as JSON, and arrays."""
 
     def restore(self, counters: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None: ...
+
+
+@runtime_checkable
+class ReplayLearner(Protocol):
+    """What a `Learner` that keeps old steps has besides."""
+
+    def adapt(self, change: GameChange) -> None:
+        """Stops learning from the steps that no longer hold."""
+
+    def explorer(self) -> Exploration | None:
+        """How some of its episodes explore. None if all are played as the exported model does."""

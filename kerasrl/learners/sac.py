@@ -8,9 +8,8 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from kerasrl.learners.off_policy import OffPolicy
+from kerasrl.learners.off_policy import OffPolicy, ReplayBatch
 from kerasrl.learners.protocol import LearnerSetup
-from kerasrl.learners.update_rules import ReplayBatch
 from kerasrl.losses.masking import masked_mean
 from kerasrl.losses.soft_q import chosen_q, entropy_surplus, soft_value
 from kerasrl.networks.q_network import QNetwork

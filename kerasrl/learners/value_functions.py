@@ -10,12 +10,8 @@ from typing import Protocol
 import tensorflow as tf
 
 from kerasrl.errors import ModelError
-from kerasrl.learners.auto.learner import VALUE_LIMIT, AutoUpdate
-from kerasrl.learners.auto.multi_step import ReturnScale
-from kerasrl.learners.auto.surprises import Surprises
 from kerasrl.learners.protocol import LearnerSetup
 from kerasrl.learners.sac import SoftActorCritic
-from kerasrl.losses.categorical import expected_value
 from kerasrl.losses.soft_q import chosen_q
 from kerasrl.networks.critic import Critic, ValueHeads
 from kerasrl.networks.normalizer import Normalizer
@@ -77,34 +73,6 @@ class SACValues:
         continuous, discrete = _likeliest(self._policy, features, action_masks)
         lower = tf.minimum(*(twin(prepared, continuous, memory)[0] for twin in self.state.values()))
         return tf.reduce_sum(chosen_q(lower, discrete, self._policy.head.branches), axis=1)
-
-
-class AutoValues:
-    """The lowest critic's Q of the likeliest action."""
-
-    def __init__(self, setup: LearnerSetup) -> None:
-        gamma = max(signal.gamma for signal in setup.settings.reward_signals.values())
-        self._policy = setup.policy
-        self._critics = AutoUpdate(setup, Surprises(gamma)).critics
-        self._scale = ReturnScale(gamma)
-        self.state = {
-            "critics": self._critics,
-            "returns": self._scale.moments,
-            "largest_return": self._scale.largest,
-        }
-
-    def __call__(
-        self, prepared: Sequence[tf.Tensor], action_masks: tf.Tensor, memory: tf.Tensor
-    ) -> tf.Tensor:
-        body = self._policy.body
-        encoded, goals = body.encoder.encode_with_goals(prepared)
-        features, _ = body.after_encoder(encoded, goals, memory, 1)
-        continuous, discrete = _likeliest(self._policy, features, action_masks)
-        state = [encoded, features] if body.memory_size else [encoded]
-        logits, by_choice = self._critics(tf.concat([*state, continuous], axis=1))
-        chosen = self._policy.head.branches.one_hot(discrete)
-        logits += tf.reduce_sum(by_choice * chosen[:, :, tf.newaxis], axis=2)
-        return tf.reduce_min(expected_value(logits, limit=VALUE_LIMIT), axis=0) * self._scale()
 
 
 def _likeliest(

@@ -19,6 +19,7 @@ class ActionDistribution(NamedTuple):
         mean, log_std: [N, K], before any tanh. None if K is 0.
         choice_logits: [N, C] for all branches' choices, hugely negative where one is forbidden.
         squashed: Continuous actions are the tanh of the Gaussian's samples.
+        reach: [1]. If given, they are reach · tanh(sample / reach).
     """
 
     mean: tf.Tensor | None
@@ -26,6 +27,7 @@ class ActionDistribution(NamedTuple):
     choice_logits: tf.Tensor
     branches: Branches
     squashed: bool = False
+    reach: tf.Tensor | None = None
 
     @property
     def logits(self) -> list[tf.Tensor]:
@@ -41,7 +43,13 @@ class ActionDistribution(NamedTuple):
         if self.mean is None:
             return noise, noise
         sample = self.mean + tf.exp(self.log_std) * noise
-        return tf.tanh(sample) if self.squashed else sample, self._log_density(sample, noise)
+        return self.squash(sample), self._log_density(sample, noise)
+
+    def squash(self, sample: tf.Tensor) -> tf.Tensor:
+        """The actions, in the policy's units, for [N, K] samples of the Gaussians."""
+        if not self.squashed:
+            return sample
+        return tf.tanh(sample) if self.reach is None else self.reach * tf.tanh(sample / self.reach)
 
     def log_probs(self, continuous: tf.Tensor, discrete: tf.Tensor) -> tf.Tensor:
         """[N, K + D] of the actions [N, K] in the policy's units and the choices [N, D]."""
@@ -49,7 +57,9 @@ class ActionDistribution(NamedTuple):
         if self.mean is not None:
             sample = continuous
             if self.squashed:
-                sample = tf.atanh(tf.clip_by_value(continuous, EPSILON - 1, 1 - EPSILON))
+                reach = 1.0 if self.reach is None else self.reach
+                shares = tf.clip_by_value(continuous / reach, EPSILON - 1, 1 - EPSILON)
+                sample = reach * tf.atanh(shares)
             columns.append(self._log_density(sample, (sample - self.mean) / tf.exp(self.log_std)))
         if self.branches:
             columns.append(self.chosen_log_probs(discrete))
@@ -83,5 +93,7 @@ class ActionDistribution(NamedTuple):
         density = -0.5 * tf.square(noise) - self._log_scale() - _LOG_SQRT_2PI
         if not self.squashed:
             return density
+        if self.reach is not None:
+            sample /= self.reach
         # Haarnoja et al. 2018, arXiv:1801.01290, eq. 21, with log(1 - tanh²) in its stable form.
         return density - 2 * (math.log(2) - sample - tf.nn.softplus(-2 * sample))

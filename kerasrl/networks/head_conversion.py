@@ -8,6 +8,7 @@ from kerasrl.networks.policy import Policy
 from kerasrl.spaces.specs import ActionSpec
 
 _MEAN, _LOG_STD = "policy/head/mean", "policy/head/log_std"
+_GAUSSIAN_REACH = 8.0  # Its tanh is within 0.5 % of a straight line between the bounds.
 
 
 def convert_gaussian_head(
@@ -17,7 +18,9 @@ def convert_gaussian_head(
     policy: Policy,
     origins: Sequence[int | None],
 ) -> dict[str, np.ndarray]:
-    """Under a tanh, it acts as before only near the middle of the range: 0.5 becomes 0.46.
+    """Returns `values` with the head converted to the policy's kind and units.
+
+    A tempered head acts as before. Under a plain tanh, only the middle of the range stays.
 
     Args:
         origins: Which of the `old` actions each of the policy's was. The result keeps their order.
@@ -41,4 +44,6 @@ def convert_gaussian_head(
     if policy.squashed:
         converted[f"{_LOG_STD}/kernel"] = np.zeros_like(values[f"{_MEAN}/kernel"])
         converted[f"{_LOG_STD}/bias"] = converted.pop(_LOG_STD)
+    if policy.head.reach is not None:
+        converted["policy/head/reach"] = np.array([_GAUSSIAN_REACH], np.float32)
     return converted

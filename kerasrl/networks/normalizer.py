@@ -9,6 +9,8 @@ import tensorflow as tf
 from kerasrl.networks.layers import constant
 
 CLIP = 5.0
+_WIDEST = 0.95 * CLIP  # leaves room for the mean to move
+_ROUNDING = 1e-12
 
 
 class Moments(NamedTuple):
@@ -26,16 +28,22 @@ class Normalizer(keras.layers.Layer):
 
     The statistics are float64: float32 loses the variance of a reading such as 1800 ± 0.5.
 
+    Args:
+        fits_range: Widens a deviation until no reading so far is clipped, however rare it was. One
+            that has never varied is only centered, so it keeps its size when it first does.
+
     Attributes:
         missed: For each reading, how many of the `count` rows came before the scene had it.
+        largest: With `fits_range`, the furthest that each reading has lain from its mean.
     """
 
-    def __init__(self, size: int, name: str = "normalizer") -> None:
+    def __init__(self, size: int, name: str = "normalizer", *, fits_range: bool = False) -> None:
         super().__init__(name=name)
         self.count = self._add_statistic("count", (), "int64")
         self.mean = self._add_statistic("mean", (size,), "float64")
         self.variance = self._add_statistic("variance", (size,), "float64")
         self.missed = self._add_statistic("missed", (size,), "int64")
+        self.largest = self._add_statistic("largest", (size,), "float64") if fits_range else None
         self.built = True
 
     def _add_statistic(self, name: str, shape: tuple[int, ...], dtype: str) -> keras.Variable:
@@ -56,17 +64,29 @@ class Normalizer(keras.layers.Layer):
         self.variance.value.assign(within + share * (1 - share) * shift**2)
         self.mean.value.assign(mean + share * shift)
         self.count.value.assign(count)
+        if self.largest is not None:
+            furthest = np.abs(rows - (mean + share * shift)).max(axis=0)
+            self.largest.value.assign(np.maximum(self.largest.numpy(), furthest))
 
     def moments(self) -> Moments:
         # The 1 / count makes a fresh normalizer the identity, and keeps a constant input finite.
         count = tf.maximum(tf.cast(self.count - self.missed, tf.float64), 1.0)
         deviation = tf.sqrt(tf.convert_to_tensor(self.variance) + 1 / count)
+        if self.largest is not None:
+            is_constant = self.variance <= tf.square(_ROUNDING * self.mean)
+            deviation = tf.maximum(deviation, self.largest / _WIDEST)
+            deviation = tf.maximum(deviation, tf.cast(is_constant, tf.float64))
         return Moments(tf.cast(self.mean, tf.float32), tf.cast(deviation, tf.float32))
 
     def read_moments(self) -> Moments:
         """The same in NumPy, which is far quicker outside a graph."""
         count = np.maximum(self.count.numpy() - self.missed.numpy(), 1)
         deviation = np.sqrt(self.variance.numpy() + 1 / count)
+        if self.largest is not None:
+            is_constant = self.variance.numpy() <= np.square(_ROUNDING * self.mean.numpy())
+            deviation = np.maximum(
+                np.maximum(deviation, self.largest.numpy() / _WIDEST), is_constant
+            )
         return Moments(self.mean.numpy().astype(np.float32), deviation.astype(np.float32))
 
     def call(self, x: tf.Tensor) -> tf.Tensor:

@@ -13,13 +13,16 @@ from kerasrl.networks.branches import Branches
 from kerasrl.networks.distributions import ActionDistribution
 from kerasrl.networks.preprocessing import Preprocessor
 from kerasrl.settings import NetworkSettings
-from kerasrl.settings.algorithms import PolicyHead
+from kerasrl.settings.networks import PolicyHead
 from kerasrl.spaces.specs import ActionSpec, BehaviorSpec
 
+SQUASHED_HEADS = ("squashed", "tempered")
 LOG_STD_RANGE = (-20.0, 2.0)
 FORBIDDEN_LOGIT = -1e8
 GREEDY_TEMPERATURE = 1e-3
 """A greedy head samples like the others, so that it exports like them, but this coldly."""
+NEUTRAL_AT_FIRST = ("/head/temperatures", "/head/reach", "/largest")
+"""How the names end of a tempered policy's own variables, whose first values change nothing."""
 
 
 def action_limit(settings: NetworkSettings, squashed: bool) -> float:
@@ -28,7 +31,13 @@ def action_limit(settings: NetworkSettings, squashed: bool) -> float:
 
 
 class ActionHead(keras.layers.Layer):
-    """From features to a distribution. Only a squashed head's deviation depends on the state."""
+    """From features to a distribution. Only a squashed head's deviation depends on the state.
+
+    Attributes:
+        temperatures: Of a tempered head, which is a squashed one with these two variables. The
+            first multiplies the deviations, and the second divides the logits.
+        reach: Its actions are reach · tanh(x / reach). Far above 1, it acts like a Gaussian head.
+    """
 
     def __init__(
         self,
@@ -51,7 +60,7 @@ class ActionHead(keras.layers.Layer):
 
         self.actions = actions
         self.kind = kind
-        self.squashed = squashed = kind == "squashed"
+        self.squashed = squashed = kind in SQUASHED_HEADS
         size = actions.continuous_size
         self.mean = output([size], 0.2, "mean") if size else None
         if size and squashed:
@@ -62,12 +71,22 @@ class ActionHead(keras.layers.Layer):
             self.log_std = self.add_weight((size,), initializer, name="log_std")
         self.branches = Branches(actions.branches)
         self.choices = output(actions.branches, 0.1, "choices") if actions.branches else None
+        self.temperatures: keras.Variable = None
+        self.reach: keras.Variable = None
+        if kind == "tempered":
+            one = layers.constant(1)
+            self.temperatures = self.add_weight((2,), one, trainable=False, name="temperatures")
+            self.reach = self.add_weight((1,), one, trainable=False, name="reach")
         self.built = True
 
     def call(
-        self, features: tf.Tensor, action_masks: tf.Tensor | None = None
+        self, features: tf.Tensor, action_masks: tf.Tensor | None = None, *, tempered: bool = True
     ) -> ActionDistribution:
-        """`action_masks` is float32 [N, choices], 1 where allowed. None allows everything."""
+        """The distribution that is exported or, if not `tempered`, the one that is trained.
+
+        Args:
+            action_masks: float32 [N, choices], 1 where allowed. None allows everything.
+        """
         mean = log_std = None
         if self.mean is not None:
             mean = self.mean(features)
@@ -76,15 +95,19 @@ class ActionHead(keras.layers.Layer):
             else:
                 # Broadcasts without reading the batch size, which Unity's engines cannot all do.
                 log_std = tf.stop_gradient(mean) * 0.0 + self.log_std
-        logits = features[:, :0] if self.choices is None else self._logits(features, action_masks)
-        return ActionDistribution(mean, log_std, logits, self.branches, self.squashed)
-
-    def _logits(self, features: tf.Tensor, allowed: tf.Tensor | None) -> tf.Tensor:
-        assert self.choices is not None
-        logits = self.choices(features)
-        if self.kind == "greedy":
-            logits *= 1 / GREEDY_TEMPERATURE
-        return logits if allowed is None else logits * allowed + (allowed - 1.0) * -FORBIDDEN_LOGIT
+            if tempered and self.temperatures is not None:
+                log_std += tf.math.log(self.temperatures[:1])
+        logits = features[:, :0]
+        if self.choices is not None:
+            logits = self.choices(features)
+            if self.kind == "greedy":
+                logits *= 1 / GREEDY_TEMPERATURE
+            elif tempered and self.temperatures is not None:
+                logits /= self.temperatures[1:]
+            if action_masks is not None:
+                logits = logits * action_masks + (action_masks - 1.0) * -FORBIDDEN_LOGIT
+        reach = None if self.reach is None else tf.convert_to_tensor(self.reach)
+        return ActionDistribution(mean, log_std, logits, self.branches, self.squashed, reach)
 
 
 class Policy(keras.Model):
@@ -107,9 +130,11 @@ class Policy(keras.Model):
         seeds = layers.Seeds(seed)
         self.spec = spec
         self.settings = settings
-        self.squashed = head == "squashed"
+        self.squashed = head in SQUASHED_HEADS
         self.action_limit = action_limit(settings, self.squashed)
-        self.preprocessor = Preprocessor(spec.sensors, normalize=settings.normalize)
+        self.preprocessor = Preprocessor(
+            spec.sensors, normalize=settings.normalize, fits_range=head == "tempered"
+        )
         self.body = Body(spec.sensors, settings, seed=next(seeds))
         self.head = ActionHead(self.body.width, spec.actions, settings, kind=head, seed=next(seeds))
         self.memory_size = self.body.memory_size

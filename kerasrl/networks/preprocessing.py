@@ -14,7 +14,12 @@ class Preprocessor(keras.layers.Layer):
     """Makes every observation float32: pixels in 0 to 1 and, if asked, vectors standardized."""
 
     def __init__(
-        self, sensors: Sequence[SensorSpec], *, normalize: bool, name: str = "preprocessor"
+        self,
+        sensors: Sequence[SensorSpec],
+        *,
+        normalize: bool,
+        fits_range: bool = False,
+        name: str = "preprocessor",
     ) -> None:
         super().__init__(name=name)
         self._indices = tuple(
@@ -23,7 +28,7 @@ class Preprocessor(keras.layers.Layer):
             if normalize and sensor.kind is SensorKind.VECTOR and sensor.shape[0]
         )
         self._normalizers = [
-            Normalizer(sensors[index].shape[0], name=f"normalizer_{index}")
+            Normalizer(sensors[index].shape[0], name=f"normalizer_{index}", fits_range=fits_range)
             for index in self._indices
         ]
         self.built = True

@@ -12,12 +12,13 @@ import tensorflow as tf
 from kerasrl.acting.orders import BehaviorPlan, TeamOrders, Weights
 from kerasrl.checkpoints.checkpoint import BehaviorState
 from kerasrl.errors import TrainingError
+from kerasrl.experience.game_change import GameChange
 from kerasrl.experience.statistics import Aggregation
 from kerasrl.experience.trajectories import Episodes, Trajectories
 from kerasrl.export.acting_graph import ActingGraph
-from kerasrl.learners.off_policy import OffPolicy
 from kerasrl.learners.ppo import PPO
-from kerasrl.learners.protocol import LearnerSetup
+from kerasrl.learners.protocol import LearnerSetup, ReplayLearner
+from kerasrl.learners.registry import BUILT_IN_ALGORITHMS
 from kerasrl.networks.policy import Policy
 from kerasrl.networks.rescaling import update_keeping_outputs
 from kerasrl.networks.variables import named_variables
@@ -27,7 +28,6 @@ from kerasrl.plugins import user_code
 from kerasrl.reporting.summaries import Statistics, Summary
 from kerasrl.rewards.experts import DemonstrationCache
 from kerasrl.settings import BehaviorSettings, settings_to_dict
-from kerasrl.settings.algorithms import BUILT_IN_ALGORITHMS
 from kerasrl.spaces.specs import BehaviorSpec
 from kerasrl.training.scoring.judge import meets_target
 
@@ -54,7 +54,7 @@ class Trainer:
         first_step: The step at which this process took over.
         mean_reward: Own plus group reward per episode, in the latest summary that had any.
         reward_at_target: The score with which the judge found `target_reward` reached.
-        was_trained_on_raw_vectors: Until its first update, it then keeps acting as it did on them.
+        was_trained_on_raw_vectors: Its normalizers then move without changing how it acts.
         has_plateaued: The judge has ended its training, as `stop_on_plateau` asks.
     """
 
@@ -105,6 +105,7 @@ class Trainer:
         with self._plugin_code():
             self.learner = self._algorithm.make_learner(setup) if learns else None
             self.variables |= self.learner.variables() if self.learner else {}
+        self._replay_learner = self.learner if isinstance(self.learner, ReplayLearner) else None
         self._graph: ActingGraph | None = None
         self._weights: Weights | None = None
         self._normalizer: Weights | None = None
@@ -139,7 +140,6 @@ class Trainer:
             graph=self._acting_graph().onnx,
             memory_size=self.policy.memory_size,
             time_horizon=self.settings.segment_length,
-            holds_noise=self._algorithm.holds_noise and self.learner is not None,
             deterministic=self.settings.network_settings.deterministic,
             keep_groups_together=self._algorithm.needs_teammates,
             spec=self.policy.spec,
@@ -151,15 +151,17 @@ class Trainer:
             self._weights = Weights(self._acting_graph().weights(), self.updates)
         if self._normalizer is None:
             self._normalizer = Weights(self._acting_graph().normalizer())
-        exploration = 0.0
+        exploration, explorer = 0.0, None
         if self.learner and self.is_training:
             with self._plugin_code():
                 exploration = self.learner.exploration(self.step)
+            explorer = self._replay_learner and self._replay_learner.explorer()
         return TeamOrders(
             weights=self._weights,
             normalizer=self._normalizer,
             record=self.wants_experience,
             exploration=exploration,
+            explorer=explorer,
         )
 
     def step_budget(self, num_workers: int, *, threaded: bool) -> int:
@@ -188,7 +190,7 @@ class Trainer:
         assert self.learner
         for index, normalizer in self.policy.preprocessor.normalizers.items():
             rows = trajectories.rows.observations[index][trajectories.is_step]
-            if self.was_trained_on_raw_vectors and not self.updates:
+            if self.was_trained_on_raw_vectors:
                 update_keeping_outputs(self.policy, index, rows)
                 self._weights = None
             else:
@@ -198,10 +200,13 @@ class Trainer:
         self.step += trajectories.num_steps
         self.statistics.add("Policy/Staleness", self.learner.updates - policy_version)
 
-    def outdate_experience(self) -> None:
-        """The task has changed, so what a replay holds of it is stale."""
-        if isinstance(self.learner, OffPolicy):
-            self.learner.outdate_experience()
+    def adapt(self, change: GameChange) -> None:
+        """Tells a learner that keeps old steps that the game has changed."""
+        if self._replay_learner:
+            self._replay_learner.adapt(change)
+
+    def outdate_experience(self) -> None:  # TRANSITIONAL
+        self.adapt(GameChange(cause="lesson"))
 
     def free_memory(self) -> None:
         """The run is ending, so experience that no checkpoint holds can go."""
@@ -286,6 +291,7 @@ class Trainer:
             spec=self.policy.spec,
             settings=settings_to_dict(self.settings),
             reward=self.mean_reward,
+            learner_version=self._algorithm.state.version,
         )
 
     def restore_progress(

@@ -1,19 +1,18 @@
 import functools
-from types import SimpleNamespace
 
 import attrs
 import keras
 import numpy as np
-import psutil
 import pytest
 import tensorflow as tf
 
 import kerasrl
-from kerasrl.acting.choices import HeldNoise, Noise
-from kerasrl.learners.auto.multi_step import MultipleSteps, ReturnScale
-from kerasrl.learners.auto.surprises import Surprises
-from kerasrl.learners.replay_size import replay_capacity
-from kerasrl.networks.categorical_critics import CategoricalCritics
+from kerasrl.experience.game_change import GameChange
+from kerasrl.learners.auto.batches import shift_images
+from kerasrl.learners.auto.critics import CategoricalCritics, Team
+from kerasrl.learners.auto.exploration import Surprises
+from kerasrl.learners.auto.scaling import ReturnScale
+from kerasrl.losses.returns import n_step_rewards
 from kerasrl.networks.rescaling import update_keeping_outputs
 from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec
 from tests.experience.tables import Segment, make_table
@@ -31,8 +30,23 @@ def auto(network=None, *, steps, gamma=0.9, **given):
     return behavior("auto", network, gamma=gamma, other={"max_steps": steps}, **given)
 
 
-def make_sampler(setup):
-    return MultipleSteps(setup, setup.reward_streams(), Surprises(0.9))
+def warming_up(settings, *tables, spec=SPEC, step=0, **fields):
+    """A bench that has seen these tables, and has taken no gradient step."""
+    bench = Bench(settings, spec, **fields)
+    bench.learner._feed.warm_up_left = 10**9
+    for table in tables:
+        bench.learn(table, step)
+    return bench
+
+
+def minibatch(learner):
+    return tf.nest.map_structure(lambda x: tf.constant(x[0]), learner._draw(None, slice(0, 1)))
+
+
+def joined(learner, batch, gamma):
+    """Each window's scaled reward and discount."""
+    rewards = learner._scaled_rewards(batch)
+    return n_step_rewards(rewards, batch.valid, batch.terminated, gamma=gamma)
 
 
 @pytest.mark.parametrize("unit", [1e-4, 1.0, 1e4])
@@ -70,56 +84,46 @@ def test_one_great_prize_takes_no_surprise_back():
 )
 @pytest.mark.parametrize("capacity", [99_000, 17_000], ids=["with room", "wrapped around"])
 def test_stale_experience_is_not_drawn(other, is_outdated, oldest, capacity):
-    setup = make_setup(behavior("auto", other=other), SPEC)
-    sampler, replay = make_sampler(setup), setup.replay(capacity=capacity)
+    learner = Bench(behavior("auto", other=other, buffer_size=capacity), SPEC).learner
     for age, rows in enumerate([5000, 6000, 9000, 1000]):
         table = make_table([Segment(9)] * (rows // 10), SPEC)
         table.rows.observations[0][:] = age
         if is_outdated and age == 3:
-            sampler.outdate()
-        sampler.observe(table)
-        replay.add(table)
+            learner.adapt(GameChange(cause="lesson"))
+        learner.store(table)
 
-    drawn = sampler.draw(replay, 32)[0].steps.observations[0]
+    drawn = learner._draw(None, slice(0, 32)).observations[0]
 
     assert np.unique(drawn).tolist() == list(range(oldest, 4))
 
 
 @pytest.mark.parametrize("unit", [1e-4, 1.0, 1e4])
 def test_three_rewards_are_summed_on_one_scale_and_only_a_true_end_cuts_the_rest_off(unit):
-    setup = make_setup(auto(steps=1, gamma=0.5), SPEC)
-    table = make_table([Segment(4, "terminated"), Segment(1, "truncated")], SPEC)
-    table.rows.observations[0][:, 0] = np.arange(7)
-    table.rows.rewards[:] = np.array([0, 0, 0, 8, 0, 0, 0]) * unit
-    table.rows.group_rewards[:] = np.array([0, 0, 0, 0, 0, 8, 0]) * unit
-    sampler, replay = make_sampler(setup), setup.replay(capacity=99)
-    sampler.observe(table)
-    replay.add(table)
+    segments = [
+        Segment(2, episode=1),
+        Segment(1, "truncated"),
+        Segment(2, "terminated", 1, began=2),
+    ]
+    table = make_table(segments, SPEC)
+    table.rows.observations[0][:, 0] = [0, 1, 2, 5, 6, 2, 3, 4]
+    table.rows.rewards[:] = np.array([0, 0, 0, 0, 0, 0, 8, 0]) * unit
+    table.rows.group_rewards[:] = np.array([0, 0, 0, 8, 0, 0, 0, 0]) * unit
+    learner = warming_up(auto(steps=1, gamma=0.5, batch_size=64), table).learner
 
-    drawn = tf.nest.map_structure(lambda x: tf.constant(x[0]), sampler.draw(replay, 1))
-    batch = sampler.to_batch(drawn)
+    batch = minibatch(learner)
+    rewards, discounts = joined(learner, batch, 0.5)
 
     # The returns so far are 0, 0, 0, 8 and 8. Their deviation, √15.36, exceeds 8 / 5.
-    columns = batch.observations[0], batch.rewards * 15.36**0.5, batch.discounts
-    found = np.unique(np.hstack([*columns, batch.next_observations[0]]), axis=0)
+    seen = batch.observations[0]
+    found = np.unique(np.hstack([seen[:, 0], rewards * 15.36**0.5, discounts, seen[:, 1]]), axis=0)
     expected = [[0, 0, 0.125, 3], [1, 2, 0, 4], [2, 4, 0, 4], [3, 8, 0, 4], [5, 8, 0.5, 6]]
     np.testing.assert_allclose(found, expected, rtol=1e-5)
 
 
-def test_with_a_camera_only_one_reward_is_taken():
-    spec = BehaviorSpec((SensorSpec("camera", (20, 20, 1)),), SPEC.actions)
-    setup = make_setup(auto(steps=1, gamma=0.5), spec)
-    table = make_table([Segment(5, "truncated")], spec)
-    sampler, replay = make_sampler(setup), setup.replay(capacity=9)
-    replay.add(table)
-
-    batch = sampler.to_batch(tf.nest.map_structure(lambda x: x[0], sampler.draw(replay, 1)))
-
-    np.testing.assert_array_equal(batch.discounts, 0.5)
-
-
 def test_a_goal_gates_the_critics_first_layer():
-    critics = CategoricalCritics(2, 0, members=1, units=2, bins=2, seed=0, goal_columns=[1])
+    critics = CategoricalCritics(
+        2, 0, members=1, units=2, bins=2, seed=0, teammate_inputs=1, goal_columns=[1]
+    )
     given = {"kernel_0": 0, "gated_kernel": [[1, -1], [0, 0]], "gate_kernel": [[1, 1]]}
     for weight in critics.weights:
         value = (given | {"kernel_1": np.eye(2), "kernel": np.eye(2)}).get(weight.name, weight)
@@ -129,6 +133,75 @@ def test_a_goal_gates_the_critics_first_layer():
 
     # The first layer has (xg, −xg), so the first unit alone fires where x and the goal g agree.
     np.testing.assert_allclose(logits[0], [[1, 0], [0, 1], [0, 1], [1, 0]], atol=1e-3)
+
+
+def test_the_critics_see_the_teammates_that_are_there_in_any_order():
+    critics = CategoricalCritics(1, 0, members=2, units=4, bins=2, seed=0, teammate_inputs=1)
+    for weight in critics.weights:
+        weight.assign(np.random.default_rng(0).normal(size=weight.shape))
+    teammates = tf.constant([[1.0], [2], [9], [2], [7], [1], [1], [3], [9], [5], [5], [5]])
+    is_there = tf.constant([[1.0, 1, 0], [1, 0, 1], [1, 1, 0], [0, 0, 0]])
+
+    logits = critics(tf.ones([4, 1]), Team(teammates, is_there))[0].numpy()
+
+    np.testing.assert_allclose(logits[:, 0], logits[:, 1], atol=1e-5)
+    assert not np.allclose(logits[:, 0], logits[:, 2], atol=1e-3)
+    np.testing.assert_allclose(logits[:, 3], critics(tf.ones([1, 1]))[0][:, 0], atol=1e-5)
+
+
+def test_a_member_that_leaves_goes_on_in_its_teammates_rows():
+    table = make_table([Segment(1, "terminated", group=1), Segment(2, "terminated", group=1)], SPEC)
+    table.rows.observations[0][:, 0] = [10, 11, 20, 21, 22]
+    table.rows.rewards[:], table.rows.group_rewards[:] = 0, [0, 0, 0, 1, 0]
+    learner = warming_up(auto(steps=1, gamma=0.5), table).learner
+
+    batch = minibatch(learner)
+
+    seen, (teammates, is_there) = batch.observations[0], batch.teammates
+    _, discounts = joined(learner, batch, 0.5)
+    columns = seen[:, 0], teammates[0][:, 0, 0] * is_there[:, 0], discounts, seen[:, 1]
+    expected = [[10, 20, 0.5, 21], [20, 10, 0, 22], [21, 0, 0, 22]]
+    np.testing.assert_array_equal(np.unique(np.hstack(columns), axis=0), expected)
+
+
+def test_an_image_is_shifted_as_a_whole_and_its_edges_repeat():
+    image = np.arange(9, dtype=np.uint8).reshape(1, 3, 3, 1)
+
+    shifted = shift_images(image.repeat(200, 0), 1, np.random.default_rng(0))[..., 0]
+
+    moves = [0, 0, 1], [0, 1, 2], [1, 2, 2]
+    expected = [3 * np.array(down)[:, None] + right for down in moves for right in moves]
+    np.testing.assert_array_equal(np.unique(shifted, axis=0), np.unique(expected, axis=0))
+
+
+@pytest.mark.parametrize("steps_per_update", [1, 4, 16])
+def test_schedules_go_by_the_steps_played(steps_per_update):
+    settings = auto(steps=10**6, steps_per_update=steps_per_update)
+    bench = warming_up(settings, make_table([Segment(2)], SPEC), step=60_000)
+
+    # The rate falls as 1 / √(1 + steps / 20,000).
+    assert bench.learner._schedule().learning_rate == pytest.approx(1e-3 / 2)
+
+
+@pytest.mark.parametrize("can_relabel", [True, False])
+def test_after_an_edit_old_steps_get_their_new_rewards_or_are_dropped(can_relabel):
+    old, new = (make_table([Segment(1, "terminated")] * 8, SPEC) for _ in "ab")
+    for table, place, reward in (old, 0, 1.0), (new, 1, -10.0):
+        table.rows.observations[0][:], table.rows.group_rewards[:] = place, 0
+        table.rows.rewards[:] = reward * table.is_step
+    learner = warming_up(auto(steps=1), old, new).learner
+
+    def relabel(steps):
+        return -10 * steps.rewards, np.ones(len(steps.rewards), bool)
+
+    learner.adapt(
+        GameChange(new_steps=8, rewards_changed=True, relabel=relabel if can_relabel else None)
+    )
+
+    batch = minibatch(learner)
+    assert np.unique(batch.observations[0]).tolist() == ([0, 1] if can_relabel else [1])
+    np.testing.assert_array_equal(batch.rewards, -10)
+    np.testing.assert_allclose(learner._scaled_rewards(batch), -5, rtol=1e-5)
 
 
 @pytest.mark.parametrize("reward", [1.0, -1.0])
@@ -163,38 +236,14 @@ class Wage(keras.Model):
 def test_a_signal_with_a_shorter_horizon_keeps_its_worth():
     wage = {"import_path": "tests.learners.test_auto:Wage", "gamma": 0.9, "strength": 2.0}
     signals = {"reward_signals": {"extrinsic": {"gamma": 0.99}, "wage": wage}}
-    setup = make_setup(behavior("auto", other=signals), SPEC)
     table = make_table([Segment(1, "truncated")], SPEC)
     table.rows.rewards[:], table.rows.group_rewards[:] = [1, 0], 0
-    sampler, replay = make_sampler(setup), setup.replay(capacity=9)
 
-    sampler.observe(table)
-    replay.add(table)
-    batch = sampler.to_batch(tf.nest.map_structure(lambda x: x[0], sampler.draw(replay, 1)))
+    bench = warming_up(behavior("auto", other=signals), table)
 
     # 2 a step is worth 20 under its own γ, and so is 0.2 a step under 0.99.
-    assert sampler.state["largest_return"].numpy() == pytest.approx(1.2, rel=1e-4)
-    np.testing.assert_allclose(batch.rewards, 5, rtol=1e-4)
-
-
-def test_held_noise_lasts_two_decisions_on_average_and_keeps_its_spread():
-    rng = np.random.default_rng(0)
-    noise = HeldNoise(Noise(rng.standard_normal, 1), rng)
-
-    values = np.hstack([noise.take(50) for _ in range(1000)])
-
-    # Σ 1/k and Σ 1/k² up to 16 are 3.381 and 1.584.
-    assert 1 / np.mean(values[:, 1:] != values[:, :-1]) == pytest.approx(3.381 / 1.584, rel=0.03)
-    assert values.std() == pytest.approx(1, abs=0.03)
-    assert noise.take(7).shape == (7, 1)
-
-
-def test_the_replay_takes_a_quarter_of_the_memory_at_most(monkeypatch):
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=4 * 9 * 23 * 100))
-
-    # A row has 4 + 2 bytes of state and mask, 4 + 8 of action and rewards, and 1 + 4 of marks.
-    # Eight steps take nine rows.
-    assert replay_capacity(make_setup(auto(steps=10**6), SPEC), 0.25) == 800
+    assert bench.values()["largest_return"] == pytest.approx(1.2, rel=1e-4)
+    np.testing.assert_allclose(bench.learner._scaled_rewards(minibatch(bench.learner)), 5, 1e-4)
 
 
 def test_a_policy_of_raw_vectors_acts_as_it_did_while_its_normalizers_move():
@@ -231,15 +280,6 @@ def test_a_degenerate_game_without_rewards_skips_no_step(spec):
     assert np.isfinite(list(metrics.values())).all()
 
 
-def test_groups_are_told_of_poca_once(caplog):
-    setup = make_setup(auto(steps=1), SPEC)
-    sampler = make_sampler(setup)
-
-    for group, warnings in (0, 0), (1, 1), (1, 1):
-        sampler.observe(make_table([Segment(2, group=group)], SPEC))
-        assert caplog.text.count("trainer_type: poca") == warnings
-
-
 @pytest.mark.slow
 def test_a_ppo_policy_keeps_its_skill(tmp_path):
     game = functools.partial(Quiz, offset=3.0)
@@ -260,7 +300,7 @@ def test_values_reach_the_known_ones_through_time_limits():
     trainer = Session(Seesaw, auto(steps=4000, gamma=0.5)).train().trainer
 
     trainer.summarize(0, 0.0)
-    trainer.learner._pace.unspent += 400
+    trainer.learner._feed.ratio.unspent += 400
     trainer.learn()
 
     # The states are worth 4/3 and 2/3. An episode pays 1, 0, 1 or 0, 1, 0, so its returns so far

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kerasrl.learners import from_replay
-from kerasrl.learners.pacing import Pace
+from kerasrl.learners.replay_feed import UpdateRatio
 from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec
 from tests.experience.tables import SPEC, Segment, make_table
 from tests.learners.bench import Bench, EagerSetup, behavior, make_setup
@@ -82,7 +82,7 @@ def test_a_rule_gets_each_step_with_what_followed_and_no_discount_after_a_true_e
 @pytest.mark.slow
 @given(st.sampled_from([0.1, 0.7, 1.0, 3.0, 12.5]), st.lists(st.integers(1, 30), max_size=8))
 def test_the_pace_is_exact_however_the_steps_arrive(steps_per_update, deliveries):
-    pace, steps, updates = Pace(steps_per_update), 0, 0
+    pace, steps, updates = UpdateRatio(steps_per_update), 0, 0
     for size in deliveries:
         steps += size
         pace.unspent += size

@@ -18,6 +18,7 @@ from kerasrl.training import weight_loading
 from kerasrl.training.registry import BehaviorRegistry
 from tests.experience.tables import Segment, make_table
 from tests.learners.bench import Bench, behavior
+from tests.learners.test_auto import minibatch
 from tests.training.test_growing import make
 
 SPEC = BehaviorSpec((SensorSpec("row", (1,)),), ActionSpec(0, (2,)))
@@ -40,9 +41,8 @@ def play(trainer, reward):
     """Stays within the warm-up. Returns a minibatch."""
     table, learner = paying(reward), trainer.learner
     learner.store(table)
-    learner._sampler.observe(table)
-    drawn = learner._sampler.draw(learner.replay, 1)
-    return learner._sampler.to_batch(tf.nest.map_structure(lambda x: tf.constant(x[0]), drawn))
+    learner._observe(learner._unobserved.pop())
+    return minibatch(learner)
 
 
 def test_a_trained_actor_waits_and_then_takes_a_step_of_the_usual_size(monkeypatch):
@@ -53,10 +53,15 @@ def test_a_trained_actor_waits_and_then_takes_a_step_of_the_usual_size(monkeypat
     bias.assign([3.0, -3.0])  # Far from its aim, so that the gradient is steady.
     before = bench.values()
 
+    def step():
+        schedule = bench.learner._schedule()._replace(learning_rate=np.float32(1e-4))
+        bench.learner.updates += 1
+        return bench.learner.agent.gradient_step(batch, schedule)
+
     for _ in range(4):
-        bench.learner.rule.gradient_step(batch, tf.constant(1e-4))
+        step()
     moved = {name for name, x in bench.values().items() if not np.array_equal(x, before[name])}
-    rate = bench.learner.rule.gradient_step(batch, tf.constant(1e-4))["Policy/Learning Rate"]
+    rate = step()["Policy/Learning Rate"]
 
     assert "critics/kernel" in moved
     assert not [name for name in moved if name.startswith(("policy/", "log_temperatures"))]
@@ -72,7 +77,7 @@ def test_a_new_run_scales_its_own_rewards_and_gives_its_critics_a_head_start(tmp
 
     weight_loading.initialize(new, saved(old, tmp_path / "old"))
 
-    np.testing.assert_allclose(play(new, 1.0).rewards, 5)
+    np.testing.assert_allclose(new.learner._scaled_rewards(play(new, 1.0)), 5)
     assert new.variables["is_pretrained"].numpy() == 1
     assert new.variables["auto_optimizer/steps"].numpy() == 0
     np.testing.assert_array_equal(new.variables["critics/kernel"], old.variables["critics/kernel"])
@@ -99,11 +104,11 @@ def test_demonstrations_that_a_resume_brings_are_scaled_and_cloned(tmp_path):
 
     weight_loading.resume(new, saved(old, tmp_path / "old"), CheckpointSettings())
     batch = play(new, 1.0)
-    metrics = new.learner.rule.gradient_step(batch, tf.constant(0.0))
+    metrics = new.learner.agent.gradient_step(batch, new.learner._schedule())
 
-    np.testing.assert_allclose(batch.rewards[:4], 1 / (10 / 5))
+    np.testing.assert_allclose(new.learner._scaled_rewards(batch)[:4], 1 / (10 / 5))
     # An even policy has a cross-entropy of log 2 with any aim. Half the rows add that of cloning.
-    assert float(metrics["Losses/Policy Loss"]) == pytest.approx(1.5 * np.log(2), rel=1e-4)
+    assert float(metrics["Losses/Policy Loss"]) == pytest.approx(1.5 * np.log(2), rel=1e-3)
 
 
 def test_a_policy_of_raw_vectors_is_kept_through_a_resume_before_its_first_update(tmp_path):

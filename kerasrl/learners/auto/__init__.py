@@ -1,6 +1,6 @@
 """`trainer_type: auto`, the learner that has nothing to tune.
 
-This file declares it, and imports no TensorFlow. `learner.py` has the update.
+This file declares it, and imports no TensorFlow. `update.py` has the gradient step.
 """
 
 from typing import TYPE_CHECKING
@@ -17,13 +17,13 @@ if TYPE_CHECKING:
 
 
 def _make_learner(setup: "LearnerSetup") -> "Learner":
-    from kerasrl.learners.auto.learner import make_auto
+    from kerasrl.learners.auto.learner import Auto
 
-    return make_auto(setup)
+    return Auto(setup)
 
 
 def _make_values(setup: "LearnerSetup") -> "ValueFunction":
-    from kerasrl.learners.value_functions import AutoValues
+    from kerasrl.learners.auto.learner import AutoValues
 
     return AutoValues(setup)
 
@@ -33,7 +33,7 @@ AUTO = Algorithm(
     settings=AutoSettings,
     make_learner=_make_learner,
     make_value_function=_make_values,
-    head="squashed",
+    head="tempered",
     state=STATE,
     doubts=doubts,
     defaults=DEFAULTS,
@@ -45,7 +45,7 @@ AUTO = Algorithm(
     credits_groups=True,
     searches_when_stuck=True,
     learns_during_play=True,
-    holds_noise=True,
+    needs_teammates=True,
     segment_length=8,
     announces_plateau=True,
 )

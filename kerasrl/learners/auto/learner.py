@@ -1,261 +1,385 @@
-"""`trainer_type: auto`: an off-policy actor-critic that has nothing to tune. One gradient step.
+"""The learner `auto`: what it stores, which updates are due, and under which schedule."""
 
-Returns arrive on a fixed scale (`multi_step.py`), so the critics can classify them into fixed bins,
-and the temperatures follow entropy targets that mean the same in every game.
-"""
-
+import functools
+import logging
 import math
-from collections.abc import Sequence
-from functools import partial
+from collections import deque
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from typing import Any
 
-import keras
+import attrs
+import numpy as np
 import tensorflow as tf
 
-from kerasrl.learners.auto.multi_step import MultipleSteps, demonstration_settings
-from kerasrl.learners.auto.settings import AutoSettings
-from kerasrl.learners.auto.surprises import Surprises
-from kerasrl.learners.off_policy import OffPolicy
+from kerasrl.acting.orders import Exploration, Weights
+from kerasrl.experience.game_change import GameChange
+from kerasrl.experience.replay import MAX_TEAMMATES
+from kerasrl.experience.returns import RunningReturns
+from kerasrl.experience.team_rewards import TeamLedger
+from kerasrl.experience.trajectories import Trajectories
+from kerasrl.learners.auto import sizing
+from kerasrl.learners.auto.batches import Batch, Layout, WindowSampler
+from kerasrl.learners.auto.exploration import Cooling, Surprises
+from kerasrl.learners.auto.scaling import ReturnScale
+from kerasrl.learners.auto.search import Novelty, Progress, StuckDetector
+from kerasrl.learners.auto.settings import demonstration_settings
+from kerasrl.learners.auto.update import ActorCritic, Schedule
 from kerasrl.learners.protocol import LearnerSetup
-from kerasrl.learners.update_rules import ReplayBatch
-from kerasrl.losses.categorical import cross_entropy, expected_value, gaussian_histogram
-from kerasrl.losses.imitation import cloning_loss
-from kerasrl.losses.masking import masked_mean
-from kerasrl.losses.soft_improvement import (
-    boltzmann,
-    branch_entropy_surplus,
-    gaussian_entropy_surplus,
-)
-from kerasrl.networks.branches import Branches
-from kerasrl.networks.categorical_critics import CategoricalCritics
-from kerasrl.networks.distributions import ActionDistribution
+from kerasrl.learners.replay_feed import BLOCK, ReplayFeed
 from kerasrl.networks.policy import Policy
-from kerasrl.optimization.compiled import Metrics
+from kerasrl.networks.variables import State, named_variables, state_variables
+from kerasrl.optimization.compiled import MinibatchLoop
+from kerasrl.rewards.streams import EXTRINSIC
 
-BINS, VALUE_LIMIT, SPREAD = 51, 6.0, 0.75
-TAU = 0.02
-FIRST_TEMPERATURE, TEMPERATURE_RATE, TEMPERATURE_RANGE = 0.01, 0.01, (1e-4, 1.0)
-TARGET_DEVIATION = 0.2
-FIRST_ENTROPY_SHARE, LAST_ENTROPY_SHARE = 0.4, 0.04
-SEARCH_DEVIATION, SEARCH_ENTROPY_SHARE, SEARCH_SURPRISES = 0.5, 0.95, 20.0
+logger = logging.getLogger(__name__)
+
+STEPS_PER_ROUND = 128
+"""Learning overlaps play, so the policy that acts is this many steps behind."""
+MEMORY_SHARE = 0.25
+LEAST_ROWS = 10_000
+"""So many of the newest rows are drawn from, even if some are of an earlier lesson."""
+
+FIRST_ENTROPY_SHARE = 0.4
+WIDE_DEVIATION, WIDE_ENTROPY_SHARE, TELLING_SURPRISES = 0.5, 0.95, 20.0
 """Until the rewards have told something, a sure policy would only be sure of the critics' noise."""
+SEARCH_DEVIATION, SEARCH_ENTROPY_SHARE = 0.3, 0.3
+LEAST_TEMPERATURE, BLUFFING = 1e-4, 0.2
+"""Under self-play, an episode pays up to BLUFFING, in the critics' units, for a nat a decision."""
 # In steps played, since `max_steps` is mostly far too long to go by.
 ENTROPY_STEPS = CLONING_STEPS = 10_000
 SETTLING_STEPS, LEAST_RATE_SHARE = 20_000, 0.2
-MEMORY_SHARE = 0.25
 HEAD_START, PRETRAINED_STEPS = 1000, 30_000
 """A trained actor waits for this many of the critics' updates, and counts as this far along."""
-OF_ONE_RUN = (
-    *("auto_optimizer/", "temperature_optimizer/", "is_pretrained", "cloning_updates"),
-    *("returns/", "largest_return", "surprise_", "fresh_rows"),
-)
-"""The variables, by the start of their names, that a new run does not take from an old one."""
+RELEARNING_UPDATES = 500
+"""Due at once when the replay's rewards have been rewritten."""
+LAYOUT_STEPS = 5000
+"""Another length of sequence takes another compilation, so it is chosen only this often."""
 
 
-def make_auto(setup: LearnerSetup) -> OffPolicy:
-    surprises = Surprises(max(signal.gamma for signal in setup.settings.reward_signals.values()))
-    rule = partial(AutoUpdate, surprises=surprises)
-    sampler = partial(MultipleSteps, surprises=surprises)
-    # Demonstrations reach it through its minibatches, so it needs no cloning between updates.
-    return OffPolicy(setup, rule, sampler, clones=False, memory_share=MEMORY_SHARE)
+@attrs.define
+class _Counters:
+    """Saved as they are."""
+
+    task_began: int = 0  # the step at which the present lesson or game began
+    agents: int = 0  # the most that have decided in one exchange
+    teammates: int = 0
+    has_true_ends: bool = False
 
 
-class AutoUpdate:
-    """The critics share the actor's encoders, and its memory."""
+class Auto:
+    """Trains the policy that is exported and, while that is stuck, a second one that searches.
 
-    def __init__(self, setup: LearnerSetup, surprises: Surprises) -> None:
-        self._policy = policy = setup.policy
-        self._surprises = surprises
-        self._settings: AutoSettings = setup.settings.hyperparameters
-        self._length = setup.sequence_length
-        self._has_demonstrations = demonstration_settings(setup.settings) is not None
-        actions = policy.spec.actions
-        inputs = policy.body.encoder.width + policy.memory_size // 2 + actions.continuous_size
-        seed = setup.next_seed()  # The same for both, so that the target starts as a copy.
-        self.critics, self.targets = (
-            CategoricalCritics(
-                inputs,
-                actions.num_choices,
-                members=self._settings.critics,
-                units=self._settings.critic_units,
-                bins=BINS,
-                seed=seed,
-                goal_columns=_goal_columns(policy),
-            )
-            for _ in range(2)
-        )
-        parts = 1 + len(actions.branches)
-        self.log_temperatures = tf.Variable(tf.fill([parts], math.log(FIRST_TEMPERATURE)))
-        temperatures = {"log_temperatures": self.log_temperatures}
-        self.state = {"critics": self.critics, "target_critics": self.targets} | temperatures
-        self.state["is_pretrained"] = self._is_pretrained = tf.Variable(
-            float(setup.is_pretrained), trainable=False
-        )
+    Only the searcher is paid for novelty. The policy learns from its steps, by the game's rewards.
+    """
+
+    def __init__(self, setup: LearnerSetup) -> None:
+        self.updates = 0
+        self.rollout_size = None
+        self._setup, policy = setup, setup.policy
+        self._settings = settings = sizing.sized(setup.settings.hyperparameters, policy.spec)
+        self._streams = streams = setup.reward_streams()
+        self._gamma = gamma = float(streams.gammas.max())
+        # All signals add up under the highest γ. One that pays at every step keeps its worth.
+        horizons = 1 / np.maximum(1 - streams.gammas, 1e-3)
+        self._weights = horizons / horizons.max()
+        self._scale, self._surprises = ReturnScale(gamma), Surprises(gamma)
+        self._stuck, self._novelty = StuckDetector(gamma), Novelty(policy.spec.sensors)
+        self._cooling = Cooling(settings.lowest_temperature)
+        self._feed = ReplayFeed(setup, streams, 1, memory_share=MEMORY_SHARE)
+        self.replay = self._feed.replay
+        self._ledger = TeamLedger()
+        self._counters = _Counters()
+        self._is_pretrained = tf.Variable(float(setup.is_pretrained), trainable=False)
         # A count of its own, since a resume may be the first to bring demonstrations.
-        self.state["cloning_updates"] = self._cloning_updates = tf.Variable(0.0, trainable=False)
-        self.optimizers = [
-            setup.adam("auto_optimizer", {"policy": policy, "critics": self.critics}),
-            setup.adam("temperature_optimizer", temperatures),
-        ]
+        self._cloned_steps = tf.Variable(0.0, trainable=False)
+        self._fresh_rows = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self._durations, self._episode_lengths = RunningReturns(1.0), deque[int](maxlen=100)
+        self._unobserved: list[Trajectories] = []
 
-    def gradient_step(self, batch: ReplayBatch, learning_rate: tf.Tensor) -> Metrics:
-        policy, actions, valid = self._policy, self._policy.spec.actions, batch.valid
-        branches = policy.head.branches
-        temperatures = tf.exp(self.log_temperatures)
-        updates = tf.cast(self.optimizers[0].steps, tf.float32)
-        steps = self._steps_after(updates)
-        actor_learns = 1 - self._is_pretrained * tf.cast(updates < HEAD_START, tf.float32)
-        deviation, share = self._entropy_targets(steps)
-        with tf.GradientTape(persistent=True) as tape:
-            state, features, memories = self._read(batch.observations, batch.memory, self._length)
-            with tape.stop_recording():
-                returns = self._returns(batch, memories)
-                histogram = gaussian_histogram(returns, bins=BINS, limit=VALUE_LIMIT, spread=SPREAD)
+        shown = None
+        if given := demonstration_settings(setup.settings):
+            expert = setup.load_expert(given.demo_path, given.demo_pairing)
+            shown = setup.replay(capacity=expert.num_steps + 1)
+            shown.add(expert)
+            self._scale.make_room_for(expert, self._extrinsic_weight() * _game_rewards(expert))
+        self._clones = shown is not None
+        self._sampler = WindowSampler(
+            policy.spec,
+            self.replay,
+            shown,
+            setup.rng,
+            shifts_images=settings.shift_images and policy.settings.vis_encode_type != "grid",
+            needs_transitions=bool(streams.signals),
+        )
+        self.agent = self._make_agent(policy)
+        self._searcher: ActorCritic | None = None
+        self._searcher_weights: Weights | None = None
+        self._loops: dict[tuple[ActorCritic, Layout], MinibatchLoop] = {}
+        self._layout = sizing.layout_for(settings, policy, (), 0)
+        self._step = self._layout_step = 0
+        self.optimizers = [*self.agent.optimizers, *(x.optimizer for x in streams.signals.values())]
 
-            # Critics: classify the return of the action that was taken.
-            stored = self.critics(tf.concat([state, batch.continuous_actions], axis=1))
-            taken = _joint(stored, branches.one_hot(batch.discrete_actions))
-            critic_loss = masked_mean(tf.transpose(cross_entropy(taken, histogram)), valid)
+    def exploration(self, step: int) -> float:
+        return float(self._feed.is_playing_uniformly(step))
 
-            # Actor: rate a fresh action, by critics that this loss cannot move.
-            distribution = policy.head(features, batch.action_masks)
-            continuous, log_probs, choices = self._sample(distribution, batch.noise[0])
-            fresh = stored
-            if actions.continuous_size:
-                fresh = self._rate_actions(tf.stop_gradient(state), continuous)
-            joint = _joint(fresh, branches.one_hot(choices))
-            losses, surpluses = tf.zeros_like(valid), [tf.zeros_like(valid)[:, tf.newaxis]]
-            if actions.continuous_size:  # As in SAC, eq. 7: raise Q − α log π.
-                losses += temperatures[0] * tf.reduce_sum(log_probs, axis=1) - _value(joint)
-                surpluses[0] = gaussian_entropy_surplus(log_probs, deviation)[:, tf.newaxis]
-            if branches:  # Each moves toward the softmax of its choices' values, the others held.
-                logits, allowed = distribution.choice_logits, batch.action_masks
-                with tape.stop_recording():
-                    values = _value(_with_each_choice(joint, fresh[1], choices, branches))
-                    aim = boltzmann(values, allowed, temperatures[1:], branches)
-                    surpluses.append(branch_entropy_surplus(logits, allowed, share, branches))
-                losses -= tf.reduce_sum(aim * branches.log_softmax(logits), axis=1)
-            if self._has_demonstrations:
-                cloned = self._steps_after(self._cloning_updates.assign_add(1.0) - 1)
-                weight = _decayed(1.0, 0.0, cloned / CLONING_STEPS)
-                losses += weight * _cloning_losses(distribution, continuous, batch)
-            actor_loss = masked_mean(losses, valid)
-            loss = critic_loss + actor_loss
+    def explorer(self) -> Exploration:
+        assert self._settings.noise_hold
+        continuous, discrete = (1 / self._setup.policy.head.temperatures.numpy()).tolist()
+        return Exploration(
+            scored_share=self._settings.scored_share,
+            noise_scales=(1.0, 1.0) if self._searcher_weights else (continuous, discrete),
+            longest_hold=self._settings.noise_hold,
+            weights=self._searcher_weights,
+        )
 
-            # Temperatures: fall while the entropy is above its target.
-            surplus = tf.stop_gradient(tf.concat(surpluses, axis=1))
-            temperature_loss = masked_mean(tf.reduce_sum(self.log_temperatures * surplus, 1), valid)
+    def steps_wanted(self) -> int:
+        return STEPS_PER_ROUND
 
-        learning_rate *= tf.maximum(tf.math.rsqrt(1 + steps / SETTLING_STEPS), LEAST_RATE_SHARE)
-        # A waiting actor's moments must follow its gradient, or its first steps are far too large.
-        gradients, own = self.optimizers[0].gradients(tape, loss), actor_learns * learning_rate
-        self.optimizers[0].apply(gradients, loss, learning_rate, own_rates={"policy": own})
-        self.optimizers[1].minimize(tape, temperature_loss, actor_learns * TEMPERATURE_RATE)
-        bounds = map(math.log, TEMPERATURE_RANGE)
-        self.log_temperatures.assign(tf.clip_by_value(self.log_temperatures, *bounds))
-        for source, copy in zip(self.critics.weights, self.targets.weights, strict=True):
-            copy.value.assign_add(TAU * (source.value - copy.value))
+    def store(self, trajectories: Trajectories) -> None:
+        counters, segments = self._counters, trajectories.segments
+        team = self._ledger.settle(trajectories) if segments.groups.any() else None
+        places = self._feed.add(trajectories, team)
+        self._novelty.add(trajectories, places)
+        self._fresh_rows.assign_add(len(places))
+        _, deciding = np.unique(
+            trajectories.rows.exchanges[trajectories.is_step], return_counts=True
+        )
+        counters.agents = max(counters.agents, int(deciding.max()))
+        counters.has_true_ends |= bool(segments.terminated.any())
+        self._cloned_steps.assign_add(trajectories.num_steps * float(self._clones))
+        if team:
+            _, is_there = self.replay.teammates(places, MAX_TEAMMATES)
+            counters.teammates = max(counters.teammates, int(is_there.sum(axis=1).max()))
+            rows = attrs.evolve(
+                trajectories.rows, rewards=team.rewards, group_rewards=0 * team.rewards
+            )
+            trajectories = Trajectories(rows, segments)
+        self._unobserved.append(trajectories)
 
-        metrics = {
-            "Losses/Value Loss": critic_loss,
-            "Losses/Policy Loss": actor_loss,
-            "Policy/Learning Rate": learning_rate,
-            "Policy/Scaled Value": masked_mean(returns, valid),
+    def learn(self, step: int) -> int:
+        self._step, feed = step, self._feed
+        while self._unobserved:
+            self._observe(self._unobserved.pop(0))
+        if not feed.replay.usable_steps:
+            return 0
+        self._plan()
+        schedule, draw = self._schedule(), functools.partial(self._draw, None)
+        self._loop(self.agent).prepare(draw, schedule)
+        if feed.has_a_batch and (due := feed.ratio.due):
+            done, metrics = self._loop(self.agent).run(due, draw, schedule)
+            feed.ratio.spend(done)
+            self._temper(schedule)
+            self.updates += done
+            self._setup.report(metrics)
+            self._search(done, schedule)
+            feed.train_reward_models()
+        return 0
+
+    def adapt(self, change: GameChange) -> None:
+        """Explores anew, and stops learning from the steps that no longer hold."""
+        if change.cause == "scoring":
+            return
+        self._counters.task_began = self._step
+        self._stuck.start_anew()
+        self._novelty.forget()
+        if change.cause != "play":
+            self._fresh_rows.assign(0)
+            return
+        self._feed.drop_stale_steps(change)
+        if change.rewards_changed:
+            self._scale.start_anew(self.replay, self._extrinsic_weight(), self._setup.rng)
+        if change.relabel and not change.dynamics_changed:
+            self._feed.ratio.unspent += RELEARNING_UPDATES * self._feed.ratio.steps_per_update
+
+    def variables(self) -> dict[str, tf.Variable]:
+        state: State = {
+            **self.agent.state,
+            **self._scale.state,
+            **self._novelty.state,
+            "surprise_sums": self._surprises.sums,
+            "surprise_count": self._surprises.count,
+            "is_pretrained": self._is_pretrained,
+            "cloned_steps": self._cloned_steps,
+            "fresh_rows": self._fresh_rows,
         }
-        if actions.continuous_size:
-            metrics["Policy/Continuous Entropy Coeff"] = temperatures[0]
-        if actions.branches:
-            metrics["Policy/Discrete Entropy Coeff"] = tf.reduce_mean(temperatures[1:])
-        return metrics
+        variables = state_variables(state) | self._streams.variables()
+        for optimizer in self.agent.optimizers:
+            variables |= optimizer.variables()
+        return variables
 
-    def _steps_after(self, updates: tf.Tensor) -> tf.Tensor:
-        return updates * self._settings.steps_per_update + self._is_pretrained * PRETRAINED_STEPS
+    def save(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        counters, arrays = self._feed.save()
+        own = {
+            "updates": self.updates,
+            "step": self._step,
+            "counts": attrs.asdict(self._counters),
+            "progress": attrs.asdict(self._stuck.progress),
+            "temperature": self._cooling.temperature,
+        }
+        return counters | own, arrays
 
-    def _entropy_targets(self, steps: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """A deviation for continuous actions, and a share of the most entropy for each branch."""
-        share = _decayed(FIRST_ENTROPY_SHARE, LAST_ENTROPY_SHARE, steps / ENTROPY_STEPS)
-        search = (1 - self._is_pretrained) * tf.exp(-self._surprises.count / SEARCH_SURPRISES)
-        deviation = TARGET_DEVIATION + search * (SEARCH_DEVIATION - TARGET_DEVIATION)
-        return deviation, share + search * (SEARCH_ENTROPY_SHARE - share)
+    def restore(self, counters: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+        self._feed.restore(counters, arrays)
+        self.updates, self._step = counters["updates"], counters["step"]
+        self._counters = _Counters(**counters["counts"])
+        self._stuck.progress = Progress(**counters["progress"])
+        self._cooling.temperature = counters["temperature"]
 
-    def _returns(self, batch: ReplayBatch, memories: tf.Tensor) -> tf.Tensor:
-        """[N] the rewards, and then the target critics' value of what the policy would do."""
-        state, features, _ = self._read(batch.next_observations, memories, 1)
-        distribution = self._policy.head(features, batch.next_action_masks)
-        continuous, _, choices = self._sample(distribution, batch.noise[1])
-        logits = self.targets(tf.concat([state, continuous], axis=1))
-        values = _value(_joint(logits, distribution.branches.one_hot(choices)))
-        return batch.rewards[:, 0] + batch.discounts[:, 0] * values
+    def _make_agent(self, policy: Policy) -> ActorCritic:
+        return ActorCritic(
+            policy,
+            self._settings,
+            self._scaled_rewards,
+            gamma=self._gamma,
+            clones=self._clones,
+            seed=self._setup.next_seed(),
+        )
 
-    def _rate_actions(self, state: tf.Tensor, actions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        frozen = [(weight, tf.stop_gradient(weight.value)) for weight in self.critics.weights]
-        with keras.StatelessScope(frozen):
-            return self.critics(tf.concat([state, actions], axis=1))
+    def _observe(self, table: Trajectories) -> None:
+        """Moves the running statistics by new experience."""
+        own, is_step, segments = _game_rewards(table), table.is_step, table.segments
+        rewards = self._streams.score(table, own) @ self._weights
+        self._scale.update(table, rewards)
+        self._surprises.update(rewards[is_step], table.terminates[is_step])
+        self._cooling.update(table, own)
+        self._stuck.update(table, own)
+        lengths = self._durations.advance(table, np.ones(len(own)))[table.final_rows]
+        self._episode_lengths.extend(lengths[segments.terminated | segments.truncated])
 
-    def _read(
-        self, observations: Sequence[tf.Tensor], memory: tf.Tensor, length: int
-    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """The critics' state, the actor's features, and the memory after each row."""
-        body = self._policy.body
-        encoded, goals = body.encoder.encode_with_goals(self._policy.preprocessor(observations))
-        # Only the critics train the encoders: Yarats et al. 2019, arXiv:1910.01741.
-        goals = None if goals is None else tf.stop_gradient(goals)
-        features, memories = body.after_encoder(tf.stop_gradient(encoded), goals, memory, length)
-        state = tf.concat([encoded, features], axis=1) if body.memory_size else encoded
-        return state, features, memories
+    def _plan(self) -> None:
+        """Chooses the minibatches' layout, and the ratio of steps to updates."""
+        policy, counters, settings = self._setup.policy, self._counters, self._settings
+        if not self._loops or self._step >= 2 * self._layout_step + LAYOUT_STEPS:
+            self._layout_step = self._step
+            self._layout = sizing.layout_for(settings, policy, self._episode_lengths, 0)
+        self._layout = self._layout._replace(teammates=counters.teammates)
+        models = [signal.model for signal in self._streams.signals.values()]
+        ratio = settings.steps_per_update or sizing.steps_per_update(
+            policy, self.agent.critics, models, self._layout, counters.agents
+        )
+        self._feed.ratio.steps_per_update = Fraction(str(ratio))
 
-    def _sample(
-        self, distribution: ActionDistribution, noise: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """Continuous actions, their log-densities, and [N, D] choices, from normal noise."""
-        size = self._policy.spec.actions.continuous_size
-        continuous, log_probs = distribution.sample_continuous(noise[:, :size])
-        quantiles = tf.clip_by_value(tf.math.erfc(noise[:, size:] / math.sqrt(2)) / 2, 1e-6, 0.9999)
-        choices = distribution.branches.quantile(distribution.choice_logits, quantiles)
-        return continuous, log_probs, choices
+    def _schedule(self) -> Schedule:
+        settings, counters = self._settings, self._counters
+        is_pretrained = float(self._is_pretrained.numpy())
+        age = self._step - counters.task_began + is_pretrained * PRETRAINED_STEPS
+        settling = max((1 + age / SETTLING_STEPS) ** -0.5, LEAST_RATE_SHARE)
+        share = _between(
+            settings.entropy_share, FIRST_ENTROPY_SHARE, math.exp(-age / ENTROPY_STEPS)
+        )
+        untold = math.exp(-float(self._surprises.count.numpy()) / TELLING_SURPRISES)
+        wide = (1 - is_pretrained) * untold
+        least = np.full(self.agent.log_temperatures.shape, LEAST_TEMPERATURE)
+        if self._setup.settings.self_play and self._episode_lengths:
+            least[1:] = max(LEAST_TEMPERATURE, BLUFFING / np.mean(self._episode_lengths))
+        schedule = Schedule(
+            learning_rate=self._feed.learning_rate(self._step) * settling,
+            actor_learns=not is_pretrained or self.updates >= HEAD_START,
+            deviation=_between(settings.deviation, WIDE_DEVIATION, wide),
+            entropy_share=_between(share, WIDE_ENTROPY_SHARE, wide),
+            least_temperatures=least,
+            pessimism=counters.has_true_ends,
+            cloning_weight=math.exp(-self._cloned_steps.numpy() / CLONING_STEPS),
+            trusts_demonstrations=untold,
+        )
+        return Schedule(*(np.asarray(value, np.float32) for value in schedule))
+
+    def _temper(self, schedule: Schedule) -> None:
+        """Sets the exported model's temperatures. Choices stay as warm as self-play needs them."""
+        cooling = self._cooling
+        if self._stuck.progress.is_stuck or not schedule.actor_learns:
+            cooling.temperature = 1.0
+        needed = schedule.least_temperatures / np.exp(self.agent.log_temperatures.numpy())
+        needed = needed[1:].max(initial=0) if self._setup.settings.self_play else 0
+        choices = np.clip(needed, cooling.temperature, 1)
+        self._setup.policy.head.temperatures.assign([cooling.temperature, choices])
+        self._setup.report({"Policy/Temperature": cooling.temperature})
+
+    def _search(self, updates: int, schedule: Schedule) -> None:
+        """Starts, trains or ends the searcher."""
+        is_stuck = self._stuck.progress.is_stuck and self._settings.novelty > 0
+        self._setup.report({"Policy/Searching": float(is_stuck)})
+        if not is_stuck:
+            self._searcher_weights = None
+            return
+        searcher = self._searcher = self._searcher or self._make_agent(self._setup.copy_policy())
+        if self._searcher_weights is None:
+            self._start_search(searcher)
+        searcher.policy.preprocessor.set_weights(self._setup.policy.preprocessor.get_weights())
+        wide = schedule._replace(
+            learning_rate=np.asarray(self._feed.learning_rate(self._step), np.float32),
+            actor_learns=np.ones((), np.float32),
+            deviation=np.asarray(SEARCH_DEVIATION, np.float32),
+            entropy_share=np.asarray(SEARCH_ENTROPY_SHARE, np.float32),
+        )
+        self._loop(searcher).run(updates, functools.partial(self._draw, self._bonuses), wide)
+        weights = named_variables(searcher.policy.body, "policy/body")
+        weights |= named_variables(searcher.policy.head, "policy/head")
+        self._searcher_weights = Weights({k: x.numpy() for k, x in weights.items()}, self.updates)
+
+    def _start_search(self, searcher: ActorCritic) -> None:
+        """The searcher starts as a copy. A policy from another run loses its trust."""
+        logger.debug("'%s' earns nothing new, so it searches.", self._setup.name)
+        ours, theirs = (state_variables({"": x.policy, **x.state}) for x in (self.agent, searcher))
+        for name, variable in theirs.items():
+            variable.assign(ours[name])
+        if self._is_pretrained.numpy():
+            self._is_pretrained.assign(0.0)
+            self._counters.task_began = self._step
+
+    def _loop(self, agent: ActorCritic) -> MinibatchLoop:
+        if (key := (agent, self._layout)) not in self._loops:
+            self._loops[key] = self._setup.compile(
+                agent.gradient_step, max_block=BLOCK, allow_xla=self._streams.prefers_xla
+            )
+        return self._loops[key]
+
+    def _draw(self, novelty: Any, part: slice) -> Batch:
+        """From the present lesson and, in self-play, from as far back as the league reaches."""
+        rows = int(self._fresh_rows.numpy())
+        if self_play := self._setup.settings.self_play:
+            rows = min(rows, self_play.save_steps * self_play.window)
+        return self._sampler.draw(
+            part.stop - part.start, self._layout, max(rows, LEAST_ROWS), novelty
+        )
+
+    def _bonuses(self, rows: np.ndarray) -> np.ndarray:
+        return self._settings.novelty * self._novelty.bonuses(rows)
+
+    def _scaled_rewards(self, batch: Batch) -> tf.Tensor:
+        each = self._streams.rewards(batch.transitions, tf.reshape(batch.rewards, [-1]))
+        total = tf.reshape(tf.reduce_sum(each * self._weights, axis=1), batch.rewards.shape)
+        return total / self._scale() + batch.novelty
+
+    def _extrinsic_weight(self) -> float:
+        signals = self._setup.settings.reward_signals
+        if EXTRINSIC not in signals:
+            return 0.0
+        return signals[EXTRINSIC].strength * float(self._weights[list(signals).index(EXTRINSIC)])
 
 
-def _goal_columns(policy: Policy) -> list[int]:
-    """The critics depend on the goal whenever the actor does."""
-    body, sensors = policy.body, policy.spec.sensors
-    parts = [part for index, part in body.encoder.columns.items() if sensors[index].is_goal]
-    columns = [column for part in parts for column in range(part.start, part.stop)]
-    return [] if body.conditioned is None else columns
+class AutoValues:
+    """The lowest critic's Q of the likeliest action, in the game's units."""
+
+    def __init__(self, setup: LearnerSetup) -> None:
+        gamma = max(signal.gamma for signal in setup.settings.reward_signals.values())
+        settings = sizing.sized(setup.settings.hyperparameters, setup.policy.spec)
+        self._agent = ActorCritic(
+            setup.policy, settings, lambda batch: batch.rewards, gamma=gamma, clones=False, seed=0
+        )
+        self._scale = ReturnScale(gamma)
+        self.state = {"critics": self._agent.critics, **self._scale.state}
+
+    def __call__(
+        self, prepared: Sequence[tf.Tensor], action_masks: tf.Tensor, memory: tf.Tensor
+    ) -> tf.Tensor:
+        return self._agent.likeliest_values(prepared, action_masks, memory) * self._scale()
 
 
-def _joint(logits: tuple[tf.Tensor, tf.Tensor], chosen: tf.Tensor) -> tf.Tensor:
-    """[E, N, bins] logits of the joint action whose choices are marked in [N, C]."""
-    state_logits, choice_logits = logits
-    return state_logits + tf.reduce_sum(choice_logits * chosen[:, :, tf.newaxis], axis=2)
+def _game_rewards(table: Trajectories) -> np.ndarray:
+    return np.asarray(table.rows.rewards + table.rows.group_rewards)
 
 
-def _with_each_choice(
-    joint: tf.Tensor, choice_logits: tf.Tensor, choices: tf.Tensor, branches: Branches
-) -> tf.Tensor:
-    """[E, N, C, bins] logits of the action [N, D], with each choice in turn for its branch's."""
-    columns = tf.broadcast_to(branches.spread(branches.columns(choices)), choice_logits.shape[:3])
-    replaced = tf.gather(choice_logits, columns, batch_dims=2)
-    return joint[:, :, tf.newaxis] - replaced + choice_logits
-
-
-def _value(logits: tf.Tensor) -> tf.Tensor:
-    """The lowest of the critics' values: Fujimoto et al. 2018, arXiv:1802.09477, eq. 10."""
-    return tf.reduce_min(expected_value(logits, limit=VALUE_LIMIT), axis=0)
-
-
-def _decayed(first: float, last: float, time: tf.Tensor) -> tf.Tensor:
-    return last + (first - last) * tf.exp(-time)
-
-
-def _cloning_losses(
-    distribution: ActionDistribution, continuous: tf.Tensor, batch: ReplayBatch
-) -> tf.Tensor:
-    """[N], and 0 for the first half, which the agent played."""
-    losses = cloning_loss(
-        continuous,
-        distribution.choice_log_probs(),
-        batch.continuous_actions,
-        batch.discrete_actions,
-        distribution.branches,
-    )
-    count = losses.shape[0]
-    return losses * tf.cast(tf.range(count) >= count // 2, tf.float32)
+def _between(first: float, second: float, share: float) -> float:
+    return first + share * (second - first)

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from kerasrl.learners.state import LearnerState
+from kerasrl.learners.state import Arrays, LearnerState
 from kerasrl.networks.growth.labels import Axis, Choice, Fill, Growth, Shapes
 
 if TYPE_CHECKING:
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 def _axes(name: str, scene: "Scene", shapes: Shapes) -> Axis | None:
     if name.endswith(("critics/kernel_0", "critics/gated_kernel")):
         return Axis(1, [*scene.encoded(name), *scene.remembered, *scene.continuous])
+    if name.endswith("critics/teammate_kernel"):
+        return Axis(1, scene.encoded(name))
     if name.endswith("critics/gate_kernel"):
         return Axis(-2, scene.goals(name))
     if name.endswith(("critics/kernel", "critics/bias")):
@@ -24,11 +26,22 @@ def _axes(name: str, scene: "Scene", shapes: Shapes) -> Axis | None:
     return None
 
 
+def _upgrade(values: Arrays, version: int) -> Arrays:
+    """Version 1 counted cloning in updates, of four steps each. Its critics saw no teammates."""
+    if "cloning_updates" not in values:
+        return values
+    values = dict(values)
+    values["cloned_steps"] = 4 * values.pop("cloning_updates")
+    return values
+
+
 STATE = LearnerState(
+    version=2,
+    upgrade=_upgrade,
     # The rewards may be others now.
     of_one_run=(
-        *("auto_optimizer/", "temperature_optimizer/", "is_pretrained", "cloning_updates"),
-        *("returns/", "largest_return", "surprise_", "fresh_rows"),
+        *("auto_optimizer/", "temperature_optimizer/", "is_pretrained", "cloned_steps"),
+        *("returns/", "largest_return", "surprise_", "fresh_rows", "novelty/"),
     ),
     # SAC's have the same name, but are in the units of unscaled rewards.
     of_this_learner=("log_temperatures",),

@@ -1,12 +1,22 @@
 """An ensemble of action values, each a distribution over bins."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from kerasrl.networks.layers import Seeds, constant, he
+
+_TEAM_UNITS = 32
+
+
+class Team(NamedTuple):
+    """Up to W teammates for each of N rows."""
+
+    encoded: tf.Tensor  # [N · W, teammate_inputs]
+    is_there: tf.Tensor  # [N, W] float32
 
 
 class CategoricalCritics(keras.Model):
@@ -26,6 +36,7 @@ class CategoricalCritics(keras.Model):
         units: int,
         bins: int,
         seed: int,
+        teammate_inputs: int,
         goal_columns: Sequence[int] = (),
     ) -> None:
         """The inputs at `goal_columns` also scale a second set of the first layer's weights.
@@ -57,17 +68,29 @@ class CategoricalCritics(keras.Model):
         if goal_columns:
             self._gated_kernel = kernel(inputs, units, 1.0, "gated_kernel")
             self._gate_kernel = kernel(len(goal_columns), units, 1.4, "gate_kernel")
+        self._teammate_kernel = kernel(teammate_inputs, _TEAM_UNITS, 1.4, "teammate_kernel")
+        self._teammate_bias = vector(_TEAM_UNITS, 0.1, "teammate_bias")
+        self._team_kernel = kernel(_TEAM_UNITS, units, 0.0, "team_kernel")
         self.built = True
 
-    def call(self, inputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def call(self, inputs: tf.Tensor, team: Team | None = None) -> tuple[tf.Tensor, tf.Tensor]:
         """For [N, inputs]: the state's logits [E, N, bins], and each choice's [E, N, C, bins]."""
         x = tf.broadcast_to(inputs, [self._shape[0], *inputs.shape])
         for index, (kernel, bias, gain) in enumerate(self._hidden):
             if index == 0 and self._goal_columns:
                 gates = tf.matmul(tf.gather(x, self._goal_columns, axis=2), self._gate_kernel)
                 bias = bias + gates * tf.matmul(x, self._gated_kernel)
+            if index == 0 and team:
+                bias = bias + tf.matmul(self._pool(team), self._team_kernel)
             x = tf.matmul(x, kernel) + bias
             mean, variance = tf.nn.moments(x, axes=[2], keepdims=True)
             x = tf.nn.relu((x - mean) * tf.math.rsqrt(variance + 1e-5) * gain)
         logits = tf.reshape(tf.matmul(x, self._kernel) + self._bias, self._shape)
         return logits[:, :, 0], logits[:, :, 1:]
+
+    def _pool(self, team: Team) -> tf.Tensor:
+        """[E, N, units], a sum over teammates: Zaheer et al. 2017, arXiv:1703.06114."""
+        rows, width = team.is_there.shape
+        each = tf.nn.relu(tf.matmul(team.encoded, self._teammate_kernel) + self._teammate_bias)
+        each = tf.reshape(each, [-1, rows, width, _TEAM_UNITS])
+        return tf.reduce_sum(each * team.is_there[:, :, tf.newaxis], axis=2)

@@ -1,0 +1,75 @@
+"""Fits `auto`'s sizes to a game, by rules that rest on its shapes and its count of agents.
+
+No rule reads the clock, so a seed fixes a run.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import attrs
+import keras
+import numpy as np
+
+from kerasrl.learners.auto.batches import Layout
+from kerasrl.learners.auto.settings import AutoSettings
+from kerasrl.networks.policy import Policy
+from kerasrl.spaces.specs import BehaviorSpec, SensorKind
+
+LEGS = 4
+"""From so many continuous actions, a game is taken for one of bodies with joints."""
+
+EXCHANGE_BUDGET = 160e6
+"""The multiplications that one core does in a typical exchange of 9 ms, with some to spare."""
+
+_USUAL_AGENTS, _MOST_AGENTS = 8, 24
+_PER_PIXEL = 100  # multiplications in the convolutions of `simple`, for each value of an image
+_SEQUENCE_BATCHES = 3  # Steps of one sequence are alike, so a minibatch takes more of them.
+_SHORTEST_SEQUENCE = 8
+
+
+def sized(settings: AutoSettings, spec: BehaviorSpec) -> AutoSettings:
+    """Fills in the hyperparameters that were left to the rules, except `steps_per_update`."""
+    has_legs = spec.actions.continuous_size >= LEGS
+    rules = {"critics": 2, "n_steps": 2, "noise_hold": 1} if has_legs else {}
+    rules = {"critics": 1, "n_steps": 3, "noise_hold": 16} | rules
+    return attrs.evolve(
+        settings, **{k: x for k, x in rules.items() if getattr(settings, k) is None}
+    )
+
+
+def layout_for(
+    settings: AutoSettings, policy: Policy, episode_lengths: Sequence[int], teammates: int
+) -> Layout:
+    """Single strides of n steps or, with memory, sequences that hold most episodes whole."""
+    assert settings.n_steps
+    if not policy.settings.memory:
+        return Layout(settings.batch_size, 1, settings.n_steps, teammates)
+    length = policy.settings.memory.sequence_length
+    if len(episode_lengths):
+        usual = max(np.quantile(episode_lengths, 0.7), _SHORTEST_SEQUENCE)
+        length = min(length, 2 ** math.ceil(math.log2(usual)))
+    return Layout(max(2, _SEQUENCE_BATCHES * settings.batch_size // length), length, 1, teammates)
+
+
+def steps_per_update(
+    policy: Policy,
+    critics: keras.Model,
+    reward_models: Iterable[keras.Model],
+    layout: Layout,
+    agents: int,
+) -> int:
+    """So many that the updates keep up with a game of that many agents, at a typical pace."""
+    actions = policy.spec.actions
+    images = (x.shape for x in policy.spec.sensors if x.kind is SensorKind.IMAGE)
+    convolved = _PER_PIXEL * sum(map(math.prod, images))
+
+    def size(model: keras.Model) -> int:
+        return sum(math.prod(weight.shape) for weight in model.trainable_weights)
+
+    # A pass with gradients counts as three, and the next state takes one more.
+    per_row = 4 * (size(policy) + convolved) + (6 if actions.continuous_size else 4) * size(critics)
+    per_row += 2 * layout.teammates * convolved
+    per_row += layout.steps * sum(size(model) + 2 * convolved for model in reward_models)
+    per_step = EXCHANGE_BUDGET / np.clip(agents, _USUAL_AGENTS, _MOST_AGENTS)
+    fewest = 2 if actions.continuous_size >= LEGS else 4
+    return max(fewest, round(layout.windows * layout.strides * per_row / per_step))

@@ -1,0 +1,297 @@
+"""One gradient step of `auto`: an off-policy actor-critic, from top to bottom.
+
+Returns arrive on a fixed scale, so the critics can classify them into fixed bins, and the
+temperatures follow entropy targets that mean the same in every game.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import keras
+import tensorflow as tf
+
+from kerasrl.learners.auto.batches import Batch
+from kerasrl.learners.auto.critics import CategoricalCritics, Team
+from kerasrl.learners.auto.settings import AutoSettings
+from kerasrl.losses.categorical import cross_entropy, expected_value, gaussian_histogram
+from kerasrl.losses.imitation import cloning_loss
+from kerasrl.losses.masking import masked_mean
+from kerasrl.losses.returns import lambda_returns, n_step_rewards
+from kerasrl.losses.soft_improvement import (
+    boltzmann,
+    branch_entropy_surplus,
+    gaussian_entropy_surplus,
+)
+from kerasrl.networks.branches import Branches
+from kerasrl.networks.distributions import ActionDistribution
+from kerasrl.networks.policy import Policy
+from kerasrl.networks.variables import State, state_variables
+from kerasrl.optimization.adam import Adam
+from kerasrl.optimization.compiled import Metrics
+
+BINS, VALUE_LIMIT, SPREAD = 51, 6.0, 0.75
+FIRST_TEMPERATURE, TEMPERATURE_RATE, HIGHEST_TEMPERATURE = 0.01, 0.01, 1.0
+
+
+class Schedule(NamedTuple):
+    """What changes over a run, as float32 scalars."""
+
+    learning_rate: Any
+    actor_learns: Any  # 0 while a trained actor waits for its critics
+    deviation: Any  # the continuous actions' target entropy is that of such a Gaussian
+    entropy_share: Any  # each branch's target entropy, as a share of the most
+    least_temperatures: Any  # [1 + D]
+    pessimism: Any  # 1 takes the lowest of the critics' values, and 0 their mean
+    cloning_weight: Any
+    trusts_demonstrations: Any  # 1 if their rewards are the game's
+
+
+class Reading(NamedTuple):
+    """What the networks make of N rows."""
+
+    state: tf.Tensor  # the critics' input
+    features: tf.Tensor  # the head's
+    action_masks: tf.Tensor
+    noise: tf.Tensor
+    team: Team | None
+
+
+class ActorCritic:
+    """A policy with critics, which share its encoders and its memory.
+
+    Args:
+        settings: With the sizes filled in.
+        rewards: Gives a batch's [B, L, n] rewards in the critics' units.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        settings: AutoSettings,
+        rewards: Callable[[Batch], tf.Tensor],
+        *,
+        gamma: float,
+        clones: bool,
+        seed: int,
+    ) -> None:
+        self.policy = policy
+        self._settings, self._rewards, self._gamma, self._clones = settings, rewards, gamma, clones
+        actions, encoded = policy.spec.actions, policy.body.encoder.width
+        assert settings.critics
+        self.critics, self.targets = (
+            CategoricalCritics(
+                encoded + policy.memory_size // 2 + actions.continuous_size,
+                actions.num_choices,
+                members=settings.critics,
+                units=settings.critic_units,
+                bins=BINS,
+                seed=seed,  # The same for both, so that the target starts as a copy.
+                teammate_inputs=encoded,
+                goal_columns=_goal_columns(policy),
+            )
+            for _ in range(2)
+        )
+        parts = 1 + len(actions.branches)
+        self.log_temperatures = tf.Variable(tf.fill([parts], math.log(FIRST_TEMPERATURE)))
+        temperatures: State = {"log_temperatures": self.log_temperatures}
+        self.state: State = {
+            "critics": self.critics,
+            "target_critics": self.targets,
+            **temperatures,
+        }
+        trained = state_variables({"policy": policy, "critics": self.critics})
+        self.optimizers = [
+            Adam(trained, name="auto_optimizer"),
+            Adam(state_variables(temperatures), name="temperature_optimizer"),
+        ]
+
+    def gradient_step(self, batch: Batch, now: Schedule) -> Metrics:
+        policy, actions = self.policy, self.policy.spec.actions
+        branches, temperatures = policy.head.branches, tf.exp(self.log_temperatures)
+        valid, taken = _flat(batch.valid[:, :, 0]), _flat(batch.discrete_actions)
+        is_shown = tf.repeat(batch.is_demonstrated, batch.valid.shape[1])
+        with tf.GradientTape(persistent=True) as tape:
+            here, after = self._read_window(batch, tape)
+            with tape.stop_recording():
+                returns = self._returns(batch, after, now.pessimism)
+                histogram = gaussian_histogram(returns, bins=BINS, limit=VALUE_LIMIT, spread=SPREAD)
+
+            # Critics: classify the return of the action that was taken.
+            stored = self.critics(_inputs(here, _flat(batch.continuous_actions)), here.team)
+            errors = cross_entropy(_joint(stored, branches.one_hot(taken)), histogram)
+            is_trusted = valid * (1 - is_shown * (1 - now.trusts_demonstrations))
+            critic_loss = masked_mean(tf.transpose(errors), is_trusted)
+
+            # Actor: rate a fresh action, by critics that this loss cannot move.
+            distribution, continuous, log_probs, choices = self._sample(here)
+            fresh = self._rate_actions(here, continuous) if actions.continuous_size else stored
+            joint = _joint(fresh, branches.one_hot(choices))
+            losses, surpluses = tf.zeros_like(valid), [tf.zeros_like(valid)[:, tf.newaxis]]
+            if actions.continuous_size:  # As in SAC, eq. 7: raise Q − α log π.
+                entropy_cost = temperatures[0] * tf.reduce_sum(log_probs, axis=1)
+                losses += entropy_cost - _value(joint, now.pessimism)
+                surpluses[0] = gaussian_entropy_surplus(log_probs, now.deviation)[:, tf.newaxis]
+            if branches:  # Each moves toward the softmax of its choices' values, the others held.
+                logits, allowed = distribution.choice_logits, here.action_masks
+                with tape.stop_recording():
+                    each = _with_each_choice(joint, fresh[1], choices, branches)
+                    aim = boltzmann(
+                        _value(each, now.pessimism), allowed, temperatures[1:], branches
+                    )
+                    share = now.entropy_share
+                    surpluses.append(branch_entropy_surplus(logits, allowed, share, branches))
+                losses -= tf.reduce_sum(aim * branches.log_softmax(logits), axis=1)
+            if self._clones:
+                shown = _flat(batch.continuous_actions), taken
+                cloning = cloning_loss(
+                    continuous, distribution.choice_log_probs(), *shown, branches
+                )
+                losses += now.cloning_weight * is_shown * cloning
+            actor_loss = masked_mean(losses, valid)
+            loss = critic_loss + actor_loss
+
+            # Temperatures: fall while the entropy is above its target.
+            surplus = tf.stop_gradient(tf.concat(surpluses, axis=1))
+            temperature_loss = masked_mean(tf.reduce_sum(self.log_temperatures * surplus, 1), valid)
+
+        # A waiting actor's moments must follow its gradient, or its first steps are far too large.
+        gradients, rate = self.optimizers[0].gradients(tape, loss), now.learning_rate
+        own_rates = {"policy": now.actor_learns * rate}
+        self.optimizers[0].apply(gradients, loss, rate, own_rates=own_rates)
+        self.optimizers[1].minimize(tape, temperature_loss, now.actor_learns * TEMPERATURE_RATE)
+        bounds = tf.math.log(now.least_temperatures), math.log(HIGHEST_TEMPERATURE)
+        self.log_temperatures.assign(tf.clip_by_value(self.log_temperatures, *bounds))
+        for source, copy in zip(self.critics.weights, self.targets.weights, strict=True):
+            copy.value.assign_add(self._settings.tau * (source.value - copy.value))
+
+        metrics = {
+            "Losses/Value Loss": critic_loss,
+            "Losses/Policy Loss": actor_loss,
+            "Policy/Learning Rate": rate,
+            "Policy/Scaled Value": masked_mean(returns, valid),
+        }
+        if actions.continuous_size:
+            metrics["Policy/Continuous Entropy Coeff"] = temperatures[0]
+        if actions.branches:
+            metrics["Policy/Discrete Entropy Coeff"] = tf.reduce_mean(temperatures[1:])
+        return metrics
+
+    def likeliest_values(
+        self, prepared: Sequence[tf.Tensor], action_masks: tf.Tensor, memory: tf.Tensor
+    ) -> tf.Tensor:
+        """[N] the lowest critic's value of the likeliest action, without teammates."""
+        state, features = self._encode(prepared, memory, 1)
+        distribution = self.policy.head(features, action_masks)
+        zeros = tf.zeros([len(state), self.policy.spec.actions.continuous_size])
+        continuous = tf.clip_by_value(distribution.sample_continuous(zeros)[0], -1.0, 1.0)
+        choices = distribution.branches.argmax(distribution.choice_logits)
+        logits = self.critics(tf.concat([state, continuous], axis=1))
+        return _value(_joint(logits, distribution.branches.one_hot(choices)), 1.0)
+
+    def _returns(self, batch: Batch, after: Reading, pessimism: tf.Tensor) -> tf.Tensor:
+        """[N] the rewards, and then the target critics' value of what the policy would do."""
+        distribution, continuous, _, choices = self._sample(after)
+        logits = self.targets(_inputs(after, continuous), after.team)
+        values = _value(_joint(logits, distribution.branches.one_hot(choices)), pessimism)
+        rewards, discounts = n_step_rewards(
+            self._rewards(batch), batch.valid, batch.terminated, gamma=self._gamma
+        )
+        values, valid = tf.reshape(values, rewards.shape), batch.valid[:, :, 0]
+        return _flat(lambda_returns(rewards, discounts, values, valid, lambd=self._settings.lambd))
+
+    def _read_window(self, batch: Batch, tape: tf.GradientTape) -> tuple[Reading, Reading]:
+        """The rows that are learned from, and those that each of them leads to."""
+        policy, length = self.policy, batch.valid.shape[1]
+
+        def encode(part: slice, steps: int) -> tuple[tf.Tensor, tf.Tensor]:
+            observations = [_flat(x[:, part]) for x in batch.observations]
+            return self._encode(policy.preprocessor(observations), batch.memory, steps)
+
+        def read(part: slice, encoded: Sequence[tf.Tensor]) -> Reading:
+            team = None
+            if batch.teammates:
+                observations, is_there = batch.teammates
+                prepared = policy.preprocessor([_flat(_flat(x[:, part])) for x in observations])
+                with tape.stop_recording():
+                    team = Team(policy.body.encoder(prepared), _flat(is_there[:, part]))
+            masks, noise = _flat(batch.action_masks[:, part]), _flat(batch.noise[:, part])
+            return Reading(encoded[0], encoded[1], masks, noise, team)
+
+        first, second = slice(length), slice(1, None)
+        if policy.memory_size:  # One pass through time serves both.
+            whole = encode(slice(None), length + 1)
+            whole = [tf.reshape(x, [-1, length + 1, x.shape[1]]) for x in whole]
+            here, after = ([_flat(x[:, part]) for x in whole] for part in (first, second))
+            return read(first, here), read(second, after)
+        with tape.stop_recording():
+            later = read(second, encode(second, 1))
+        return read(first, encode(first, 1)), later
+
+    def _encode(
+        self, prepared: Sequence[tf.Tensor], memory: tf.Tensor, length: int
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The critics' state and the head's features."""
+        body = self.policy.body
+        encoded, goals = body.encoder.encode_with_goals(prepared)
+        # Only the critics train the encoders: Yarats et al. 2019, arXiv:1910.01741.
+        goals = None if goals is None else tf.stop_gradient(goals)
+        features, _ = body.after_encoder(tf.stop_gradient(encoded), goals, memory, length)
+        return tf.concat([encoded, features], axis=1) if body.memory_size else encoded, features
+
+    def _sample(self, rows: Reading) -> tuple[ActionDistribution, tf.Tensor, tf.Tensor, tf.Tensor]:
+        """The distribution, continuous actions with their log-densities, and [N, D] choices."""
+        distribution = self.policy.head(rows.features, rows.action_masks, tempered=False)
+        size = self.policy.spec.actions.continuous_size
+        continuous, log_probs = distribution.sample_continuous(rows.noise[:, :size])
+        quantiles = tf.math.erfc(rows.noise[:, size:] / math.sqrt(2)) / 2
+        quantiles = tf.clip_by_value(quantiles, 1e-6, 0.9999)
+        choices = distribution.branches.quantile(distribution.choice_logits, quantiles)
+        return distribution, continuous, log_probs, choices
+
+    def _rate_actions(self, rows: Reading, actions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        frozen = [(weight, tf.stop_gradient(weight.value)) for weight in self.critics.weights]
+        rows = rows._replace(state=tf.stop_gradient(rows.state))
+        with keras.StatelessScope(frozen):
+            return self.critics(_inputs(rows, actions), rows.team)
+
+
+def _flat(x: tf.Tensor) -> tf.Tensor:
+    """Joins the first two axes."""
+    return tf.reshape(x, [x.shape[0] * x.shape[1], *x.shape[2:]])
+
+
+def _inputs(rows: Reading, actions: tf.Tensor) -> tf.Tensor:
+    """The critics see an action as the game does, clipped, but its gradient passes through."""
+    clipped = actions + tf.stop_gradient(tf.clip_by_value(actions, -1.0, 1.0) - actions)
+    return tf.concat([rows.state, clipped], axis=1)
+
+
+def _goal_columns(policy: Policy) -> list[int]:
+    """The critics depend on the goal whenever the actor does."""
+    body, sensors = policy.body, policy.spec.sensors
+    parts = [part for index, part in body.encoder.columns.items() if sensors[index].is_goal]
+    columns = [column for part in parts for column in range(part.start, part.stop)]
+    return [] if body.conditioned is None else columns
+
+
+def _joint(logits: tuple[tf.Tensor, tf.Tensor], chosen: tf.Tensor) -> tf.Tensor:
+    """[E, N, bins] logits of the joint action whose choices are marked in [N, C]."""
+    state_logits, choice_logits = logits
+    return state_logits + tf.reduce_sum(choice_logits * chosen[:, :, tf.newaxis], axis=2)
+
+
+def _with_each_choice(
+    joint: tf.Tensor, choice_logits: tf.Tensor, choices: tf.Tensor, branches: Branches
+) -> tf.Tensor:
+    """[E, N, C, bins] logits of the action [N, D], with each choice in turn for its branch's."""
+    columns = tf.broadcast_to(branches.spread(branches.columns(choices)), choice_logits.shape[:3])
+    replaced = tf.gather(choice_logits, columns, batch_dims=2)
+    return joint[:, :, tf.newaxis] - replaced + choice_logits
+
+
+def _value(logits: tf.Tensor, pessimism: tf.Tensor | float) -> tf.Tensor:
+    """Between the critics' mean and their lowest (Fujimoto et al. 2018, arXiv:1802.09477)."""
+    values = expected_value(logits, limit=VALUE_LIMIT)
+    mean = tf.reduce_mean(values, axis=0)
+    return mean + pessimism * (tf.reduce_min(values, axis=0) - mean)

@@ -1,0 +1,168 @@
+"""Fills a learner's replay, and says when each gradient step is due."""
+
+import logging
+import math
+from collections.abc import Callable, Mapping
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from kerasrl.experience.batches import Selection, Transitions, take_observations
+from kerasrl.experience.game_change import GameChange, PlayedSteps
+from kerasrl.experience.team_rewards import TeamSteps
+from kerasrl.experience.trajectories import Trajectories
+from kerasrl.learners.protocol import LearnerSetup
+from kerasrl.learners.replay_size import replay_capacity
+from kerasrl.optimization.schedules import FINAL_LEARNING_RATE, scheduled
+from kerasrl.rewards.streams import RewardStreams, draw_seeds
+from kerasrl.settings import ReplaySettings
+
+logger = logging.getLogger(__name__)
+
+BLOCK = 32
+"""Minibatches in one call into the graph."""
+
+REFILL_BATCHES = 10
+"""A trained policy must not be bent to the first few steps of an empty replay."""
+
+_REPLAY = "replay/"
+
+
+class UpdateRatio:
+    """An update is due each time the steps exceed another `steps_per_update`.
+
+    Attributes:
+        unspent: Steps that no update has answered yet. A fraction, so that no rounding adds up.
+    """
+
+    def __init__(self, steps_per_update: float) -> None:
+        self.steps_per_update = Fraction(str(steps_per_update))
+        self.unspent = Fraction(0)
+
+    @property
+    def due(self) -> int:
+        return max(0, math.ceil(self.unspent / self.steps_per_update) - 1)
+
+    def steps_until(self, updates: int) -> int:
+        """How many more steps it takes for that many updates to be due."""
+        return max(1, math.floor(updates * self.steps_per_update - self.unspent) + 1)
+
+    def spend(self, updates: int) -> None:
+        self.unspent -= updates * self.steps_per_update
+
+
+class ReplayFeed:
+    """What all learners from a replay share: the warm-up, the ratios and the reward models.
+
+    Args:
+        memory_share: Caps the replay at this share of the memory.
+    """
+
+    def __init__(
+        self,
+        setup: LearnerSetup,
+        streams: RewardStreams,
+        steps_per_update: float,
+        *,
+        memory_share: float | None = None,
+    ) -> None:
+        self._settings: ReplaySettings = setup.settings.hyperparameters
+        self._setup, self._streams = setup, streams
+        self.replay = setup.replay(capacity=replay_capacity(setup, memory_share))
+        self.ratio = UpdateRatio(steps_per_update)
+        self.warm_up_left = self._settings.buffer_init_steps
+        self._reward_ratio = UpdateRatio(self._settings.reward_signal_steps_per_update)
+        self._reward_loop = setup.compile(
+            lambda batch, _: streams.gradient_step(*batch),
+            max_block=BLOCK,
+            allow_xla=streams.prefers_xla,
+        )
+
+    @property
+    def has_a_batch(self) -> bool:
+        settings = self._settings
+        enough = self.replay.num_steps >= min(settings.batch_size, settings.buffer_size)
+        return enough and self.replay.usable_steps > 0
+
+    def is_playing_uniformly(self, step: int) -> bool:
+        return self._settings.uniform_warmup and step < self._settings.buffer_init_steps
+
+    def learning_rate(self, step: int) -> np.float32:
+        settings, progress = self._settings, step / self._setup.settings.max_steps
+        return scheduled(
+            settings.learning_rate_schedule, settings.learning_rate, FINAL_LEARNING_RATE, progress
+        )
+
+    def add(self, trajectories: Trajectories, team: TeamSteps | None = None) -> np.ndarray:
+        """Stores a table, and returns the places of its rows in the replay."""
+        warming_up = min(self.warm_up_left, trajectories.num_steps)
+        self.warm_up_left -= warming_up
+        self.ratio.unspent += trajectories.num_steps - warming_up
+        if self._streams.signals:
+            self._reward_ratio.unspent += trajectories.num_steps - warming_up
+        return self.replay.add(trajectories, team)
+
+    def train_reward_models(self) -> None:
+        if self._reward_ratio.due:
+            done, metrics = self._reward_loop.run(self._reward_ratio.due, self._sample_steps, ())
+            self._reward_ratio.spend(done)
+            self._setup.report(metrics)
+
+    def drop_stale_steps(self, change: GameChange) -> None:
+        """Keeps those steps of the old game that still hold, with their new rewards."""
+        if not (change.rewards_changed or change.dynamics_changed):
+            return
+        relabel = None if change.dynamics_changed else change.relabel
+        self.replay.revise(change.new_steps, self._on_rows(relabel) if relabel else None)
+        wanted = min(self._settings.buffer_init_steps, self._refill())
+        self.warm_up_left = max(self.warm_up_left, wanted - self.replay.usable_steps)
+
+    def save(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        counters = {
+            "warm_up_left": self.warm_up_left,
+            "unspent_steps": str(self.ratio.unspent),
+            "unspent_reward_steps": str(self._reward_ratio.unspent),
+        }
+        arrays = self.replay.arrays() if self._settings.save_replay_buffer else {}
+        return counters, {_REPLAY + name: array for name, array in arrays.items()}
+
+    def restore(self, counters: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+        replay = {k.removeprefix(_REPLAY): x for k, x in arrays.items() if k.startswith(_REPLAY)}
+        if self.replay.fits(replay):
+            self.replay.restore(replay)
+            self.warm_up_left = counters["warm_up_left"]
+            self.ratio.unspent = Fraction(counters["unspent_steps"])
+            self._reward_ratio.unspent = Fraction(counters["unspent_reward_steps"])
+        elif counters["updates"]:
+            self.warm_up_left = max(self._settings.buffer_init_steps, self._refill())
+            logger.info(
+                "%s, so learning goes on after %d new steps.",
+                "The saved replay holds other types of observation than the environment now sends"
+                if replay
+                else "The checkpoint has no replay (save_replay_buffer: true keeps it)",
+                self.warm_up_left,
+            )
+
+    def _refill(self) -> int:
+        return min(REFILL_BATCHES * self._settings.batch_size, self._settings.buffer_size)
+
+    def _sample_steps(self, part: slice) -> tuple[Transitions, np.ndarray]:
+        rng, replay, count = self._setup.rng, self.replay, part.stop - part.start
+        at = replay.sample(rng, count, self._setup.chunks_in(self._settings.batch_size))
+        return Transitions.gather(replay.rows, replay.terminates, at), draw_seeds(rng, count)
+
+    def _on_rows(self, function: Callable[[PlayedSteps], Any]) -> Callable[[Selection], Any]:
+        def of_selection(at: Selection) -> Any:
+            rows = self.replay.rows
+            steps = PlayedSteps(
+                observations=take_observations(rows, at.rows),
+                continuous_actions=rows.continuous_actions[at.rows],
+                discrete_actions=rows.discrete_actions[at.rows],
+                next_observations=take_observations(rows, at.next_rows),
+                terminated=self.replay.terminates[at.rows],
+                rewards=rows.rewards[at.rows] + rows.group_rewards[at.rows],
+            )
+            return function(steps)
+
+        return of_selection
