@@ -77,8 +77,7 @@ def _continuous_actions(policy: Policy, distribution: ActionDistribution) -> Ten
         DETERMINISTIC + CONTINUOUS: mean,
     }
     return {
-        name: policy.to_environment(tf.tanh(action) if policy.squashed else action)
-        for name, action in actions.items()
+        name: policy.to_environment(distribution.squash(action)) for name, action in actions.items()
     }
 
 
