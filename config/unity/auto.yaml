@@ -4,6 +4,4 @@ behaviors:
   MyBehavior:                   # the Behavior Name in the agent's Behavior Parameters
     trainer_type: auto
     max_steps: 200_000          # decisions, summed over all agents
-    summary_freq: 5000
-    checkpoint_interval: 50_000
     stop_on_plateau: false      # true ends the run once the score has stopped rising

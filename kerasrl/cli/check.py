@@ -1,6 +1,7 @@
 """`kerasrl check`: prints the settings that training would use, and starts nothing."""
 
 import argparse
+import contextlib
 import io
 import logging
 import sys
@@ -20,8 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    """Warnings go to standard error, so the output can be saved as a configuration."""
-    settings = settings_from_args(args)
+    """Messages go to standard error, so the output can be saved as a configuration."""
+    with contextlib.redirect_stdout(sys.stderr):
+        settings = settings_from_args(args)
     for message in missing_paths(settings):
         logger.warning("%s", message)
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -1,10 +1,10 @@
 """Finds settings that are allowed, but probably do not do what was meant."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
 from kerasrl.settings.behaviors import BehaviorSettings, SelfPlaySettings
+from kerasrl.settings.environments import python_name
 from kerasrl.settings.run import RunSettings
 from kerasrl.settings.validation import KeyPath, SettingError
 
@@ -88,11 +88,13 @@ def _about_self_play(given: SelfPlaySettings, segment_length: int) -> Iterator[D
 
 def _about_lessons(run: RunSettings) -> Iterator[SettingError]:
     # An environment's only behavior is named after it, and need not be listed under that name.
-    env_name = (run.env_settings.env_path or "").partition(":")[2]
+    env_name = python_name(run.env_settings.env_path)
     for name, parameter in run.environment_parameters.items():
         for index, lesson in enumerate(parameter.curriculum):
             criteria = lesson.completion_criteria
-            if criteria and criteria.behavior not in {*run.behaviors, *re.split("[:/-]", env_name)}:
+            if criteria and not (
+                criteria.behavior in run.behaviors or criteria.behavior in env_name
+            ):
                 lesson_path = ("environment_parameters", name, "curriculum", index)
                 yield SettingError(
                     (*lesson_path, "completion_criteria", "behavior"),

@@ -51,7 +51,7 @@ class Edit(NamedTuple):
 def read_overrides(overrides: Mapping[str, Any], start: tuple[str, ...] = ()) -> Iterator[Edit]:
     """Yields an edit for each value of data that is nested like the file."""
     for key, value in overrides.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, dict) and all(isinstance(name, str) for name in value):
             yield from read_overrides(value, (*start, key))
         else:
             yield Edit((*start, key), value, place_of(key))

@@ -1,5 +1,6 @@
 """`env_settings` and `engine_settings`: what is played, and how it is started."""
 
+import re
 from typing import Any, Literal
 
 import attrs
@@ -12,6 +13,12 @@ from kerasrl.settings.validation import LARGEST_INT32, at_least, between, positi
 _DEFAULT_PORT = 5005
 
 _check_int32 = between(-LARGEST_INT32 - 1, LARGEST_INT32)
+
+
+def python_name(env_path: str | None) -> str:
+    """Returns what follows a prefix such as `gym:`, or "" for Unity. A drive letter is no prefix."""
+    found = re.fullmatch(r"[a-z]{2,}:(.*)", env_path or "")
+    return found[1] if found else ""
 
 
 @attrs.frozen(kw_only=True, field_transformer=typed)

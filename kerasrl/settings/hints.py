@@ -126,7 +126,10 @@ def remedy_for_unknown(key: str, value: object, known: Sequence[str], section: K
         x.name for x in built_in_algorithms().values() if key in attrs.fields_dict(x.settings)
     ]
     if trainers and section[-1:] == ("hyperparameters",):
-        return f"It belongs to trainer_type {' and '.join(trainers)}. Remove it."
+        return (
+            f"It belongs to trainer_type {' and '.join(trainers)}. Remove it. To try another "
+            "trainer on a file, leave its trainer_type and pass --trainer."
+        )
     if home := home_of(key):
         return f"It belongs {_where(home, section)}. Move it."
     if close := closest(key, known):

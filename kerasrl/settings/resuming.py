@@ -7,7 +7,6 @@ each key that a flag set, and a digest of what the configuration had there.
 
 import hashlib
 import logging
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ import attrs
 
 from kerasrl.plugins import require_trusted
 from kerasrl.settings.edits import Edit, edited
-from kerasrl.settings.environments import EnvSettings
+from kerasrl.settings.environments import EnvSettings, python_name
 from kerasrl.settings.run import Override
 from kerasrl.settings.sections import DEFAULTS, behavior_paths, value_at, without
 
@@ -37,7 +36,6 @@ _OF_ONE_COMMAND: list[_Path] = [
 ]
 _ENV_PATH = ("env_settings", "env_path")
 _OF_TRAINING: list[_Path] = [("engine_settings",), ("env_settings", "num_envs")]
-_PYTHON_ENV = re.compile(r"[a-z]{2,}:")  # As in gym:ID, and unlike a drive letter.
 
 
 def record_overrides(
@@ -104,9 +102,12 @@ class OwnSettings:
 
         Only today's flags or configuration start a player: without --env, Unity's users mean the
         Editor. Another environment does not get the stored one's arguments.
+
+        Args:
+            is_env_kept: Nothing today overrules the stored `env_path`.
         """
         then, now = (Path(str(value_at(data, _ENV_PATH))) for data in (self.stored, today))
-        is_same = then == now or (is_env_kept and bool(_PYTHON_ENV.match(str(then))))
+        is_same = then == now or (is_env_kept and bool(python_name(str(then))))
         paths = [*_OF_ONE_COMMAND, *(_OF_TRAINING if self.is_watched else ())]
         if is_same:
             return paths
