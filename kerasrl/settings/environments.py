@@ -16,7 +16,7 @@ _check_int32 = between(-LARGEST_INT32 - 1, LARGEST_INT32)
 
 
 def python_name(env_path: str | None) -> str:
-    """Returns what follows a prefix such as `gym:`, or "" for Unity. A drive letter is no prefix."""
+    """Returns what follows a prefix such as `gym:`, or "" for a Unity player's path."""
     found = re.fullmatch(r"[a-z]{2,}:(.*)", env_path or "")
     return found[1] if found else ""
 

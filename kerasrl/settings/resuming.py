@@ -84,8 +84,12 @@ class OwnSettings:
             if _has_behavior(written, edit.behavior)
         ]
         left_out = self._left_out(edited(written, edits), is_env_kept=_sets_env(earlier))
-        kept = [edit for edit in earlier if not _is_within(edit.path, left_out)]
-        require_trusted(edited({}, kept), self.source)
+        kept = [
+            edit
+            for edit in earlier
+            if not any(_is_within(edit.path, [x]) or _is_within(x, [edit.path]) for x in left_out)
+        ]
+        require_trusted(edited(written, [*kept, *edits]), self.source)
         if kept:
             keys = dict.fromkeys(".".join(edit.path[len(edit.behavior) :]) for edit in kept)
             logger.info("Going on with what earlier flags had set: %s.", ", ".join(keys))

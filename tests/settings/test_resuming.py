@@ -1,6 +1,7 @@
 """A resume goes on with the run's own settings."""
 
 import argparse
+import shlex
 from pathlib import Path
 
 import attrs
@@ -27,7 +28,7 @@ def command(tmp_path, monkeypatch):
         monkeypatch.setattr(plugins, "_trusted", set())
         parser = argparse.ArgumentParser()
         flags.add_training_flags(parser)
-        run = flags.settings_from_args(flags.parse_arguments(parser, line.split()))
+        run = flags.settings_from_args(flags.parse_arguments(parser, shlex.split(line)))
         STORED.write_text(s.dump_settings(run))
         return run
 
@@ -101,6 +102,15 @@ def test_a_stored_learner_is_not_imported(command, config):
     STORED.write_text(STORED.read_text().replace("sac", "mine:Learner"))
     with pytest.raises(UntrustedCodeError):
         command(f"{config} --resume")
+
+
+def test_a_whole_section_brings_no_address_and_a_lists_item_no_code(command):
+    Path("a.yaml").write_text("stats_writers: ['mine:W']")
+    command("a.yaml --set 'env_settings={bind: localhost}'")
+    assert command("a.yaml --resume").env_settings.bind is None
+    command("a.yaml --set stats_writers.0=other:W")
+    with pytest.raises(UntrustedCodeError, match="other:W"):
+        command("a.yaml --resume")
 
 
 def test_damaged_settings_do_not_stop_a_resume(command, warnings):
