@@ -9,19 +9,16 @@ from typing import TYPE_CHECKING
 __all__ = ["LearnerSetup", "ReplayBatch", "from_replay"]
 
 if TYPE_CHECKING:
-    from kerasrl.learners.off_policy import from_replay
+    from kerasrl.learners.off_policy import ReplayBatch, from_replay
     from kerasrl.learners.protocol import LearnerSetup
-    from kerasrl.learners.update_rules import ReplayBatch
 else:
 
     def __getattr__(name: str) -> object:
         match name:
-            case "from_replay":
+            case "from_replay" | "ReplayBatch":
                 from kerasrl.learners import off_policy as home
             case "LearnerSetup":
                 from kerasrl.learners import protocol as home
-            case "ReplayBatch":
-                from kerasrl.learners import update_rules as home
             case _:
                 raise AttributeError(f"module 'kerasrl.learners' has no attribute {name!r}")
         return getattr(home, name)

@@ -116,7 +116,7 @@ def remedy_for_unknown(key: str, value: object, known: Sequence[str], section: K
     """What to do about `key`, which is none of the `known` keys of `section`."""
     if key in _RETIRED:
         return _RETIRED[key]
-    if key in SB3_NAMES and not home_of(key):
+    if key in SB3_NAMES:
         return f"That is Stable-Baselines3's name. {_fill_in(SB3_NAMES[key], section)}"
     if ":" in key:
         return "Put a space after the colon."

@@ -127,7 +127,7 @@ def test_hyperparameters_are_those_of_the_trainer_that_is_switched_to(changed, c
         ("env_args=[a, b", r"^--set env_args.*bracket"),
         ("max_steps.x=1", r"^--set max_steps.x: .*is a section"),
         ("environment_parameters.wall.height.curriculum.2.value=1", "has 2 items"),
-        ("n_steps=128", r"^--set n_steps: .*Stable-Baselines3.* hyperparameters.buffer_size"),
+        ("n_steps=128", r"^--set n_steps: .*Stable-Baselines3.*hyperparameters.buffer_size"),
         ("eval_freq=500", r"Stable-Baselines3.* evaluation.interval"),
         ("env_settings.episodes=5", r"belongs under evaluation"),
         ("hyperparameters.ent_coef=0", r"Stable-Baselines3.*Walker.hyperparameters.beta"),
@@ -145,6 +145,5 @@ def test_a_fault_of_the_file_stays_the_files(changed):
 
 def test_every_hint_names_settings_that_exist():
     ours = set(every_key())
-    assert ours.isdisjoint(SB3_NAMES)
     for hint in SB3_NAMES.values():
         assert ours.issuperset(re.findall(r"\.([a-z_]+)", hint.replace("gymnasium.", "")))

@@ -1,1 +1,0 @@
-from kerasrl.learners.off_policy import ReplayBatch  # noqa: F401  TRANSITIONAL
