@@ -1,6 +1,6 @@
 """Kills a run at random moments, many of them during a save, and resumes it each time.
 
-    python scripts/benchmark.py kill [--kills 50] [--seed 1]
+    python scripts/benchmark.py kill [--kills 50] [--seed 1] [--trainer ppo]
 
 The run is self-play against the stand-in Unity player. Exits with 1 if a resume failed or went
 back further than one checkpoint, a published model was torn, or a process stayed behind.
@@ -9,6 +9,7 @@ back further than one checkpoint, a published model was torn, or a process staye
 import argparse
 import collections
 import json
+import os
 import random
 import re
 import subprocess
@@ -22,17 +23,21 @@ import onnx
 import psutil
 import yaml
 
-from .driving import Game, kerasrl_command
+from tests.player.launch import player_executable
+
+from .processes import clean_environment, free_ports
 
 PATIENCE_SECONDS = 120
 # Each round waits for its moment, and then for a random share of these seconds.
 MOMENTS = {"start-up": 3.0, "training": 2.0, "save": 0.03}
 WEIGHTS = (1, 4, 5)
+HYPERPARAMETERS = {
+    "auto": {},  # Every save then holds a replay.
+    "ppo": {"batch_size": 64, "buffer_size": 256, "num_epoch": 1},
+}
 CONFIG = """
 behaviors:
   Duel:
-    trainer_type: ppo
-    hyperparameters: {batch_size: 64, buffer_size: 256, num_epoch: 1}
     network_settings: {hidden_units: 16, num_layers: 1, normalize: true}
     self_play: {save_steps: 300, team_change: 1000, swap_steps: 200, window: 3}
     time_horizon: 8
@@ -49,9 +54,11 @@ class Attempt:
 
     def __init__(self, folder: Path, *flags: str) -> None:
         self._log = folder / "log.txt"
-        command = kerasrl_command("train", "config.yaml", *flags)
+        command = [sys.executable, "-m", "kerasrl", "train", "config.yaml", *flags]
         with self._log.open("wb") as log:
-            self.process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
+            self.process = subprocess.Popen(
+                command, cwd=folder, env=clean_environment(os.environ), stdout=log, stderr=log
+            )
 
     @property
     def output(self) -> str:
@@ -171,10 +178,18 @@ def judge_resume(
 def main(parser: argparse.ArgumentParser, argv: Sequence[str]) -> int:
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--trainer", choices=HYPERPARAMETERS, default="auto")
     args = parser.parse_args(argv)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
         folder = Path(temporary)
-        config = yaml.safe_load(CONFIG) | {"env_settings": Game("Duel", folder).env_settings()}
+        config = yaml.safe_load(CONFIG)
+        learner = {"trainer_type": args.trainer, "hyperparameters": HYPERPARAMETERS[args.trainer]}
+        config["behaviors"]["Duel"] |= learner
+        config["env_settings"] = {
+            "env_path": str(player_executable(folder)),
+            "env_args": ["--game", "Duel"],
+            "base_port": free_ports(1),
+        }
         (folder / "config.yaml").write_text(yaml.safe_dump(config), encoding="utf-8")
         counts = kill_and_resume(folder, args.kills, random.Random(args.seed))
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .results import format_markdown, format_number
 from .tasks import Task
 
 Figures = Mapping[str, Any]
@@ -50,22 +51,22 @@ class Row(NamedTuple):
 
 def format_run(run: Figures) -> str:
     """One run's figures in a line, with its training score in each tenth of the steps."""
-    parts = [f"score {_number(run['score'])}"]
+    parts = [f"score {format_number(run['score'])}"]
     if run["goal_steps"]:
         parts.append(f"goal at step {run['goal_steps']:,} and {run['goal_seconds']:.0f} s")
     parts.append(f"{run['cpu_ms']:.2f} ms of CPU a step, {run['seconds']:.0f} s")
-    parts.append(f"{run['rate'] or 0:,.0f} steps/s, {run['megabytes']:,} MB")
+    parts.append(f"{run['megabytes']:,} MB")
+    if run["rate"]:
+        parts.append(f"{run['rate']:,.0f} steps/s")
     curve = run["curve"][::-1][:: math.ceil(len(run["curve"]) / 10) or 1][::-1]
-    return "; ".join([*parts, f"in training {' '.join(_number(score) for _, score in curve)}"])
+    return "; ".join(
+        [*parts, f"in training {' '.join(format_number(score) for _, score in curve)}"]
+    )
 
 
 def format_table(rows: Sequence[Row]) -> str:
     """Markdown, followed by each variant's geometric mean of the steps to the goal."""
-    cells = [_COLUMNS, *map(_cells, rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    cells.insert(1, tuple("-" * width for width in widths))
-    lines = [f"| {' | '.join(map(str.ljust, line, widths))} |" for line in cells]
-
+    lines = [format_markdown(_COLUMNS, [_cells(row) for row in rows])]
     labels = list(dict.fromkeys(row.label for row in rows))
     reached = {(x.task.name, x.label): x.goal_steps for x in rows if math.isfinite(x.goal_steps)}
     names = dict.fromkeys(name for name, _ in reached)
@@ -112,12 +113,8 @@ def _cells(row: Row) -> tuple[str, ...]:
     reached = (f"{steps / 1000:.1f}" if steps else "never" for steps in row.each("goal_steps"))
     return (
         *(task.name, f"{task.steps:,}", row.label, " ".join(map(str, row.runs))),
-        *(", ".join(map(_number, scores)), _number(median(scores))),
-        *("" if task.target is None else _number(task.target), row.verdict),
+        *(", ".join(map(format_number, scores)), format_number(median(scores))),
+        *("" if task.target is None else format_number(task.target), row.verdict),
         "" if task.goal is None else ", ".join(reached),
         f"{median(row.each('cpu_ms')):.2f}",
     )
-
-
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{round(value, 3):.3g}"

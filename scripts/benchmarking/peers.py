@@ -1,14 +1,20 @@
-"""The trainers that kerasrl is compared with, each in an environment of its own."""
+"""The trainers that kerasrl is compared with, each in its own environment, and the machine."""
 
+import contextlib
 import json
 import os
+import platform
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import psutil
+
 from .processes import RunError, clean_environment
 
+OURS = "kerasrl"
+TRAINERS = {OURS: "kerasrl", "mlagents": "ML-Agents", "sb3": "Stable-Baselines3", "sbx": "SBX"}
 PEER_OF_SIDE = {"mlagents": "mlagents", "sb3": "sb3", "sbx": "sb3"}
 
 _REQUIREMENTS = {
@@ -56,6 +62,17 @@ def prepare(side: str, peers: Path) -> dict[str, str]:
         _install(_creation(peer, peers / peer))
     _install([str(python), "-m", "pip", "install", *_REQUIREMENTS[peer]])
     return _versions(side, python)
+
+
+def describe_hardware() -> str:
+    processor = platform.processor() or "An unnamed processor"
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text(encoding="utf-8").splitlines():
+            if line.startswith("model name"):
+                processor = line.partition(":")[2].strip()
+    memory = f"{psutil.virtual_memory().total / 1e9:.0f} GB of memory"
+    system = f"{platform.system()} {platform.machine()}"
+    return f"{processor}, {psutil.cpu_count()} logical cores, {memory}, {system}"
 
 
 def _creation(peer: str, folder: Path) -> list[str]:

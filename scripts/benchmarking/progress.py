@@ -1,11 +1,13 @@
 """Turns the progress that games log into a rate, a time to the goal and a learning curve."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import dropwhile
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
+
+LOG = "progress.jsonl"
 
 _CURVE_POINTS = 50
 _STEP_POINTS = 20
@@ -45,17 +47,6 @@ def read_summaries(path: Path) -> list[Event]:
     return [Event(row["time"], row["step"], x) for row in rows for x in row["returns"] or [None]]
 
 
-def merge(logs: Iterable[Sequence[Event]]) -> list[Event]:
-    """One timeline, whose decisions are those of all games together."""
-    events = [(event, game) for game, log in enumerate(logs) for event in log]
-    counts: dict[int, int] = {}
-    merged = []
-    for event, game in sorted(events, key=lambda pair: pair[0].time):
-        counts[game] = event.decisions
-        merged.append(event._replace(decisions=sum(counts.values())))
-    return merged
-
-
 def steady_rate(events: Sequence[Event]) -> float | None:
     """Decisions per second over the second half of the decisions."""
     half, last = _second_half(events)
@@ -64,7 +55,7 @@ def steady_rate(events: Sequence[Event]) -> float | None:
 
 
 def waiting_share(events: Sequence[Event]) -> float | None:
-    """The share of that same time in which the game stood still. The events are one game's."""
+    """The share of that same time in which the game stood still."""
     half, last = _second_half(events)
     if half.waited is None or last.waited is None or last.time == half.time:
         return None
@@ -97,10 +88,8 @@ def describe(events: Sequence[Event], *, launched: float, goal: Goal | None) -> 
     facts: dict[str, Any] = {
         "steps": events[-1].decisions,
         "rate": steady_rate(events),
-        "first_seconds": events[0].time - launched,
     }
     if goal and (means := _running_means(events, goal.window)):
-        facts["final_score"] = means[-1][1]
         if reached := reach(events, goal):
             facts |= {"goal_seconds": reached.time - launched, "goal_steps": reached.decisions}
         span = (means[-1][0].time - means[0][0].time) / _CURVE_POINTS or 1.0

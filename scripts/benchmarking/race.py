@@ -18,11 +18,11 @@ from typing import Any
 from tests.player.launch import ROOT, player_executable
 
 from . import flags, peers, progress
-from .goals import GOALS
-from .plan import OURS, Job
+from .peers import OURS
 from .processes import RunError, free_ports, measure
-from .results import Results
-from .workloads import Goal
+from .progress import Goal
+from .results import Job, Results
+from .tasks import load_tasks
 
 GAMES = ("Kart", "Forage")
 TICK_MS = 9
@@ -36,9 +36,9 @@ _TIMEOUT_SECONDS = 3600
 
 
 def goal_of(game: str) -> Goal:
-    score, window, *_ = GOALS[game]
-    assert score is not None
-    return Goal(score, window)
+    goal = load_tasks()[game].training_goal
+    assert goal
+    return goal
 
 
 def run(job: Job, folder: Path, peer_folder: Path) -> dict[str, Any]:
@@ -52,9 +52,10 @@ def run(job: Job, folder: Path, peer_folder: Path) -> dict[str, Any]:
     command += ["--env", player, "--env-args", "--game", job.workload]
     command += ["--tick-ms", str(TICK_MS), "--score", log]
 
+    goal = goal_of(job.workload)
+
     def figures(launched: float) -> dict[str, Any]:
         events = progress.read_events(log) if log.exists() else []
-        goal = goal_of(job.workload)
         return progress.describe(events, launched=launched, goal=goal) if events else {}
 
     usage = measure(

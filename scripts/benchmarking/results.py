@@ -1,17 +1,21 @@
-"""The file of results: one JSON object for each run, appended as it ends."""
+"""The file of timed runs, with a line of JSON for each, and how figures are printed."""
 
 import json
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from statistics import median
-from typing import Any
-
-from .plan import Job
+from typing import Any, NamedTuple
 
 FORMAT = 1
 
 Row = Mapping[str, Any]
+
+
+class Job(NamedTuple):
+    workload: str
+    side: str
+    seed: int
 
 
 class Results:
@@ -45,9 +49,6 @@ class Results:
     def finished(self) -> list[Row]:
         return [row for row in self._rows.values() if "error" not in row]
 
-    def failed(self) -> list[Job]:
-        return [job for job, row in self._rows.items() if "error" in row]
-
     def runs(self, workload: str, side: str) -> list[Row]:
         return [x for x in self.finished() if (x["workload"], x["side"]) == (workload, side)]
 
@@ -56,7 +57,7 @@ class Results:
 
     def median(self, workload: str, side: str, figure: str) -> float:
         """NaN if no run has the figure, so that whatever is computed from it is NaN too."""
-        return median_or_nan(self.values(workload, side, figure))
+        return median(self.values(workload, side, figure) or [math.nan])
 
     def _rewrite(self) -> None:
         draft = self._path.with_suffix(".tmp")
@@ -65,5 +66,13 @@ class Results:
         self._is_cut_off = False
 
 
-def median_or_nan(values: Iterable[float]) -> float:
-    return median(list(values) or [math.nan])
+def format_number(value: float) -> str:
+    """Three significant digits, or all those before the point."""
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{round(value, 3):.3g}"
+
+
+def format_markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """A table whose columns also line up as plain text."""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    lines = [header, ["-" * width for width in widths], *rows]
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)

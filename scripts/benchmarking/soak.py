@@ -1,19 +1,14 @@
 """Checks that a long run does not grow.
 
     python scripts/benchmark.py soak [--steps 2000000] [--exports 200]
-    python scripts/benchmark.py soak --calls 50
 
 It trains MA-POCA on the stand-in player's Rescue, whose agents die and come back under new ids.
 Exits with 1 unless the trainer's median memory in the last tenth of the steps is within 10 % of
 that in the second tenth.
-
-With --calls, one process calls `kerasrl.train` that often, for a few updates of PPO on CartPole
-and an export. Exits with 1 unless memory after the last is within 10 % of that after the fifth.
 """
 
 import argparse
 import collections
-import logging
 import re
 import statistics
 import subprocess
@@ -26,13 +21,10 @@ from pathlib import Path
 import psutil
 import yaml
 
-import kerasrl
-
-from .driving import Game, kerasrl_command
+from tests.player.launch import player_executable
 
 TOLERANCE = 0.1
 SAMPLES = 1000
-WARM_CALLS = 5
 
 
 def make_config(folder: Path, steps: int, exports: int) -> str:
@@ -45,7 +37,10 @@ def make_config(folder: Path, steps: int, exports: int) -> str:
         "summary_freq": max(1, steps // SAMPLES),
         "checkpoint_interval": steps // exports,
     }
-    env_settings = Game("Rescue", folder).env_settings("--areas", "64")
+    env_settings = {
+        "env_path": str(player_executable(folder)),
+        "env_args": ["--game", "Rescue", "--areas", "64"],
+    }
     return yaml.safe_dump({"behaviors": {"Rescue": behavior}, "env_settings": env_settings})
 
 
@@ -64,43 +59,15 @@ def watch(trainer: subprocess.Popen[str], steps: int) -> tuple[list[float], int]
     return [statistics.median(values) for values in samples.values()], exports
 
 
-def memory_after_calls(calls: int) -> list[float]:
-    """Resident MiB after each. The networks differ, as in a search, so none is compiled twice."""
-    logging.getLogger("kerasrl").addHandler(logging.NullHandler())
-    sizes = []
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        for call in range(1, calls + 1):
-            behavior = {
-                "trainer_type": "ppo",
-                "hyperparameters": {"batch_size": 16, "buffer_size": 31, "num_epoch": 1},
-                "network_settings": {"hidden_units": 8 + call, "num_layers": 1},
-                "time_horizon": 16,
-                "max_steps": 100,
-            }
-            config = {"default_settings": behavior}
-            kerasrl.train(config, "CartPole-v1", results_dir=folder, force=True, seed=call)
-            sizes.append(psutil.Process().memory_info().rss / 2**20)
-            print(f"After call {call}: {sizes[-1]:.0f} MiB", flush=True)
-    return sizes
-
-
 def main(parser: argparse.ArgumentParser, argv: Sequence[str]) -> int:
     parser.add_argument("--steps", type=int, default=2_000_000)
     parser.add_argument("--exports", type=int, default=200)
-    parser.add_argument("--calls", type=int, metavar="N", help="many short runs, not one long one")
     args = parser.parse_args(argv)
-    if args.calls is not None:
-        if args.calls <= WARM_CALLS:
-            parser.error(f"--calls must be more than {WARM_CALLS}")
-        sizes = memory_after_calls(args.calls)
-        growth = sizes[-1] / sizes[WARM_CALLS - 1] - 1
-        print(f"The last call against call {WARM_CALLS}: {growth:+.1%}")
-        return int(growth > TOLERANCE)
     started = time.monotonic()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         config = make_config(Path(folder), args.steps, args.exports)
         Path(folder, "config.yaml").write_text(config, encoding="utf-8")
-        command = kerasrl_command("train", "config.yaml", "--seed", 1)
+        command = [sys.executable, "-m", "kerasrl", "train", "config.yaml", "--seed", "1"]
         with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as trainer:
             medians, exports = watch(trainer, args.steps)
     if trainer.returncode:

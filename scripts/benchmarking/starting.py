@@ -27,9 +27,9 @@ import psutil
 from tests.player.launch import CONFIGS, ROOT
 
 from . import flags, peers
-from .driving import read_config
-from .plan import OURS, TRAINERS
+from .peers import OURS, TRAINERS
 from .processes import RunError, clean_environment, free_ports
+from .workloads import read_config
 
 _PROGRAMS = {OURS: ["kerasrl", "train"], "mlagents": ["mlagents.trainers.learn"]}
 _EDITOR = [sys.executable, "-m", "scripts.benchmarking.programs.editor"]

@@ -156,18 +156,15 @@ class Run:
         if task.game:
             launcher, *flags = self._player()
             command += ["--base-port", free_ports(1), "--env", launcher, "--env-args", *flags]
-            command += [*task.game_args, "--score", self.folder / "progress.jsonl"]
+            command += [*task.game_args, "--score", self.folder / progress.LOG]
         return command
 
     def _read_progress(self) -> list[progress.Event]:
         """The player's own count if there is one, and otherwise the trainer's summaries."""
-        for name, read in (
-            ("progress", progress.read_events),
-            ("summaries", progress.read_summaries),
-        ):
-            if (log := self.folder / f"{name}.jsonl").exists():
-                return read(log)
-        return []
+        if (log := self.folder / progress.LOG).exists():
+            return progress.read_events(log)
+        summaries = self.folder / "summaries.jsonl"
+        return progress.read_summaries(summaries) if summaries.exists() else []
 
     def _score(self, model: Path) -> float:
         task, log = self.task, self.folder / "score.log"

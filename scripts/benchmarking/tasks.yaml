@@ -111,3 +111,60 @@ harder:
 long:
   Kart-long: {game: Kart, steps: 500000, target: 100, episodes: 20}
   LunarLander-long: {env: "gym:LunarLander-v3", steps: 500000, target: 200, episodes: 30}
+
+# More of the player's games, and other numbers of agents.
+more:
+  Kart-1: {game: Kart, game_args: [--areas, 1], steps: 16000, target: 100, episodes: 20}
+  Kart-128: {game: Kart, game_args: [--areas, 128], steps: 50000, target: 100, episodes: 20}
+  Push: &push {game: Push, steps: 200000, target: 4, window: 100, episodes: 100}
+  Push-demos: {<<: *push, steps: 30000, demos: 5, set: {behavioral_cloning.demo_path: Push.demo}}
+  Fetch: {game: Fetch, steps: 50000, target: 0.95, window: 100, episodes: 100}
+  Balance: {game: Balance, config: tests/player/configs/Balance.yaml, steps: 20000, target: 90}
+  Recall: &short
+    game: Recall
+    config: tests/player/configs/Recall.yaml
+    steps: 20000
+    target: 0.8
+    window: 100
+    episodes: 500
+  Pick: {<<: *short, game: Pick, config: tests/player/configs/Pick.yaml}
+  Duel: {<<: *short, game: Duel, config: tests/player/configs/Duel.yaml, target: 0.67, goal: null}
+  Trek-gail: {<<: *short, game: Trek, config: tests/player/configs/Trek-gail.yaml, demos: 20}
+  Trek-cloning: {<<: *short, game: Trek, config: tests/player/configs/Trek-bc.yaml, demos: 20}
+  Trek-curriculum:
+    <<: *short
+    game: Trek
+    config: tests/player/configs/Trek-curriculum.yaml
+    steps: 40000
+    last_lesson: 16
+
+# The shipped configurations of PPO and SAC, for docs/scores.md.
+gym:
+  CartPole-ppo: &shipped
+    config: config/gym/CartPole.yaml
+    steps: 150000
+    trainer: config
+    sample: false
+    episodes: 50
+  Acrobot-ppo: {<<: *shipped, config: config/gym/Acrobot.yaml}
+  LunarLander-ppo: {<<: *shipped, config: config/gym/LunarLander.yaml, steps: 400000}
+  # Its return depends mostly on the random starting angle.
+  Pendulum-sac: {<<: *shipped, config: config/gym/Pendulum.yaml, steps: 20000, episodes: 750}
+  Hopper-ppo: {<<: *shipped, config: config/gym/Hopper.yaml, steps: 1000000}
+  Walker2d-ppo: {<<: *shipped, config: config/gym/Walker2d.yaml, steps: 1000000}
+  HalfCheetah-ppo: {<<: *shipped, config: config/gym/HalfCheetah.yaml, steps: 1000000}
+  HalfCheetah-sac: {<<: *shipped, config: config/gym/HalfCheetah-sac.yaml, steps: 100000}
+
+# Scenes that have grown from Balance. Give a run of its configuration, by its whole path, as
+# `--set init_path=RUN`. The first three score what is kept of it before any update.
+grown:
+  MoreReadings: &grown
+    game: MoreReadings
+    game_args: [--behavior, Balance]
+    config: tests/player/configs/Balance.yaml
+    trainer: config
+    steps: 1
+    episodes: 20
+  MoreSensors: {<<: *grown, game: MoreSensors}
+  MoreActions: {<<: *grown, game: MoreActions}
+  Target: {<<: *grown, game: Target, steps: 300000, goal: 75, set: {target_reward: 77}}

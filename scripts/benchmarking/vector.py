@@ -14,28 +14,22 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tests.player.launch import ROOT
 
 from . import flags, peers
-from .driving import Config, only_behavior, read_config
-from .hardware import describe_hardware
 from .processes import RunError, measure
 from .programs.timed_vector import LOG
+from .workloads import only_behavior, read_config
 
 _PROGRAMS = "benchmarking.programs"
 _TIMEOUT_SECONDS = 900
-# This checkout's kerasrl, so that any Python with its requirements and ale-py can run the script.
-_KERASRL = (
-    f"import runpy, sys; sys.path.insert(0, {str(ROOT)!r}); "
-    "runpy.run_module('kerasrl', run_name='__main__')"
-)
 _SIDES = {
     "alone": ["-m", f"{_PROGRAMS}.timed_vector"],
-    "kerasrl": ["-c", _KERASRL, "train"],
+    "kerasrl": ["-m", "kerasrl", "train"],
     "sb3": ["-m", f"{_PROGRAMS}.sb3_vector"],
 }
 
@@ -47,7 +41,7 @@ class VectorWorkload(NamedTuple):
     steps: int
     widening: int = 1
 
-    def settings(self, scale: float, seed: int) -> Config:
+    def settings(self, scale: float, seed: int) -> dict[str, Any]:
         config = read_config(ROOT / "config" / "gym" / f"{self.config}.yaml")
         env, behavior = config["env_settings"], only_behavior(config)
         env_id = env["env_path"].removeprefix("gym:")
@@ -86,7 +80,7 @@ def rate_of_whole_cycles(log: Sequence[Sequence[float]]) -> float:
     return float((steps[last] - steps[first]) / (times[last] - times[first]))
 
 
-def run_side(side: str, config: Config, place: Path, peer_folder: Path) -> float:
+def run_side(side: str, config: dict[str, Any], place: Path, peer_folder: Path) -> float:
     place.mkdir()
     (place / "config.yaml").write_text(json.dumps(config), encoding="utf-8")  # JSON is YAML too.
     command = [str(peers.python_of(side, peer_folder)), *map(str, _SIDES[side]), "config.yaml"]
@@ -105,7 +99,8 @@ def main(parser: argparse.ArgumentParser, argv: Sequence[str]) -> int:
     folder = Path(tempfile.mkdtemp(prefix="kerasrl-vector-"))
     rates: dict[tuple[str, str], list[float]] = defaultdict(list)
     try:
-        print(describe_hardware(), peers.prepare("sb3", args.peers), f"Logs: {folder}", sep="\n")
+        versions = peers.prepare("sb3", args.peers)
+        print(peers.describe_hardware(), versions, f"Logs: {folder}", sep="\n")
         for seed in range(1, args.rounds + 1):
             for name in args.only:
                 config = WORKLOADS[name].settings(args.scale, seed)

@@ -1,30 +1,37 @@
-"""What is trained. Every side takes its settings from here."""
+"""What `benchmark.py speed` trains. Every side takes its settings from here."""
 
 import copy
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
+
+import yaml
 
 from tests.player.launch import CONFIGS
 
 from .census import PROJECTS
-from .driving import read_config
 from .progress import Goal
 
 
+def read_config(path: Path) -> dict[str, Any]:
+    return dict(yaml.safe_load(path.read_text(encoding="utf-8")))
+
+
+def only_behavior(config: Mapping[str, Any]) -> dict[str, Any]:
+    (behavior,) = config["behaviors"].values()
+    return behavior
+
+
 class PlayerWorkload(NamedTuple):
-    """A configuration of the stand-in player or a project of the census, and a variation on it.
+    """A configuration of the stand-in player or a project of the census.
 
     Attributes:
         episodes: How many the exported model plays for its score.
-        steps: In place of the configuration's `max_steps`.
     """
 
     config: str
     goal: Goal | None = None
     episodes: int = 500
-    steps: int | None = None
-    workers: int = 1
-    buffer_factor: int = 1
     player_args: tuple[str, ...] = ()
 
     @property
@@ -37,8 +44,7 @@ class PlayerWorkload(NamedTuple):
         else:
             settings = read_config(CONFIGS / f"{self.config}.yaml")
         behavior = settings["behaviors"][self.game]
-        behavior["max_steps"] = round((self.steps or behavior["max_steps"]) * scale)
-        behavior["hyperparameters"]["buffer_size"] *= self.buffer_factor
+        behavior["max_steps"] = round(behavior["max_steps"] * scale)
         return settings
 
 
@@ -168,16 +174,4 @@ GYM = {
     "Pendulum": GymWorkload("Pendulum-v1", "sac", 4_400, 1, 256, _SAC_PENDULUM, Goal(-400, 3)),
 }
 
-_WAITS = ("--tick-ms", "2")
-SCALING = {
-    "one-player": PlayerWorkload("Balance", steps=30_000, player_args=_WAITS),
-    "four-players": PlayerWorkload("Balance", steps=120_000, workers=4, player_args=_WAITS),
-    "agents-x10": PlayerWorkload("Balance", player_args=("--areas", "120")),
-    "buffer-x10": PlayerWorkload("Balance", buffer_factor=10),
-    "workers-x10": PlayerWorkload("Balance", workers=10),
-}
-INTAKE = {
-    "intake-ppo": PlayerWorkload("Balance", steps=480_000),
-    "intake-sac": PlayerWorkload("Balance-sac", steps=120_000),
-}
-WORKLOADS: dict[str, Workload] = {**CENSUS, **PLAYER, **GYM, **SCALING, **INTAKE}
+WORKLOADS: dict[str, Workload] = {**CENSUS, **PLAYER, **GYM}

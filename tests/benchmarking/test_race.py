@@ -4,9 +4,8 @@ import psutil
 import pytest
 
 from scripts.benchmarking import race
-from scripts.benchmarking.plan import Job
 from scripts.benchmarking.processes import measure
-from scripts.benchmarking.results import Results
+from scripts.benchmarking.results import Job, Results
 
 
 def test_the_table_has_each_seed_and_the_ratio_of_the_medians(tmp_path):

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from kerasrl.cli.flags import add_training_flags, settings_from_args
-from kerasrl.envs import open_environment
 from kerasrl.envs.protocol import Actions, EnvRecipe, Exchange, Records
+from kerasrl.opening import open_environment
 from kerasrl.spaces.specs import TeamKey
 
 _SECONDS = 5.0

@@ -1,13 +1,29 @@
 """Registers Timed-v0: any Gymnasium environment, which logs its progress whoever trains on it."""
 
 import functools
+import json
+import time
+from pathlib import Path
 from typing import Any
 
 import gymnasium
 
-from .progress_log import ProgressLog
+from ..progress import LOG
 
 _NOTE_EVERY = 256
+
+
+class ProgressLog:
+    """Logs progress as the stand-in player does, into the working directory."""
+
+    def __init__(self) -> None:
+        self.decisions = 0
+        self._file = Path(LOG).open("w", buffering=1, encoding="utf-8")  # noqa: SIM115
+
+    def note(self, **facts: float) -> None:
+        row = {"time": time.time(), "decisions": self.decisions, **facts}
+        self._file.write(json.dumps(row) + "\n")
+
 
 _shared_log = functools.cache(ProgressLog)
 

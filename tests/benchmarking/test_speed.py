@@ -6,9 +6,17 @@ import pytest
 
 from kerasrl.settings import load_settings
 from scripts.benchmarking import processes
-from scripts.benchmarking.plan import Job, round_of
-from scripts.benchmarking.progress import Event, describe, merge, read_events, steady_rate
-from scripts.benchmarking.workloads import GYM, PLAYER, SCALING, Goal
+from scripts.benchmarking.progress import (
+    Event,
+    Goal,
+    describe,
+    read_events,
+    steady_rate,
+    waiting_share,
+)
+from scripts.benchmarking.results import Job, Results
+from scripts.benchmarking.speed import format_report, round_of
+from scripts.benchmarking.workloads import CENSUS, GYM, PLAYER
 from tests.player.launch import CONFIGS
 from tests.player.summary import summarise
 
@@ -26,10 +34,8 @@ def test_times_count_from_launch_and_the_rate_from_half_way():
     assert describe(EVENTS, launched=100, goal=Goal(0.8, 2)) == {
         "steps": 400,
         "rate": 50,
-        "first_seconds": 5,
         "goal_seconds": 17,
         "goal_steps": 300,
-        "final_score": pytest.approx(0.6),
         "curve": [[16, 0.5], [17, 0.9], [20, 0.6]],
     }
 
@@ -57,16 +63,9 @@ def test_a_restarted_or_silent_player_gives_no_figures(tmp_path):
     assert steady_rate([Event(1, 0)]) is None
 
 
-def test_the_decisions_of_several_players_add_up():
-    logs = [[Event(0, 0), Event(2, 10), Event(4, 20)], [Event(1, 0), Event(3, 5)]]
-    assert [event.decisions for event in merge(logs)] == [0, 0, 10, 15, 25]
-
-
-def test_sides_take_turns_to_go_first_and_scaling_is_measured_once():
+def test_sides_take_turns_to_go_first():
     assert [job.side for job in round_of(1, ["Grid"])] == ["kerasrl", "mlagents", "ceiling"]
     assert [job.side for job in round_of(2, ["Grid"])] == ["mlagents", "kerasrl", "ceiling"]
-    assert round_of(1, ["agents-x10"]) == [Job("agents-x10", "kerasrl", 1)]
-    assert round_of(2, ["agents-x10"]) == []
     assert round_of(3, ["sbx", "Grid", "Pendulum"]) == [Job("Pendulum", "sbx", 3)]
 
 
@@ -77,11 +76,6 @@ def test_the_players_configurations_are_unchanged(name):
         load_settings(CONFIGS / f"{name}.yaml"),
     )
     assert ours.behaviors == original.behaviors
-
-
-def test_a_variation_changes_what_it_names():
-    behavior = SCALING["buffer-x10"].settings(0.5)["behaviors"]["Balance"]
-    assert (behavior["max_steps"], behavior["hyperparameters"]["buffer_size"]) == (100_000, 120_000)
 
 
 def test_we_take_as_many_gradient_steps_as_the_gymnasium_peers():
@@ -107,3 +101,50 @@ def test_a_run_that_fails_or_hangs_is_an_error_and_ends(tmp_path):
     with pytest.raises(processes.RunError, match="no end after"):
         processes.measure([sys.executable, "-c", "while 1: pass"], tmp_path / "b", timeout=0.1)
     assert set(psutil.Process().children()) <= before
+
+
+@pytest.fixture
+def results(tmp_path):
+    return Results(tmp_path / "results.jsonl")
+
+
+def add(results, workload, side, seed=1, **figures):
+    facts = {"hardware": "Abacus", "versions": {"kerasrl": "9.9"}, **figures}
+    results.add(Job(workload, side, seed), facts)
+
+
+def test_a_later_call_skips_what_is_done_and_retries_what_failed(results, tmp_path):
+    add(results, "Grid", "kerasrl", error="exit status 1")
+    add(results, "Grid", "mlagents", rate=100)
+    with (tmp_path / "results.jsonl").open("a") as file:
+        file.write('{"format": 1, "workl')
+    later = Results(tmp_path / "results.jsonl")
+    assert [later.has(job) for job in round_of(1, ["Grid"])] == [False, True, False]
+
+    add(later, "Grid", "kerasrl", rate=300)
+    last = Results(tmp_path / "results.jsonl")
+    assert last.values("Grid", "kerasrl", "rate") == [300]
+    last.drop(round_of(1, ["kerasrl"]))
+    assert [row["side"] for row in Results(tmp_path / "results.jsonl").finished()] == ["mlagents"]
+
+
+def test_the_time_that_a_game_stands_still_is_of_the_second_half_of_its_decisions():
+    events = [Event(0, 0, waited=0), Event(10, 500, waited=9), Event(14, 1000, waited=10)]
+    assert waiting_share(events) == 1 / 4
+
+
+def test_the_report_has_medians_with_ranges_and_a_mean_only_of_the_whole_census(results):
+    for seed, rate in enumerate([100, 300, 9000]):
+        add(results, "Balance", "kerasrl", seed, rate=rate)
+    add(results, "Balance", "mlagents", rate=100)
+    for name in CENSUS:
+        assert "geometric" not in format_report(results)
+        add(results, name, "kerasrl", rate=2**8 if name == "Soccer" else 2)
+        add(results, name, "mlagents", rate=1)
+
+    report = format_report(results)
+
+    assert "against mlagents, as a geometric mean: 4.00×" in report  # 2¹⁴ is 4⁷.
+    ours, theirs = (line for line in report.splitlines() if line.startswith("| Balance"))
+    assert "300 (100 to 9,000)" in ours
+    assert "3.00×" in theirs
