@@ -4,7 +4,6 @@ Their targets are fixed before an update, and the actor's steps never read their
 can go through the same minibatches afterwards, and end where they would have beside the actor.
 """
 
-import contextlib
 import functools
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from kerasrl.learners.protocol import LearnerSetup
 from kerasrl.learners.state_values import VALUE_WEIGHT, OnPolicyCritic
 from kerasrl.networks.normalizer import Moments
 from kerasrl.networks.preprocessing import prepare
-from kerasrl.optimization.adam import Adam, Counts
+from kerasrl.optimization.adam import Adam
 from kerasrl.optimization.compiled import Metrics, StoppedWhileCompiling
 from kerasrl.rewards.streams import RewardStreams
 
@@ -41,21 +40,28 @@ class Constants(NamedTuple):
 
 
 class DeferredSteps:
-    """`critic` is None if it steps with the actor. `optimizer` is the one that they share."""
+    """Takes an update's steps of the critic and the reward models in the background.
+
+    Args:
+        critic: None if it steps with the actor.
+
+    Attributes:
+        optimizer: The critic's. Each update starts it from the actor's count, so a checkpoint
+            needs only its slots.
+    """
 
     def __init__(
         self,
         setup: LearnerSetup,
         streams: RewardStreams,
         critic: OnPolicyCritic | None,
-        optimizer: Adam,
         *,
         max_block: int,
     ) -> None:
+        self.optimizer = Adam(critic.variables() if critic else {}, name="optimizer")
         self._setup = setup
         self._streams = streams
         self._critic = critic
-        self._optimizer = optimizer
         self._has_work = bool(critic or streams.signals)
         self._loop = setup.compile(
             self._gradient_step,
@@ -65,45 +71,44 @@ class DeferredSteps:
         )
 
     def prepare(self, minibatches: Minibatches) -> None:
+        """Starts compiling."""
         if self._has_work:
             zero = np.float32(0)
             gather = functools.partial(self._gather, minibatches)
             self._loop.prepare(gather, self._constants(zero, zero))
 
-    def await_compiled(self) -> None:
-        """Call before the actor steps, since compiling holds the optimizer's counts."""
-        self._loop.await_compiled()
-
-    def follow(
+    def submit(
         self,
         minibatches: Minibatches,
         count: int,
-        before: Counts,
         *,
+        first_step: int,
         learning_rate: np.float32,
         epsilon: np.float32,
     ) -> None:
-        """Leaves to the backlog the `count` steps that the actor took from the counts `before`."""
-        if not self._has_work or not count:
+        """Queues the `count` steps that the actor has taken, from Adam's count `first_step`."""
+        if not self._has_work:
             return
+        background, statistics = self._setup.background, self._setup.statistics.present_period()
         constants = self._constants(learning_rate, epsilon)
-        gather = functools.partial(self._gather, minibatches)
-        backlog, statistics = self._setup.backlog, self._setup.statistics.present_period()
-        metrics: dict[str, float] = {}
-
-        def take_steps() -> None:
-            with self._optimizer.retracing(before), contextlib.suppress(StoppedWhileCompiling):
-                metrics.update(self._loop.run(count, gather, constants).metrics)
+        job = background.submit(self._take_steps, minibatches, count, first_step, constants)
 
         def report() -> None:
-            for tag, value in metrics.items():
+            for tag, value in job.result().items():
                 statistics.add(tag, value)
 
-        has_skipped = self._optimizer.counts().skipped > before.skipped
-        backlog.add(take_steps)
-        backlog.then(report)
-        if has_skipped:  # The run may have diverged, and should not play on before that is known.
-            backlog.finish()
+        background.add_callback(report, after=job)
+
+    def _take_steps(
+        self, minibatches: Minibatches, count: int, first_step: int, constants: Constants
+    ) -> dict[str, float]:
+        gather = functools.partial(self._gather, minibatches)
+        try:
+            self._loop.await_compiled()  # Compiling writes the count too.
+            self.optimizer.steps.assign(first_step)
+            return self._loop.run(count, gather, constants).metrics
+        except StoppedWhileCompiling:
+            return {}
 
     def _gradient_step(self, batch: DeferredBatch, constants: Constants) -> Metrics:
         metrics: dict[str, tf.Tensor] = {}
@@ -125,7 +130,7 @@ class DeferredSteps:
                 batch.targets, observations, None, batch.valid, constants.epsilon, preprocess
             )
             loss *= VALUE_WEIGHT
-        self._optimizer.minimize(tape, loss, constants.learning_rate)
+        self.optimizer.minimize(tape, loss, constants.learning_rate)
         return metrics
 
     def _gather(self, minibatches: Minibatches, part: slice) -> DeferredBatch:

@@ -1,14 +1,15 @@
 """A critic's estimates for a buffer, made while the buffer fills."""
 
 import copy
+from concurrent.futures import Future
 from typing import Protocol
 
 import numpy as np
 
+from kerasrl.background import Executor
 from kerasrl.experience.returns import EpisodeCarry
 from kerasrl.experience.trajectories import Trajectories
 from kerasrl.learners.unroll import Estimates
-from kerasrl.optimization.backlog import Backlog
 
 PORTION = 1024  # steps; fewer are not worth a call of their own
 
@@ -31,9 +32,9 @@ class BufferEstimates:
         early: False if a normalizer moves meanwhile. Only its last state counts.
     """
 
-    def __init__(self, critic: Estimator, backlog: Backlog, *, early: bool) -> None:
+    def __init__(self, critic: Estimator, background: Executor, *, early: bool) -> None:
         self._critic = critic
-        self._backlog = backlog
+        self._background = background
         self._early = early
         self._carry = EpisodeCarry(critic.memory_size)
         self._begin()
@@ -42,15 +43,16 @@ class BufferEstimates:
         if self._early:
             self._waiting.append(trajectories)
             if sum(table.num_steps for table in self._waiting) >= PORTION:
-                self._hand_over()
+                self._submit()
 
     def take(self, buffer: Trajectories) -> Estimates:
-        """`buffer` joins the tables that were added. Once this returns, the backlog is empty."""
-        if self._waiting and self._has_started:
-            self._hand_over()
-        self._backlog.finish()
+        """Returns the estimates of `buffer`, which joins the tables that were added."""
+        if self._waiting and self._jobs:
+            self._submit()
+        self._background.wait()
+        parts = [job.result() for job in self._jobs]
         if len(self._group_sizes) == 1:
-            estimates = Estimates(*map(np.concatenate, zip(*self._parts, strict=True)))
+            estimates = Estimates(*map(np.concatenate, zip(*parts, strict=True)))
             self._carry = self._carry_so_far
         else:
             estimates = self._critic.estimate(buffer, self._carry)
@@ -59,18 +61,16 @@ class BufferEstimates:
 
     def _begin(self) -> None:
         self._waiting: list[Trajectories] = []
-        self._has_started = False
-        # These three belong to the backlog's thread until `take`.
-        self._parts: list[Estimates] = []
+        self._jobs: list[Future[Estimates]] = []
+        # These two belong to the background thread until `take`.
         self._group_sizes: set[int] = set()
         self._carry_so_far = copy.deepcopy(self._carry)
 
-    def _hand_over(self) -> None:
-        tables, self._waiting, self._has_started = self._waiting, [], True
+    def _submit(self) -> None:
+        self._jobs.append(self._background.submit(self._estimate, self._waiting))
+        self._waiting = []
 
-        def estimate() -> None:
-            portion = Trajectories.concatenate(tables)
-            self._parts.append(self._critic.estimate(portion, self._carry_so_far))
-            self._group_sizes.add(self._critic.largest_group)
-
-        self._backlog.add(estimate)
+    def _estimate(self, tables: list[Trajectories]) -> Estimates:
+        estimates = self._critic.estimate(Trajectories.concatenate(tables), self._carry_so_far)
+        self._group_sizes.add(self._critic.largest_group)
+        return estimates

@@ -117,6 +117,9 @@ class OffPolicy:
         """A new lesson changes nothing: ML-Agents' SAC, too, draws from every lesson."""
         self.feed.drop_stale_steps(change)
 
+    def free_memory(self) -> None:
+        """Keeps the replay, since a checkpoint may hold it."""
+
     def learn(self, step: int) -> int:
         feed, rate = self.feed, self.feed.learning_rate(step)
         if feed.replay.usable_steps:

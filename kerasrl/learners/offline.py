@@ -70,6 +70,9 @@ class OfflineCloning:
     def store(self, trajectories: Trajectories) -> None:
         """Play in an environment only shows the reward. It teaches nothing."""
 
+    def free_memory(self) -> None:
+        """It gathers no experience."""
+
     def learn(self, step: int) -> int:
         setup, settings, chunks = self._setup, self._settings, self._training
         max_steps = setup.settings.max_steps

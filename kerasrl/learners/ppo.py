@@ -62,23 +62,29 @@ class PPO:
         self._memory = RolloutMemory(setup)
         self._unpadded_share = 1.0
         normalizes = bool(setup.policy.preprocessor.normalizers)
-        self._estimates = BufferEstimates(critic, setup.backlog, early=not normalizes)
-        trained = named_variables(setup.policy, "policy") | critic.variables()
-        self._optimizer = Adam(trained, name="optimizer", max_grad_norm=settings.max_grad_norm)
-        self.optimizers = [self._optimizer, *(x.optimizer for x in streams.signals.values())]
-        self.optimizers += [cloning.optimizer] if cloning else []
+        self._estimates = BufferEstimates(critic, setup.background, early=not normalizes)
 
         # One body, a user's one encoder, or one norm for both gradients, ties each of the actor's
         # steps to the critic's.
-        learned = [id(variable) for variable in trained.values() if variable.trainable]
+        actor = named_variables(setup.policy, "policy")
+        both = actor | critic.variables()
+        learned = [id(variable) for variable in both.values() if variable.trainable]
         shares_weights = critic.shares_body or len(set(learned)) < len(learned)
         self._is_coupled = shares_weights or bool(settings.max_grad_norm)
+        self._optimizer = Adam(
+            both if self._is_coupled else actor,
+            name="optimizer",
+            max_grad_norm=settings.max_grad_norm,
+        )
         per_epoch = max(1, settings.buffer_size // settings.batch_size)
         block = min(256, 2 * per_epoch * max(1, settings.num_epoch))
         self._loop = setup.compile(self._gradient_step, max_block=block)
         self._deferred = DeferredSteps(
-            setup, streams, None if self._is_coupled else critic, self._optimizer, max_block=block
+            setup, streams, None if self._is_coupled else critic, max_block=block
         )
+        self.optimizers = [self._optimizer, self._deferred.optimizer]
+        self.optimizers += [signal.optimizer for signal in streams.signals.values()]
+        self.optimizers += [cloning.optimizer] if cloning else []
 
     def exploration(self, step: int) -> float:
         return 0.0
@@ -101,14 +107,14 @@ class PPO:
 
     def learn(self, step: int) -> int:
         if self._buffered > self._settings.buffer_size:
-            self._setup.backlog.finish()  # Until then, the critic may hold the buffer before.
+            self._finish_deferred()  # Until then, the critic may hold the buffer before.
             self._memory.make_room_for_update()
             trajectories = Trajectories.concatenate(self._buffer)
-            self.drop_buffer()
+            self.free_memory()
             self._update(trajectories, step)
         return 0
 
-    def drop_buffer(self) -> None:
+    def free_memory(self) -> None:
         self._buffer, self._buffered = [], 0
 
     def _update(self, trajectories: Trajectories, step: int) -> None:
@@ -120,8 +126,7 @@ class PPO:
         minibatches = Minibatches(setup, trajectories, assessment)
 
         # Epochs run together in the graph, unless each may have to be the last.
-        self._deferred.await_compiled()
-        schedule, before, taken = self._schedule(step), self._optimizer.counts(), 0
+        schedule, first_step, taken = self._schedule(step), int(self._optimizer.steps), 0
         epochs_at_once = 1 if settings.target_kl else max(1, settings.num_epoch)
         for _ in range(settings.num_epoch // epochs_at_once):
             count, gather = minibatches.draw(epochs_at_once, with_critic=self._is_coupled)
@@ -136,13 +141,21 @@ class PPO:
         if self._cloning:
             self._cloning.update(step)
         self.updates += 1
-        self._deferred.follow(
-            minibatches,
-            taken,
-            before,
-            learning_rate=schedule.learning_rate,
-            epsilon=schedule.epsilon,
-        )
+        if taken:
+            self._deferred.submit(
+                minibatches,
+                taken,
+                first_step=first_step,
+                learning_rate=schedule.learning_rate,
+                epsilon=schedule.epsilon,
+            )
+        # Steps were skipped, so the run may have diverged. It must not play on until that is known.
+        if int(self._optimizer.steps) < first_step + taken:
+            self._finish_deferred()
+
+    def _finish_deferred(self) -> None:
+        self._setup.background.wait()
+        self._setup.background.raise_if_failed()
 
     def _gradient_step(self, batch: ActorBatch, schedule: Annealed) -> Metrics:
         policy, steps, valid = self._setup.policy, batch.steps, batch.steps.valid
@@ -203,7 +216,7 @@ class PPO:
 
     def _rehearse(self, trajectories: Trajectories) -> None:
         """Gets the update compiled while the first buffer fills. Nothing is learned or kept."""
-        self._setup.backlog.finish()
+        self._finish_deferred()
         no_rewards = np.zeros((len(trajectories.rows), len(self._streams.names)), np.float32)
         estimates = self._critic.estimate(trajectories, EpisodeCarry(self._critic.memory_size))
         assessment = self._critic.assess(trajectories, estimates, lambda *_: no_rewards)
@@ -213,9 +226,8 @@ class PPO:
         self._loop.prepare(gather, self._schedule(0))
 
     def variables(self) -> dict[str, tf.Variable]:
-        variables = (
-            self._critic.variables() | self._optimizer.variables() | self._streams.variables()
-        )
+        variables = self._critic.variables() | self._streams.variables()
+        variables |= self._optimizer.variables() | self._deferred.optimizer.slots()
         return variables | (self._cloning.optimizer.variables() if self._cloning else {})
 
     def save(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

@@ -8,13 +8,13 @@ import numpy as np
 import tensorflow as tf
 
 from kerasrl.acting.orders import Exploration
+from kerasrl.background import Executor
 from kerasrl.experience.game_change import GameChange
 from kerasrl.experience.replay import Replay
 from kerasrl.experience.trajectories import Trajectories
 from kerasrl.networks.policy import Policy
 from kerasrl.networks.variables import State, prefers_xla, state_variables
 from kerasrl.optimization.adam import Adam
-from kerasrl.optimization.backlog import Backlog
 from kerasrl.optimization.compiled import Metrics, MinibatchLoop
 from kerasrl.reporting.summaries import Statistics
 from kerasrl.rewards.experts import DemonstrationCache, as_if_played_by
@@ -32,7 +32,7 @@ class LearnerSetup:
         should_stop: Whether the user has asked the run to end.
         is_pretrained: The policy is about to be given another run's weights.
         peers: How many behaviors learn by this algorithm, itself included. They share the memory.
-        backlog: For work that the game need not wait for. A save does wait for it.
+        background: For work that the game need not wait for. A save does wait for it.
     """
 
     policy: Policy
@@ -44,7 +44,7 @@ class LearnerSetup:
     should_stop: Callable[[], bool] = lambda: False
     is_pretrained: bool = False
     peers: int = 1
-    backlog: Backlog = attrs.Factory(lambda: Backlog(threaded=False))
+    background: Executor = attrs.Factory(lambda: Executor("learner"))
 
     @property
     def sequence_length(self) -> int:
@@ -137,6 +137,9 @@ class Learner(Protocol):
         Returns:
             Steps taken beyond those that were stored. Only an offline learner has any.
         """
+
+    def free_memory(self) -> None:
+        """Drops the experience that no checkpoint holds. Called before a last save."""
 
     def variables(self) -> dict[str, tf.Variable]:
         """All but the policy's."""

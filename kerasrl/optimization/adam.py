@@ -1,18 +1,10 @@
 """Adam, with slots that have names and steps that cannot poison the weights."""
 
-import contextlib
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Mapping
 
 import tensorflow as tf
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-8
-
-
-class Counts(NamedTuple):
-    steps: int
-    skipped: int
-    skipped_in_a_row: int
 
 
 class Adam:
@@ -36,9 +28,13 @@ class Adam:
         self.steps = tf.Variable(0, dtype=tf.int64, trainable=False)
         self._skips = tf.Variable([0, 0], dtype=tf.int64, trainable=False)  # in all; in a row
 
+    def slots(self) -> dict[str, tf.Variable]:
+        """Both moments of each trained variable, by their names in a checkpoint."""
+        return {f"{self._name}/{key}": value for key, value in self._slots.items()}
+
     def variables(self) -> dict[str, tf.Variable]:
-        counts = {"steps": self.steps, "skips": self._skips}
-        return {f"{self._name}/{key}": value for key, value in (self._slots | counts).items()}
+        counts = {f"{self._name}/steps": self.steps, f"{self._name}/skips": self._skips}
+        return self.slots() | counts
 
     def take_skips(self) -> tuple[int, int]:
         """Steps skipped for a loss or gradient that was not finite: since last asked, in a row."""
@@ -46,24 +42,6 @@ class Adam:
         if skipped:
             self._skips.assign([0, in_a_row])
         return skipped, in_a_row
-
-    def counts(self) -> Counts:
-        return Counts(int(self.steps.numpy()), *self._skips.numpy().tolist())
-
-    @contextlib.contextmanager
-    def retracing(self, before: Counts) -> Iterator[None]:
-        """For taking the steps since `before` again, with losses that reach other variables.
-
-        Each step then has the bias correction that it had the first time, and counts once.
-        """
-        after = self.counts()
-        self.steps.assign(before.steps)
-        self._skips.assign(before[1:])
-        try:
-            yield
-        finally:
-            self.steps.assign(after.steps)
-            self._skips.assign(list(map(max, after[1:], self.counts()[1:])))
 
     def gradients(self, tape: tf.GradientTape, loss: tf.Tensor) -> list[tf.Tensor | None]:
         return list(tape.gradient(loss, list(self._trained.values()))) if self._trained else []

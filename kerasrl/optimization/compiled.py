@@ -5,8 +5,6 @@ minibatches is inside the graph. Each call takes a block of fixed size, which bo
 lets Ctrl-C through, and spares XLA from compiling again for every new length.
 """
 
-import contextlib
-import threading
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -14,13 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from kerasrl.optimization.releasing import releasable
+from kerasrl.background import Executor, wait_for
 
 Metrics = Mapping[str, tf.Tensor]
 _Shapes = tuple[tuple[int, ...], ...]
 
 _BLOCK_BYTES = 16 * 2**20
-_WAIT_SECONDS = 0.1
 
 
 class StoppedWhileCompiling(Exception):
@@ -65,10 +62,9 @@ class MinibatchLoop:
         self._grace_seconds = grace_seconds
         self._stop_seen_at: float | None = None
         self._function: Any = None
-        self._launch: Any = None
         self._metric_names: list[str] = []
-        self._compiling: dict[_Shapes, threading.Thread] = {}
-        self._compiled: set[_Shapes] = set()
+        self._compiler = Executor("compiler")
+        self._shapes_met: set[_Shapes] = set()
 
     @property
     def is_prepared(self) -> bool:
@@ -87,7 +83,7 @@ class MinibatchLoop:
         Raises:
             StoppedWhileCompiling: A stop came first.
         """
-        if not self._join_compilers():
+        if not self._wait_for_compiler():
             raise StoppedWhileCompiling
 
     def run(self, count: int, gather: Callable[[slice], Any], constants: Any) -> LoopResult:
@@ -119,36 +115,27 @@ class MinibatchLoop:
         return time.monotonic() - self._stop_seen_at >= self._grace_seconds
 
     def _start_compiling(self, minibatches: Any, constants: Any) -> None:
-        """A call of no steps compiles. On the main thread it would keep signals waiting."""
-        shapes = self._shapes(minibatches)
-        if shapes not in self._compiling:
-            thread = threading.Thread(target=self._compile, args=(minibatches, constants))
-            self._compiling[shapes] = thread
-            thread.start()
+        """Compiles by a call of no steps, which on the main thread would keep signals waiting.
 
-    def _compile(self, minibatches: Any, constants: Any) -> None:
-        """If memory is short, the first real call finds that too, where the run can be saved."""
-        with contextlib.suppress(MemoryError, tf.errors.ResourceExhaustedError):
-            self._call(minibatches, 0, constants)
+        If it fails, so does the first real call, where the run can be saved.
+        """
+        self._compiler.submit(self._call, minibatches, 0, constants)
+        self._shapes_met.add(self._shapes(minibatches))
 
     def _await_compiled(self, minibatches: Any, constants: Any) -> bool:
-        """False if a stop comes first."""
-        if self._shapes(minibatches) in self._compiled:
-            return True
-        if self._should_stop():
-            return False
-        self._start_compiling(minibatches, constants)
-        return self._join_compilers()
+        """Compiles for these shapes if they are new. Returns False if a stop comes first."""
+        if self._shapes(minibatches) not in self._shapes_met:
+            if self._should_stop():
+                return False
+            self._start_compiling(minibatches, constants)
+        return self._wait_for_compiler()
 
-    def _join_compilers(self) -> bool:
-        """All of them, since even a call of no steps writes the variables back."""
-        for thread in self._compiling.values():
-            while thread.is_alive():
-                if self._should_stop():
-                    return False
-                thread.join(_WAIT_SECONDS)
-        self._compiled.update(self._compiling)
-        return True
+    def _wait_for_compiler(self) -> bool:
+        """No step may overlap the compiler, since even a call of no steps writes the variables."""
+        is_done = wait_for(self._compiler.pending, should_stop=self._should_stop)
+        if is_done:
+            self._compiler.close()
+        return is_done
 
     def _shapes(self, minibatches: Any) -> _Shapes:
         """XLA compiles again for each size of the Varying arrays."""
@@ -157,7 +144,7 @@ class MinibatchLoop:
 
     def _call(self, minibatches: Any, size: int, constants: Any) -> np.ndarray:
         arrays = [_pad(array, self._block) for array in tf.nest.flatten(minibatches)]
-        return np.asarray(self._launch(np.int32(size), *arrays, *tf.nest.flatten(constants)))
+        return np.asarray(self._function(np.int32(size), *arrays, *tf.nest.flatten(constants)))
 
     def _trace(self, example: Any, constants: Any) -> None:
         self._block = int(np.clip(_BLOCK_BYTES // _num_bytes(example), 1, self._block))
@@ -186,7 +173,6 @@ class MinibatchLoop:
         self._function = compiled.get_concrete_function(
             tf.TensorSpec([], tf.int32), *block_specs, *tf.nest.flatten(_specs(constants))
         )
-        self._launch = releasable(self._function) if self._use_xla else self._function
 
     def _pick(self, block: Any, index: tf.Tensor) -> Any:
         """One minibatch. Without XLA, a GPU can slice uint8 pictures but cannot gather them."""

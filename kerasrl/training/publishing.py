@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import attrs
 import numpy as np
 
+from kerasrl.background import Executor, wait_for
 from kerasrl.checkpoints.checkpoint import SavedBehavior, open_checkpoint
 from kerasrl.checkpoints.folder import RunFolder
 from kerasrl.checkpoints.manifests import Entry
@@ -26,10 +27,11 @@ from kerasrl.reporting.status import TrainingStatus
 from kerasrl.scratch import scratch_folder
 from kerasrl.spaces.alignment import as_fed_by
 from kerasrl.spaces.specs import BehaviorSpec
-from kerasrl.training.background import Background
 from kerasrl.training.scoring.judge import saved_score
 
 logger = logging.getLogger(__name__)
+
+MAX_PENDING = 8  # Beyond so many jobs, training waits for the oldest.
 
 
 class Export(NamedTuple):
@@ -66,12 +68,12 @@ class Publisher:
         folder: RunFolder,
         store: CheckpointStore,
         status: TrainingStatus,
-        background: Background | None = None,
+        background: Executor | None = None,
     ) -> None:
         self._folder = folder
         self._store = store
         self._status = status
-        self._background = background or Background("kerasrl-export")
+        self._background = background or Executor("export")
         self._to_serve: dict[Path, int] = {}  # The save that each `<Behavior>.onnx` should hold.
         # The rest belongs to the background.
         self._written: dict[Path, int] = {}  # The save that each file holds.
@@ -81,12 +83,15 @@ class Publisher:
 
     def publish(self, exports: Sequence[Export]) -> None:
         """Has these made, and then the status file written."""
-        if self._folder.is_read_only or (self._background.has_backlog and not exports):
+        pending = self._background.pending
+        # A job that has yet to start will write the status.
+        if self._folder.is_read_only or (len(pending) > 1 and not exports):
             return
         for behavior, entry, is_served, _ in exports:
             if is_served:
                 self._to_serve[self._folder.model(behavior)] = entry.serial
-        self._background.submit(functools.partial(self._export_all, exports))
+        wait_for(pending[:-MAX_PENDING])
+        self._background.submit(self._export_all, exports)
 
     def close(self) -> bool:
         """Waits for every export. False if a `<Behavior>.onnx` is not the newest."""
@@ -97,12 +102,15 @@ class Publisher:
         for export in exports:
             try:
                 self._export(export)
-            except Exception as error:
+            except (Exception, SystemExit) as error:  # A user's encoder may call sys.exit.
                 if self._paths(export):  # Or its checkpoint was pruned while it was being read.
                     _report_failure(export, error)
-        for behavior in {export.behavior for export in exports}:
-            self._list_numbered(behavior)
-        self._status.write()
+        try:
+            for behavior in {export.behavior for export in exports}:
+                self._list_numbered(behavior)
+            self._status.write()
+        except Exception as error:
+            logger.warning("The list of exported models was not updated: %s", error)
 
     def _paths(self, export: Export) -> list[Path]:
         """The files that should hold this model, and do not."""
@@ -200,7 +208,7 @@ def _is_built_alike(one: SavedBehavior, other: SavedBehavior) -> bool:
     return one.spec.to_json() == other.spec.to_json() and one.settings == other.settings
 
 
-def _report_failure(export: Export, error: Exception) -> None:
+def _report_failure(export: Export, error: BaseException) -> None:
     logger.error(
         "The model of '%s' at step %d was NOT exported: %s\nSaved checkpoints are not "
         "affected. Once the cause is gone, `kerasrl export` exports any of them.",

@@ -10,19 +10,18 @@ import numpy as np
 import tensorflow as tf
 
 from kerasrl.acting.orders import BehaviorPlan, TeamOrders, Weights
+from kerasrl.background import Executor
 from kerasrl.checkpoints.checkpoint import BehaviorState
 from kerasrl.errors import TrainingError
 from kerasrl.experience.game_change import GameChange
 from kerasrl.experience.statistics import Aggregation
 from kerasrl.experience.trajectories import Episodes, Trajectories
 from kerasrl.export.acting_graph import ActingGraph
-from kerasrl.learners.ppo import PPO
 from kerasrl.learners.protocol import LearnerSetup, ReplayLearner
 from kerasrl.learners.registry import BUILT_IN_ALGORITHMS
 from kerasrl.networks.policy import Policy
 from kerasrl.networks.rescaling import update_keeping_outputs
 from kerasrl.networks.variables import named_variables
-from kerasrl.optimization.backlog import Backlog
 from kerasrl.optimization.compiled import StoppedWhileCompiling
 from kerasrl.plugins import user_code
 from kerasrl.reporting.summaries import Statistics, Summary
@@ -88,7 +87,7 @@ class Trainer:
             head=self._algorithm.head,
             seed=int(self._rng.integers(2**31)),
         )
-        self._backlog = Backlog(threaded=True)
+        self._background = Executor("learner")
         setup = LearnerSetup(
             policy=self.policy,
             settings=settings,
@@ -99,7 +98,7 @@ class Trainer:
             should_stop=should_stop,
             is_pretrained=is_pretrained,
             peers=peers,
-            backlog=self._backlog,
+            background=self._background,
         )
         self.variables: dict[str, tf.Variable] = named_variables(self.policy, "policy")
         with self._plugin_code():
@@ -210,8 +209,8 @@ class Trainer:
 
     def free_memory(self) -> None:
         """The run is ending, so experience that no checkpoint holds can go."""
-        if isinstance(self.learner, PPO):
-            self.learner.drop_buffer()
+        if self.learner:
+            self.learner.free_memory()
 
     def take_episodes(self, episodes: Episodes) -> None:
         add = self.statistics.add
@@ -234,18 +233,19 @@ class Trainer:
             self.step += self.learner.learn(self.step)
         if self.learner.updates != updates:
             period = self.statistics.present_period()
-            self._backlog.then(functools.partial(self._count_skipped_steps, period, self.step))
+            count_skips = functools.partial(self._count_skipped_steps, period, self.step)
+            self._background.add_callback(count_skips)
 
     def catch_up(self) -> None:
         """Waits for the steps that the learner takes while the game plays."""
-        self._backlog.wait()
+        self._background.close()
 
     def report_late_steps(self) -> None:
         """Writes the summaries that were held for such steps, if those have been taken."""
-        self._backlog.poll()
+        self._background.run_callbacks()
 
     def raise_if_diverged(self) -> None:
-        self._backlog.raise_if_failed()
+        self._background.raise_if_failed()
         if self._has_diverged:
             raise TrainingError(
                 f"The loss or gradient of '{self.name}' was not finite {MAX_SKIPPED_IN_A_ROW} "
@@ -271,7 +271,7 @@ class Trainer:
         summary = self.statistics.summarize(*heading)
         if was_training and REWARD in summary.scalars:
             self.mean_reward = summary.scalars[REWARD] + summary.scalars.get(GROUP_REWARD, 0.0)
-        self._backlog.after_sequels(lambda: write(period.summarize(*heading)))
+        self._background.add_callback(lambda: write(period.summarize(*heading)))
         return summary
 
     def state(self) -> BehaviorState:

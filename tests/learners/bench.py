@@ -1,9 +1,12 @@
 """Learners without workers, fed with tables, and able to take their steps eagerly."""
 
+from concurrent.futures import Future
+
 import attrs
 import numpy as np
 import tensorflow as tf
 
+from kerasrl.background import Executor
 from kerasrl.learners.protocol import LearnerSetup
 from kerasrl.networks.policy import Policy
 from kerasrl.networks.variables import named_variables
@@ -30,7 +33,20 @@ def behavior(trainer_type, network=None, *, gamma=0.9, other=None, **hyperparame
     )
 
 
+class InlineExecutor(Executor):
+    """Runs each job and callback at once."""
+
+    def submit(self, function, *args):
+        job = Future()
+        job.set_result(function(*args))
+        return job
+
+    def add_callback(self, callback, *, after=None):
+        callback()
+
+
 def make_setup(settings, spec=SPEC, kind=LearnerSetup, **fields):
+    fields.setdefault("background", InlineExecutor("test"))
     policy = Policy(spec, settings.network_settings, head=settings.algorithm.head, seed=1)
     return kind(policy=policy, settings=settings, rng=np.random.default_rng(1), **fields)
 

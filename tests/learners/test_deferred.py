@@ -7,12 +7,12 @@ import keras
 import numpy as np
 import pytest
 
+from kerasrl.background import Executor
 from kerasrl.checkpoints.open_run import OpenRun
 from kerasrl.learners import estimates
 from kerasrl.learners.deferred import DeferredSteps
 from kerasrl.learners.minibatches import standardized
 from kerasrl.learners.rollout_memory import RolloutMemory
-from kerasrl.optimization.backlog import Backlog
 from kerasrl.reporting.timers import Timers
 from kerasrl.rewards.experts import DemonstrationCache
 from kerasrl.settings import RunSettings
@@ -29,15 +29,15 @@ CURIOUS = {
 }
 
 
-class LateBacklog(Backlog):
+class LateExecutor(Executor):
     """The worst that a thread can do: no job starts until somebody waits for it."""
 
     def __init__(self):
-        super().__init__(threaded=True)
+        super().__init__("test")
         self._awaited = threading.Event()
 
-    def add(self, job):
-        super().add(lambda: self._awaited.wait(60) and job())
+    def submit(self, function, *args):
+        return super().submit(lambda: self._awaited.wait(60) and function(*args))
 
     def wait(self):
         self._awaited.set()
@@ -54,7 +54,7 @@ def play(settings, group_sizes=(2, 2, 2, 2), **setup):
         bench.policy.preprocessor.update(table.rows.observations)
         bench.learner.store(table)
         bench.learner.learn(0)
-    bench.setup.backlog.finish()
+    bench.setup.background.wait()
     assert bench.learner.updates == 2
     return bench.values(), bench.setup.statistics.summarize("", 0, 0.0, True).scalars
 
@@ -69,7 +69,7 @@ def play(settings, group_sizes=(2, 2, 2, 2), **setup):
     ],
 )
 def test_late_steps_give_the_very_bits_of_steps_beside_the_actor(trainer_type, network, given):
-    late = play(behavior(trainer_type, network, **SIZES, **given), backlog=LateBacklog())
+    late = play(behavior(trainer_type, network, **SIZES, **given), background=LateExecutor())
     # A bound that is never reached changes no number, but has actor and critic step together.
     together = play(behavior(trainer_type, network, **SIZES, **given, max_grad_norm=1e30))
     np.testing.assert_equal(late[0], together[0])
@@ -83,7 +83,7 @@ def test_estimates_made_as_tables_arrive_are_the_buffers_also_when_a_group_grows
     sizes = (2, 2, 2, 4)
     whole = play(settings, sizes)
     monkeypatch.setattr(estimates, "PORTION", 1)
-    early = play(settings, sizes, backlog=LateBacklog())
+    early = play(settings, sizes, background=LateExecutor())
     assert_close(early[1], whole[1], atol=1e-6)
     moments = [{k: v for k, v in x[0].items() if k.endswith("/m")} for x in (early, whole)]
     assert_close(*moments, atol=1e-6)
@@ -96,20 +96,20 @@ def one_for_all(shape):
 
 def test_an_encoder_that_the_critic_shares_stands_still_while_the_game_plays():
     network = {"encoders": {"vector": f"{__name__}:one_for_all"}}
-    bench = Bench(behavior("ppo", network, **SIZES), backlog=LateBacklog())
+    bench = Bench(behavior("ppo", network, **SIZES), background=LateExecutor())
     bench.learn(make_table([Segment(24)]))
     sent = bench.policy.get_weights()
-    bench.setup.backlog.finish()
+    bench.setup.background.wait()
     np.testing.assert_equal(bench.policy.get_weights(), sent)
 
 
 def test_the_critic_is_done_with_one_buffer_before_the_next_is_copied(monkeypatch):
-    bench, events = Bench(behavior("ppo", **SIZES), backlog=LateBacklog()), []
+    bench, events = Bench(behavior("ppo", **SIZES), background=LateExecutor()), []
     monkeypatch.setattr(RolloutMemory, "make_room_for_update", lambda _: events.append("copy"))
     bench.learner.store(make_table([Segment(24)]))
-    bench.setup.backlog.add(lambda: events.append("critic"))
+    bench.setup.background.submit(lambda: events.append("critic"))
     bench.learner.learn(0)
-    bench.setup.backlog.finish()
+    bench.setup.background.wait()
     assert events == ["critic", "copy"]
 
 
@@ -121,7 +121,7 @@ def test_the_actor_gets_nan_only_where_the_critics_error_overflows():
 @pytest.mark.slow
 @pytest.mark.usefixtures("without_xla")
 def test_a_save_and_an_error_wait_for_the_critic_and_a_summary_is_held_for_it(monkeypatch):
-    monkeypatch.setattr("kerasrl.training.trainer.Backlog", lambda threaded: LateBacklog())
+    monkeypatch.setattr("kerasrl.training.trainer.Executor", lambda name: LateExecutor())
     trainer = Trainer(
         "A",
         SPEC,

@@ -84,17 +84,3 @@ def test_its_variables_are_all_that_it_needs_to_go_on():
 def test_a_linear_schedule_stays_at_its_end(progress, linear):
     assert scheduled("linear", 0.5, 0.1, progress) == pytest.approx(linear)
     assert scheduled("constant", 0.5, 0.1, progress) == 0.5
-
-
-def test_retraced_steps_are_corrected_like_the_first_and_count_once():
-    first, second = tf.Variable(tf.zeros(3)), tf.Variable(tf.zeros(3))
-    adam = Adam({"first": first, "second": second}, name="adam")
-    for part in np.split(GRADIENTS.astype(np.float32), 2):
-        before, gradients = adam.counts(), [*part, np.full(3, np.nan, np.float32)]
-        for gradient in gradients:
-            adam.apply([gradient, None], 0.0, RATE)
-        with adam.retracing(before):
-            for gradient in gradients:
-                adam.apply([None, gradient], 0.0, RATE)
-    np.testing.assert_allclose(second, by_the_paper(GRADIENTS), rtol=1e-3)
-    assert adam.counts() == (12, 2, 1)

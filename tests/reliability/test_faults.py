@@ -167,11 +167,11 @@ def test_losses_that_are_not_finite_are_skipped_counted_and_survived(trained):
     behaviors = {"A": behavior(max_steps=400, hyperparameters=hyperparameters)}
     before = weights(RUN, prefix="policy/body")
 
-    # The reward is finite, but its square is not. Each update skips 2 minibatches 20 times.
+    # The reward is finite, but its square is not. Actor and critic skip 2 minibatches 20 times.
     output = train(toy(behaviors, pay=[[0, 1e30]]), "--resume", code=1).output
 
     assert "not finite 100 times in a row" in output
-    assert curves(RUN / "A")["Losses/Skipped Steps"] == [(240, 40), (280, 40)]
+    assert curves(RUN / "A")["Losses/Skipped Steps"] == [(240, 80), (280, 80)]
     assert checkpoint_steps(RUN / "A")[-1] == 200 + 3 * 36
     np.testing.assert_equal(weights(RUN, prefix="policy/body"), before)
     assert "'A' finished at step 400" in train(toy(behaviors), "--resume").output

@@ -1,5 +1,6 @@
 import itertools
 import json
+import sys
 import threading
 import types
 
@@ -9,7 +10,7 @@ import pytest
 from kerasrl.checkpoints.store import CheckpointStore
 from kerasrl.errors import ExportError
 from kerasrl.reporting.status import TrainingStatus
-from kerasrl.training import background, publishing
+from kerasrl.training import publishing
 from kerasrl.training.publishing import Export
 from kerasrl.training.saving import Saver
 from kerasrl.training.scoring.judge import Judge, Score
@@ -19,13 +20,13 @@ from tests.checkpoints.runs import folder_of, names, state
 class ByHand:
     """A background whose jobs run when the test says, or else at the end."""
 
-    has_backlog = False
+    pending = ()
 
     def __init__(self):
         self.jobs = []
 
-    def submit(self, job):
-        self.jobs.append(job)
+    def submit(self, function, *args):
+        self.jobs.append(lambda: function(*args))
 
     def close(self):
         while self.jobs:
@@ -205,17 +206,34 @@ def test_a_resume_makes_missing_models_again_and_serves_none_of_the_old_ones(run
     assert run.served == [4]
 
 
-def test_a_full_backlog_waits_and_loses_nothing(monkeypatch):
-    monkeypatch.setattr(background, "MAX_WAITING", 1)
-    jobs, gate, done = background.Background("test"), threading.Event(), []
-    jobs.submit(gate.wait)
-    jobs.submit(lambda: done.append(1))
-    third = threading.Thread(target=jobs.submit, args=[lambda: done.append(2)])
+def test_training_waits_when_many_exports_are_pending_and_none_is_lost(run, monkeypatch):
+    monkeypatch.setattr(publishing, "MAX_PENDING", 1)
+    run.publisher = publishing.Publisher(run.folder, run.store, TrainingStatus(run.folder.logs))
+    gate = threading.Event()
+    run.meanwhile = lambda: gate.wait(60)
+    for step in (1, 2):
+        run.save(step, numbered=True)
+    third = threading.Thread(target=run.save, args=[3], kwargs={"numbered": True})
     third.start()
-    third.join(0.2)
+    third.join(0.3)
     assert third.is_alive()
 
     gate.set()
     third.join()
-    jobs.close()
-    assert done == [1, 2]
+    assert finish(run) == {"A-1.onnx": 1, "A-2.onnx": 2, "A-3.onnx": 3, "A.onnx": 3}
+
+
+@pytest.mark.parametrize("failing", ["conversion", "status"])
+def test_a_failed_export_ends_no_later_one(run, monkeypatch, caplog, failing):
+    status = TrainingStatus(run.folder.logs)
+    run.publisher = publishing.Publisher(run.folder, run.store, status)
+    if failing == "conversion":
+        failures = [sys.exit]
+        run.meanwhile = lambda: failures and failures.pop()()
+    else:
+        monkeypatch.setattr(status, "write", lambda: 1 / 0)
+    for step in (1, 2):
+        run.save(step, numbered=True)
+
+    assert finish(run)["A.onnx"] == 2
+    assert ("NOT exported" if failing == "conversion" else "not updated") in caplog.text

@@ -192,6 +192,9 @@ class Auto:
         if change.relabel and not change.dynamics_changed:
             self._feed.ratio.unspent += RELEARNING_UPDATES * self._feed.ratio.steps_per_update
 
+    def free_memory(self) -> None:
+        """Keeps the replay, since a checkpoint holds it."""
+
     def variables(self) -> dict[str, tf.Variable]:
         state: State = {
             **self.agent.state,
