@@ -1,17 +1,23 @@
 """Searches PPO's settings with Optuna, which ends the trials that fall behind.
 
 Run it as `python examples/tune.py`, after `pip install optuna`. Each trial is a run under
-`results/tune`, so TensorBoard and `kerasrl plot results/tune` show them.
+`results/tune`, so TensorBoard and `kerasrl plot results/tune` show them. Each has a process of its
+own, since TensorFlow keeps what it has compiled until its process ends.
 """
 
 import argparse
 import functools
 import math
+import multiprocessing
+import sys
+from pathlib import Path
 
 import optuna
 
 import kerasrl
 
+RESULTS = Path("results/tune")
+STORAGE = f"sqlite:///{RESULTS}/studies.db"
 REWARD = "Environment/Cumulative Reward"
 SUMMARIES = 10
 BATCH_SIZE, NUM_AREAS = 128, 8
@@ -37,26 +43,31 @@ def objective(trial: optuna.Trial, env: str, steps: int) -> float:
         if REWARD not in summary.scalars:  # No episode has ended since the last summary.
             return False
         trial.report(summary.scalars[REWARD], summary.step)
-        if trial.should_prune():
-            trial.set_user_attr("pruned_at", summary.step)
-        return "pruned_at" in trial.user_attrs
+        return trial.should_prune()
 
     result = kerasrl.train(
         {"default_settings": behavior, "env_settings": {"num_areas": NUM_AREAS}},
         env,
         callback=is_behind,
-        results_dir="results/tune",
+        results_dir=RESULTS,
         run_id=f"trial-{trial.number}",
         force=True,
         seed=trial.number,
     )
-    if "pruned_at" in trial.user_attrs:
-        raise optuna.TrialPruned
-    if result.was_stopped:  # By Ctrl-C, after which `train` returns.
-        trial.study.stop()
+    if result.was_stopped:  # By the callback, or by Ctrl-C.
         raise optuna.TrialPruned
     (trained,) = result.behaviors.values()
     return math.nan if trained.mean_reward is None else trained.mean_reward
+
+
+def run_trial(study_name: str, seed: int, env: str, steps: int) -> None:
+    study = optuna.load_study(
+        study_name=study_name,
+        storage=STORAGE,
+        sampler=optuna.samplers.TPESampler(seed=seed),
+        pruner=optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=steps // 3),
+    )
+    study.optimize(functools.partial(objective, env=env, steps=steps), n_trials=1)
 
 
 if __name__ == "__main__":
@@ -66,10 +77,20 @@ if __name__ == "__main__":
     parser.add_argument("--steps", type=int, default=30_000, help="of each trial")
     args = parser.parse_args()
 
-    pruner = optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=args.steps // 3)
-    sampler = optuna.samplers.TPESampler(seed=0)
-    study = optuna.create_study(direction="maximize", sampler=sampler, pruner=pruner)
-    study.optimize(functools.partial(objective, env=args.env, steps=args.steps), args.trials)
+    RESULTS.mkdir(parents=True, exist_ok=True)
+    study = optuna.create_study(direction="maximize", storage=STORAGE)
+    for seed in range(args.trials):
+        process = multiprocessing.get_context("spawn").Process(
+            target=run_trial, args=(study.study_name, seed, args.env, args.steps)
+        )
+        process.start()
+        try:
+            process.join()
+        except KeyboardInterrupt:  # The trial gets it too, and saves.
+            process.join()
+            break
+        if process.exitcode:
+            sys.exit(f"Trial {seed} failed, for the reason above.")
     if study.best_trials:
         fixed = {"batch_size": BATCH_SIZE, "num_areas": NUM_AREAS, "max_steps": args.steps}
         print(f"Trial {study.best_trial.number} scored {study.best_value:.1f}, with:")

@@ -13,6 +13,7 @@ import threading
 from collections.abc import Iterator, Set
 
 from kerasrl.errors import ConfigError
+from kerasrl.internals import disable_thread_spinning
 from kerasrl.machine import cpu_count
 from kerasrl.windows.runtime import explaining_dll_failures
 
@@ -80,6 +81,13 @@ def import_tensorflow() -> list[object]:
     return list(gpus)
 
 
+def release_memory() -> None:
+    """Frees a finished run's networks and experience. XLA's compiled code stays for good."""
+    # The freeze after TensorFlow's import also caught the beginnings of the first run.
+    gc.unfreeze()
+    gc.collect()  # Graphs and Keras models are cycles.
+
+
 def prefer_onednn() -> None:
     """Its convolutions learn much faster, yet on Linux TensorFlow takes them only on newer CPUs.
 
@@ -110,7 +118,6 @@ def _choose_gpus(device: str | None, available: int) -> list[int]:
 
 def _configure_runtime(gpus: list[object]) -> None:
     import tensorflow as tf
-    from tensorflow.python.eager import context
 
     try:
         tf.config.set_visible_devices(gpus, "GPU")
@@ -122,10 +129,7 @@ def _configure_runtime(gpus: list[object]) -> None:
     except RuntimeError:
         logger.debug("TensorFlow is already running, and keeps its devices and threads.")
         return
-    # Idle threads would spin on the core that the game needs. Eager mode has no public switch.
-    config = tf.compat.v1.ConfigProto()
-    config.experimental.disable_thread_spinning = True
-    context.context()._config = config
+    disable_thread_spinning()  # Or they would spin on the core that the game needs.
 
 
 @contextlib.contextmanager
