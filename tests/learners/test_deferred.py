@@ -13,6 +13,7 @@ from kerasrl.learners import estimates
 from kerasrl.learners.deferred import DeferredSteps
 from kerasrl.learners.minibatches import standardized
 from kerasrl.learners.rollout_memory import RolloutMemory
+from kerasrl.plugins import trust
 from kerasrl.reporting.timers import Timers
 from kerasrl.rewards.experts import DemonstrationCache
 from kerasrl.settings import RunSettings
@@ -95,6 +96,7 @@ def one_for_all(shape):
 
 
 def test_an_encoder_that_the_critic_shares_stands_still_while_the_game_plays():
+    trust(f"{__name__}:one_for_all")
     network = {"encoders": {"vector": f"{__name__}:one_for_all"}}
     bench = Bench(behavior("ppo", network, **SIZES), background=LateExecutor())
     bench.learn(make_table([Segment(24)]))
