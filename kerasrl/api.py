@@ -12,6 +12,8 @@ from typing import Any
 
 import gymnasium
 
+from kerasrl.backend import release_memory
+from kerasrl.checkpoints.folder import RunFolder, run_path
 from kerasrl.diagnosis.findings import Findings
 from kerasrl.envs.kinds import gymnasium_id
 from kerasrl.envs.python.vector_making import make_vector
@@ -70,7 +72,13 @@ def train(
         "env_settings": _given(env_path=_env_path(env), seed=seed),
     }
     every_behavior = _given(max_steps=max_steps, trainer_type=trainer)
-    settings = load_settings(config, overrides, every_behavior=every_behavior, may_use_editor=True)
+    settings = load_settings(
+        config,
+        overrides,
+        every_behavior=every_behavior,
+        may_use_editor=True,
+        find_own=lambda x: RunFolder(run_path(x.results_dir, x.run_id)).own_settings(),
+    )
     if settings.debug:
         logging.getLogger("kerasrl").setLevel(logging.DEBUG)
 
@@ -78,8 +86,6 @@ def train(
         return _run(settings, env, callback)
     finally:
         if "kerasrl.training.loop" in sys.modules:  # Or no run has come as far as TensorFlow.
-            from kerasrl.optimization.releasing import release_memory
-
             release_memory()
 
 

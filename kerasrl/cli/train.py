@@ -6,7 +6,7 @@ import os
 import shlex
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from kerasrl.cli.flags import add_training_flags, settings_from_args
@@ -20,6 +20,13 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _ABORTED = 130
+_SCORES = {
+    "play": "Score: {}, over {:,} episodes that it played after training",
+    "evaluation": "Score: {}, over {:,} episodes of its evaluation",
+    "training": "Score: {}, over the {:,} episodes of training that led up to it",
+    "rating": "ELO: {}, after {:,} games against its earlier selves",
+    "validation": "Validation loss: {}, over {:,} held-out episodes",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,46 +51,68 @@ def run(args: argparse.Namespace) -> int:
             command = _command(args.typed, start)
             raise ConfigError(f"{refusal.problem} start a new run from it: {command}") from None
         if not settings.checkpoint_settings.inference:
-            step_limit = "max_steps" if args.max_steps is None else "--max-steps"
-            _say_how_it_went(result, args.typed, step_limit)
+            step_limit = "max_steps" if args.config and args.max_steps is None else "--max-steps"
+            _say_how_it_went(result, findings, args.typed, step_limit)
     return 0
 
 
-def _say_how_it_went(result: "TrainingResult", typed: Sequence[str], step_limit: str) -> None:
+def _say_how_it_went(
+    result: "TrainingResult", findings: Findings, typed: Sequence[str], step_limit: str
+) -> None:
     from kerasrl.training.remaining import how_to_train_on
 
     if not result.behaviors:
         logger.info("Stopped before training began, so there was nothing to save.")
         return
     ending = "stopped" if result.was_stopped else "finished"
+    hopeful = []
     for name, behavior in result.behaviors.items():
         how = "reached its target_reward" if behavior.reached_target else ending
         how = "reached a plateau" if behavior.reached_plateau else how
-        lines = [f"'{name}' {how} at step {behavior.step}."]
-        if behavior.mean_reward is not None:
-            lines[0] += f" Its last mean reward was {behavior.mean_reward:.3f}."
-        if behavior.onnx:
-            lines.append(f"  Model:      {behavior.onnx}")
-        if behavior.best_onnx and (notes := _notes_on_best(behavior)):
-            lines.append(f"  Best model: {behavior.best_onnx} ({notes})")
-        if behavior.saved_model:
-            lines.append(f"  SavedModel: {behavior.saved_model}")
-        logger.info("%s", "\n".join(lines))
-    limited = [x for x in result.behaviors.values() if not x.reached_plateau]
-    limits = {"target_reward" if x.reached_target else step_limit for x in limited}
-    remedy = how_to_train_on(sorted(limits), at_plateau=len(limited) < len(result.behaviors))
-    advice = "To go on" if result.was_stopped else f"To train on, {remedy}, then"
-    logger.info("%s: %s", advice, resume_command(typed))
+        lines = [f"'{name}' {how} at step {behavior.step}.", *_model_lines(behavior)]
+        is_stuck = getattr(findings, "is_stuck", lambda _: False)(name)  # TRANSITIONAL
+        if doubt := _why_steps_will_not_help(behavior, is_stuck=is_stuck):
+            lines.append(doubt)
+        else:
+            hopeful.append(behavior)
+        logger.info("%s", "\n  ".join(lines))
+    if result.was_stopped:
+        logger.info("To go on: %s", resume_command(typed))
+    elif hopeful:
+        limited = [x for x in hopeful if not x.reached_plateau]
+        limits = {"target_reward" if x.reached_target else step_limit for x in limited}
+        remedy = how_to_train_on(sorted(limits), at_plateau=len(limited) < len(hopeful))
+        logger.info("To train on, %s, then: %s", remedy, resume_command(typed))
 
 
-def _notes_on_best(behavior: "BehaviorResult") -> str | None:
-    if behavior.best_rating is not None:
-        score = f"ELO {behavior.best_rating:.1f}"
-    elif behavior.best_reward is not None:
-        score = f"{behavior.best_reward:.3f}"
+def _model_lines(behavior: "BehaviorResult") -> Iterator[str]:
+    """Names the one file to ship, with its score."""
+    if not (model := behavior.onnx_to_ship):
+        return
+    yield f"Model to ship: {model}"
+    if behavior.score and behavior.score_source:
+        mean, margin = behavior.score.mean, behavior.score.margin
+        digits = 0 if behavior.score_source == "rating" else 3
+        shown = f"{mean:.{digits}f}" + ("" if margin is None else f" +/- {margin:.{digits}f}")
+        yield _SCORES[behavior.score_source].format(shown, behavior.score.episodes)
     else:
-        return None
-    return f"{score}, from before this resume" if behavior.best_predates_resume else score
+        yield "It has no score yet. `kerasrl evaluate` plays it for one."
+    if behavior.kept_onnx:
+        names = ", ".join(path.name for path in behavior.kept_onnx)
+        yield f"Kept from earlier tasks, in {behavior.kept_onnx[0].parent}: {names}"
+
+
+def _why_steps_will_not_help(behavior: "BehaviorResult", *, is_stuck: bool) -> str | None:
+    if is_stuck:
+        return "More steps alone will not help it. See what was found, below."
+    if behavior.score_source == "validation" and behavior.onnx_to_ship != behavior.onnx:
+        return (
+            "Later models did worse on the held-out episodes, so more steps would only overfit. "
+            "Record more demonstrations, or go on in the game with --initialize-from."
+        )
+    if behavior.has_levelled_off and not (behavior.reached_plateau or behavior.reached_target):
+        return "Its score had stopped rising, so more steps are unlikely to help."
+    return None
 
 
 def resume_command(typed: Sequence[str], step: int | None = None) -> str:

@@ -6,13 +6,14 @@ The game and the policies run in a worker's process. The thread here only keeps 
 import functools
 import math
 from collections.abc import Collection, Mapping, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future
 from pathlib import Path
 from typing import NamedTuple
 
 import attrs
 
 from kerasrl.acting.orders import BehaviorPlan, Delivery, Orders, Pool, TeamOrders
+from kerasrl.background import Executor
 from kerasrl.envs.paths import with_absolute_player
 from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.errors import EnvCrashError, EnvError
@@ -59,7 +60,7 @@ class Evaluator:
             directory=Path.cwd(),
             factory=None if self.settings.env_path else last_worker.factory,
         )
-        self._thread = ThreadPoolExecutor(1, "kerasrl-evaluation")
+        self._thread = Executor("evaluation")
         self._is_closed = False
         # The rest belongs to the thread.
         self._pool: Pool | None = None
@@ -74,7 +75,7 @@ class Evaluator:
         self._is_closed = True
         if pool := self._pool:
             pool.interrupt()
-        self._thread.shutdown()
+        self._thread.close()
         self._end_game()
 
     def _evaluate(self, request: Request) -> Heat:

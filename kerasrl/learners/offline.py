@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from kerasrl.experience.batches import Chunks, Steps, take_observations
 from kerasrl.experience.returns import EpisodeCarry
+from kerasrl.experience.scores import Score, estimate_mean
 from kerasrl.experience.statistics import Aggregation
 from kerasrl.experience.trajectories import Trajectories
 from kerasrl.learners.bc_settings import BCSettings
@@ -25,16 +26,22 @@ from kerasrl.optimization.compiled import BulkFunction, Metrics
 from kerasrl.optimization.schedules import FINAL_LEARNING_RATE, scheduled
 
 _ENOUGH_EPISODES = 5
+_VALIDATION_LOSS = "Losses/Validation Loss"
 
 
 class OfflineCloning:
-    """Each `learn` is one epoch of `batches_per_epoch` minibatches, and then a validation."""
+    """Each `learn` is one epoch of `batches_per_epoch` minibatches, and then a validation.
+
+    Attributes:
+        validation_loss: The latest, over the held-out episodes.
+    """
 
     def __init__(self, setup: LearnerSetup) -> None:
         settings: BCSettings = setup.settings.hyperparameters
         demo_path = str(setup.settings.demo_path)
         self.updates = 0
         self.rollout_size = None
+        self.validation_loss: Score | None = None
         self._setup = setup
         self._settings = settings
         self._expert = expert = setup.load_expert(demo_path, setup.settings.demo_pairing)
@@ -140,6 +147,9 @@ class OfflineCloning:
         valid = chunks.select(everything).valid > 0
         figures = {tag: float(values[valid].mean()) for tag, values in errors.items()}
         held_out, actions = self._rows_of(chunks), policy.spec.actions
+        episodes = self._expert.first_rows.searchsorted(held_out, "right")
+        loss = estimate_mean(errors[_VALIDATION_LOSS][valid], episodes)
+        self.validation_loss = loss._replace(episodes=loss.samples)
         if actions.continuous_size:
             scale, _ = actions.scaling(policy.action_limit)
             variances = (rows.continuous_actions[held_out] * scale).var(axis=0)
@@ -152,7 +162,7 @@ class OfflineCloning:
 
     def _errors(self, steps: Steps) -> dict[str, tf.Tensor]:
         policy, distribution = self._setup.policy, self._predict(steps)
-        errors = {"Losses/Validation Loss": _cloning_losses(distribution, steps)}
+        errors = {_VALIDATION_LOSS: _cloning_losses(distribution, steps)}
         if distribution.mean is not None:
             expected = policy.to_environment(steps.continuous_actions)
             misses = policy.to_environment(distribution.mean) - expected

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kerasrl.checkpoints.folder import run_path
+from kerasrl.checkpoints.folder import RunFolder, run_path
 from kerasrl.envs.kinds import find_kind
 from kerasrl.errors import ConfigError
 from kerasrl.files import user_path
@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 # What differs between two starts of one experiment.
 _INCIDENTAL = {
     *("seed", "run_id", "results_dir", "force", "resume", "resume_step", "load_model"),
-    *("base_port", "fixed_port", "timeout_wait", "debug"),
+    *("base_port", "fixed_port", "timeout_wait", "debug", "overrides", "game_changed"),
 }
 
 
@@ -119,7 +119,7 @@ def _experiment(run: Path) -> tuple[str, str] | None:
     None if they do not tell the experiment. A Unity scene may be edited under the same settings.
     """
     try:
-        written = read_configuration(run / "configuration.yaml")
+        written = read_configuration(RunFolder(run).configuration)
         game = written["env_settings"]
         if find_kind(game["env_path"]).exports_for_unity:
             return None

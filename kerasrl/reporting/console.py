@@ -50,9 +50,11 @@ def print_line(text: str, stream: TextIO | None) -> None:
 
 
 class ConsoleWriter:
-    """Prints each summary as the line that users of ML-Agents know."""
+    """Prints each summary as the line that users of ML-Agents know, and then how episodes ended."""
 
     def write(self, summary: "Summary") -> None:
+        from kerasrl.reporting.summaries import EXPLORING_REWARD  # It loads NumPy.
+
         scalars = summary.scalars
         fields = [
             _on_one_line(summary.behavior),
@@ -68,12 +70,16 @@ class ConsoleWriter:
                 fields.append(f"Mean Group Reward: {scalars[_GROUP_REWARD]:.3f}")
             else:
                 fields.append(f"Std of Reward: {summary.deviations.get(_REWARD, 0.0):.3f}")
+        elif EXPLORING_REWARD in scalars:
+            fields.append("Only exploring episodes ended since the last summary")
         elif not losses:
             fields.append("No episode ended since the last summary")
         fields += losses
         fields.append("Training" if summary.is_training else "Not Training")
         if _ELO in scalars:
             fields.append(f"ELO: {scalars[_ELO]:.3f}")
+        if _REWARD in summary.counts:
+            fields.append(_episodes(summary))
         print_line(f"[INFO] {'. '.join(fields)}.", sys.stdout)
 
     def close(self) -> None:
@@ -165,6 +171,18 @@ class _ConsoleHandler(logging.Handler):
             print_line(f"[{record.levelname}] {self.format(record)}", stream)
         except Exception:
             self.handleError(record)
+
+
+def _episodes(summary: "Summary") -> str:
+    """As in "Episodes: 64 (50% won, 25% drawn, 25% lost, 20% at the time limit)"."""
+    from kerasrl.reporting.summaries import OUTCOMES, TIME_LIMIT
+
+    scalars = summary.scalars
+    shares = [f"{scalars[x]:.0%} {x.partition('/')[2].lower()}" for x in OUTCOMES if x in scalars]
+    if scalars.get(TIME_LIMIT):
+        shares.append(f"{scalars[TIME_LIMIT]:.0%} at the time limit")
+    count = f"Episodes: {summary.counts[_REWARD]}"
+    return f"{count} ({', '.join(shares)})" if shares else count
 
 
 def _make_progress(stream: TextIO) -> "Progress | None":

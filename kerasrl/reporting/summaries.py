@@ -22,6 +22,10 @@ logger = logging.getLogger(__name__)
 MAX_HISTOGRAM_VALUES = 10_000
 MAX_TAGS = 10_000
 
+EXPLORING_REWARD = "Environment/Exploring Reward"
+TIME_LIMIT = "Environment/Time Limit Reached"
+OUTCOMES = ("Self-play/Won", "Self-play/Drawn", "Self-play/Lost")
+
 
 @attrs.frozen
 class Summary:
@@ -31,7 +35,7 @@ class Summary:
         seconds: Time since this process began to train.
         scalars: Each tag's mean, sum or latest value.
         histograms: The values of each histogram tag, or an even sample of them if they are many.
-        sums, deviations: The sum and the standard deviation of all of each tag's values.
+        sums, deviations, counts: The sum, standard deviation and number of each tag's values.
     """
 
     behavior: str
@@ -42,6 +46,7 @@ class Summary:
     histograms: Mapping[str, np.ndarray] = attrs.field(factory=dict)
     sums: Mapping[str, float] = attrs.field(factory=dict)
     deviations: Mapping[str, float] = attrs.field(factory=dict)
+    counts: Mapping[str, int] = attrs.field(factory=dict)
 
 
 class StatsWriter(Protocol):
@@ -97,6 +102,7 @@ class Statistics:
             histograms={tag: np.array(series.sample) for tag, series in gathered if series.sample},
             sums={tag: series.total for tag, series in gathered},
             deviations={tag: math.sqrt(series.squares / series.count) for tag, series in gathered},
+            counts={tag: series.count for tag, series in gathered},
         )
 
 

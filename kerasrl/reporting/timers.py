@@ -17,9 +17,9 @@ from kerasrl.version import __version__
 
 _MAX_GAUGES = 50_000
 _ADVICE = {
-    "game": "Try more --num-envs or areas, and in Unity --no-graphics or a higher --time-scale.",
-    "acting": "Try more --num-envs, smaller observations or a smaller network.",
-    "learning": "Try a smaller network, fewer passes over the data, threaded: true, or a GPU.",
+    "game": "Try more --num-envs or --num-areas.",
+    "acting": "Try smaller observations or a smaller network.",
+    "learning": "Try a smaller network, fewer passes over the data, or threaded: true.",
     "saving": "Try a larger checkpoint_interval or a faster disk.",
 }
 
@@ -31,9 +31,14 @@ class _Timer:
 
 
 class Timers:
-    """Seconds by activity and, as a StatsWriter, the range of every statistic."""
+    """Seconds by activity and, as a StatsWriter, the range of every statistic.
+
+    Attributes:
+        advice: What to try, by the activity that takes longest.
+    """
 
     def __init__(self) -> None:
+        self.advice = dict(_ADVICE)
         self._start_time = time.time()
         self._started = time.perf_counter()
         self._lock = threading.Lock()
@@ -105,7 +110,7 @@ class Timers:
         lines += [f"  {name:<10}{total:>10.1f} s{total / whole:>6.0%}" for name, total in rows]
         if bottleneck := next((name for name, _ in rows if name in _ADVICE), None):
             subject = "the game" if bottleneck == "game" else bottleneck
-            lines.append(f"The bottleneck is {subject}. {_ADVICE[bottleneck]}")
+            lines.append(f"The bottleneck is {subject}. {self.advice[bottleneck]}")
         return "\n".join(lines)
 
     def _snapshot(self) -> tuple[dict[str, _Timer], float]:

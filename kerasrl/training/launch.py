@@ -94,7 +94,7 @@ def launch(
                 stack.callback(pool.close)
                 stop.wake = pool.interrupt
             start_tensorflow(settings.torch_settings.device)
-            from kerasrl.training.loop import Run
+            from kerasrl.training.run import Run
 
             run = Run(
                 settings,

@@ -7,15 +7,15 @@ from collections.abc import Mapping, Sequence
 import attrs
 import yaml
 
-from kerasrl.checkpoints.aside import holds_a_run
 from kerasrl.checkpoints.folder import RunFolder
+from kerasrl.envs.kinds import find_kind
 from kerasrl.files import write_atomically
 from kerasrl.reporting.console import ProgressBar
 from kerasrl.reporting.status import TrainingStatus
 from kerasrl.reporting.summaries import StatsWriter, Summary
 from kerasrl.reporting.tensorboard import TensorBoardWriter
 from kerasrl.reporting.timers import Timers
-from kerasrl.settings import RunSettings, dump_settings, settings_to_dict
+from kerasrl.settings import EnvSettings, RunSettings, dump_settings, settings_to_dict
 from kerasrl.training.callback import CallbackWriter
 from kerasrl.training.trainer import Trainer
 
@@ -41,6 +41,9 @@ class Reports:
         self._folder = folder
         self._settings = settings
         self._timers = timers
+        timers.advice["game"] = (
+            _advice_on_a_slow_game(settings.env_settings) or timers.advice["game"]
+        )
         self._writers = [timers, *writers]
         self._boards: dict[str, TensorBoardWriter] = {}
         self._without_board: list[Trainer] = []
@@ -50,6 +53,9 @@ class Reports:
         self._started = time.monotonic()
 
     def add_behavior(self, trainer: Trainer) -> None:
+        algorithm = trainer.settings.algorithm
+        if algorithm.learns_during_play or algorithm.is_offline:  # Threads would gain it nothing.
+            self._timers.advice["learning"] = "Try a smaller network, or smaller observations."
         if self._writes_curves:
             self._without_board.append(trainer)
 
@@ -111,7 +117,7 @@ class Reports:
             )
 
     def _write_configuration(self) -> None:
-        path = self._folder.path / "configuration.yaml"
+        path = self._folder.configuration
         try:
             write_atomically(path, dump_settings(self._settings))
         except OSError as error:
@@ -120,4 +126,13 @@ class Reports:
 
 def _is_free(folder: RunFolder) -> bool:
     is_writable = folder.output == folder.path
-    return is_writable and not folder.is_resumed and not holds_a_run(folder.path)
+    return is_writable and not folder.is_resumed and not folder.holds_a_run()
+
+
+def _advice_on_a_slow_game(game: EnvSettings) -> str | None:
+    """For Unity, which ignores --num-areas in a scene that has no TrainingAreaReplicator."""
+    if game.uses_editor:
+        return "Copy the training area in the scene, raise --time-scale, or train in a build."
+    if find_kind(game.env_path).exports_for_unity:
+        return "Try more --num-envs or training areas, --no-graphics or a higher --time-scale."
+    return None

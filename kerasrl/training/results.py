@@ -1,14 +1,15 @@
 """What a run leaves behind."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import attrs
 
 from kerasrl.checkpoints.folder import RunFolder
 from kerasrl.checkpoints.store import CheckpointStore, SavedRun
+from kerasrl.experience.scores import Score
 from kerasrl.held_models import newest_model
-from kerasrl.training.scoring.judge import Score, best_score
+from kerasrl.training.scoring.judge import Record, Source, open_entry
 
 
 @attrs.frozen(kw_only=True)
@@ -23,6 +24,11 @@ class BehaviorResult:
         best_rating: The best model's ELO, if it was chosen in self-play.
         best_predates_resume: The best model is one from before this resume.
         reached_plateau: It ended because its score had stopped rising, by `stop_on_plateau`.
+        onnx_to_ship: `onnx`, or `best_onnx` if that is the better model.
+        score: That model's, if anything is known of it.
+        score_source: What the score is. See `Source`.
+        has_levelled_off: Its score had stopped rising, whether or not that ended it.
+        kept_onnx: The models that passed a lesson, or were the best of an earlier task.
     """
 
     step: int
@@ -35,6 +41,11 @@ class BehaviorResult:
     best_rating: float | None = None
     best_predates_resume: bool = False
     reached_plateau: bool = False
+    onnx_to_ship: Path | None = None
+    score: Score | None = None
+    score_source: Source | None = None
+    has_levelled_off: bool = False
+    kept_onnx: Sequence[Path] = ()
 
 
 @attrs.frozen(kw_only=True)
@@ -69,18 +80,30 @@ def read_results(
     for name in behaviors:
         newest, best = store.newest(name), store.best(name)
         if newest:
-            score = best_score(folder, store, name) or Score()
+            saved_best, saved_final = open_entry(folder, best), open_entry(folder, newest)
+            score = saved_best.score if saved_best else {}
+            # A run that was killed, or saved by an earlier release, has picked nothing.
+            pick = (saved_final.counters.get("pick") if saved_final else None) or {}
+            onnx = if_there(newest_model(folder.model(name)))
+            best_onnx = if_there(newest_model(folder.best_model(name)))
+            record = Record.from_json(pick["record"], newest.step) if pick.get("record") else None
+            kept = (folder.kept_model(name, x, e.step) for e in store.kept(name) for x in e.labels)
             began = resumed.behaviors.get(name) if resumed else None
             results[name] = BehaviorResult(
                 step=newest.step,
                 mean_reward=newest.reward,
-                best_reward=score.reward,
+                best_reward=score.get("reward"),
                 reached_target=name in at_target,
                 reached_plateau=name in at_plateau,
-                onnx=if_there(newest_model(folder.model(name))),
-                best_onnx=if_there(newest_model(folder.best_model(name))),
+                onnx=onnx,
+                best_onnx=best_onnx,
                 saved_model=if_there(folder.serving(name)),
-                best_rating=score.rating,
+                best_rating=score.get("rating"),
+                onnx_to_ship=onnx if pick.get("is_final", True) else best_onnx,
+                score=record.score if record else None,
+                score_source=record.source if record else None,
+                has_levelled_off=pick.get("has_levelled_off", False),
+                kept_onnx=list(filter(None, map(if_there, kept))),
                 best_predates_resume=bool(best and began and best.serial <= began.serial),
             )
         elif resumed and (handover := resumed.handovers.get(name)):
@@ -90,6 +113,7 @@ def read_results(
                 best_reward=None,
                 reached_target=False,
                 onnx=if_there(folder.model(name)),
+                onnx_to_ship=if_there(folder.model(name)),
                 best_onnx=None,
                 saved_model=None,
             )

@@ -92,9 +92,6 @@ class Saver:
 
     def make_held_best(self, behavior: str, score: Mapping[str, Any]) -> bool:
         """Makes the evaluated checkpoint the best, with this score. Tells whether it worked."""
-        if not isinstance(score, Mapping):  # TRANSITIONAL
-            self._judge.note_best(behavior, score)
-            score = {"reward": score.reward}
         try:
             self._store.make_held_best(score)
         except OSError as error:

@@ -91,8 +91,8 @@ def _main():
     start_tensorflow()
     import tensorflow as tf
 
-    from kerasrl.training.loop import Run
     from kerasrl.training.registry import BehaviorRegistry
+    from kerasrl.training.run import Run
     from tests.reliability.everything import NOT_SAVED
 
     add_teams = BehaviorRegistry.add_teams

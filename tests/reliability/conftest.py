@@ -25,7 +25,10 @@ def player(tmp_path):
 def _trained_once(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
     config = toy({"A": behavior(checkpoint_interval=80)}, pay=[[0, 1], [80, 3], [120, 2]])
-    with contextlib.chdir(folder):
+    with contextlib.chdir(folder), pytest.MonkeyPatch.context() as patch:
+        # The pay goes by the clock, so only the ten episodes of each summary can tell a best.
+        patch.setattr("kerasrl.training.scoring.scorer.FEWEST_SAMPLES", 10)
+        patch.setattr("kerasrl.training.scoring.scoreboard.LARGEST_PLAY_SHARE", 0)
         return folder, train(config)
 
 

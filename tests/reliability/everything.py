@@ -12,8 +12,8 @@ NAMES = ("Ppo", "Sac", "Poca", "Bc")
 # be given a reason here.
 NOT_SAVED = {
     # Of the process: its clocks, files, threads and compiled functions.
-    *("Reports", "Timers", "StopRequest", "RunFolder", "CheckpointStore", "Publisher"),
-    *("TrainingStatus", "Saver._next_autosave", "Saver._next_best_export", "Run._resumes"),
+    *("Reports", "Timers", "StopRequest", "OpenRun", "CheckpointStore", "Publisher"),
+    *("TrainingStatus", "Saver._next_autosave", "Saver._next_best_export"),
     *(
         "MinibatchLoop",
         "BulkFunction",
@@ -24,10 +24,10 @@ NOT_SAVED = {
     *("Run._saved", "Saver._ever_saved"),
     # Worked out again from what is saved.
     *("Trainer._weights", "Trainer._normalizer", "Trainer._graph", "Trainer._passed"),
-    *("Weights.version", "Rows.memory"),
+    *("Weights.version", "Rows.memory", "OfflineCloning.validation_loss"),
     # Of episodes, a buffer and a summary that were under way. docs/reliability.md tells users.
     *("ConditionLog", "Scheduler.resets", "EpisodeCarry", "RunningReturns", "Statistics"),
-    "Scorer",
+    *("Scorer", "Referee", "Record.policy"),
     *("PPO._buffer", "PPO._buffered", "PPO._unpadded_share", "BufferEstimates", "RolloutMemory"),
     # A resume looks at the game anew, which may have been mended. Only the scores are kept.
     *("Diagnosis._checks", "Diagnosis._saved_scores", "Diagnosis._decisions", "_Spread"),

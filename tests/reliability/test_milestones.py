@@ -31,11 +31,10 @@ def test_a_run_keeps_its_best_model_and_says_where_everything_is(trained):
     assert (step_of(RUN / "A.onnx"), step_of(RUN / "A-best.onnx")) == (200, 120)
     status = json.loads((RUN / "run_logs" / "training_status.json").read_bytes())["A"]
     assert [entry["steps"] for entry in status["checkpoints"]] == [80, 160, 200]
-    assert trained.output.splitlines()[-5:] == [
-        "[INFO] 'A' finished at step 200. Its last mean reward was 8.000.",
-        f"  Model:      {RUN / 'A.onnx'}",
-        f"  Best model: {RUN / 'A-best.onnx'} (12.000)",
-        f"  SavedModel: {RUN / 'A' / 'saved_model'}",
+    assert trained.output.splitlines()[-4:] == [
+        "[INFO] 'A' finished at step 200.",
+        f"  Model to ship: {RUN / 'A-best.onnx'}",
+        "  Score: 12.000 +/- 0.000, over the 10 episodes of training that led up to it",
         "[INFO] To train on, raise max_steps, then: kerasrl-train config.yaml --seed 1 --resume",
     ]
 
@@ -75,7 +74,7 @@ def test_a_round_that_passes_many_intervals_makes_one_checkpoint_of_its_true_ste
 
 def test_a_target_reward_ends_the_run_until_it_is_raised():
     def config(target):  # Always the same game, since another would have to reach it again.
-        game = {"pay": [[0, 1], [40, 3]], "faults": stopping_at(100)}
+        game = {"pay": [[0, 3]], "faults": stopping_at(100)}
         return toy({"A": behavior(target_reward=target)}, **game)
 
     outcome = train(config(10))

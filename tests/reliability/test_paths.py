@@ -69,7 +69,7 @@ def test_a_model_that_is_held_open_gets_the_new_one_beside_it(trained):
         output = train(config, "--resume").output
 
     assert "is open in another program" in output
-    assert f"Model:      {RUN / 'A.new.onnx'}" in output
+    assert f"Model to ship: {RUN / 'A.new.onnx'}" in output
     assert model.read_bytes() == old
     new = (RUN / "A.new.onnx").read_bytes()
     assert new == (RUN / "A" / "A-240.onnx").read_bytes()

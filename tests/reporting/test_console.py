@@ -32,6 +32,14 @@ def test_the_summary_line(capsys, scalars, is_training, ending):
     assert capsys.readouterr() == (f"{start} {ending}\n", "")
 
 
+def test_the_summary_line_counts_its_episodes_and_tells_how_they_ended(capsys):
+    scalars = {REWARD: 0, "Environment/Time Limit Reached": 0.125}
+    scalars |= {"Self-play/Won": 0.5, "Self-play/Drawn": 0.25, "Self-play/Lost": 0.25}
+    ConsoleWriter().write(Summary("A", 1, 1, True, scalars, counts={REWARD: 8}))
+    ending = "Training. Episodes: 8 (50% won, 25% drawn, 25% lost, 12% at the time limit).\n"
+    assert capsys.readouterr().out.endswith(ending)
+
+
 def test_each_message_appears_once_on_its_stream(capsys, monkeypatch):
     logger = logging.getLogger("kerasrl")
     for name, value in [("handlers", []), ("propagate", True), ("level", logger.level)]:

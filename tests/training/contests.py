@@ -55,6 +55,7 @@ class StandIn:
         self.name, self.version, self.step, self.is_training = name, version, 0, True
         self.settings = BehaviorSettings(max_steps=1000)
         self.statistics = Statistics()
+        self.first_step, self.learner, self.has_plateaued = 0, None, False
         self.rewards, self.updates, self.reward_at_target = [], 1, None
 
     def team_orders(self):
@@ -91,6 +92,7 @@ def episodes(rewards, **columns):
     rewards = np.array(rewards, float)
     defaults = {"teams": 0, "lengths": 1, "group_rewards": 0.0, "last_rewards": rewards}
     defaults |= {"truncated": False, "in_group": False, "ended_group": True, "contexts": 0}
+    defaults["explored"] = False
     defaults["beginnings"] = first_beginning(columns.get("contexts", 0)) + np.arange(len(rewards))
     columns = {name: np.broadcast_to(x, len(rewards)) for name, x in (defaults | columns).items()}
     zeros = dict.fromkeys(attrs.fields_dict(Episodes), np.zeros(len(rewards), int))

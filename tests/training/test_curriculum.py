@@ -1,12 +1,20 @@
 import json
 import math
 
+import numpy as np
 import pytest
 
 from kerasrl.experience.statistics import Statistic
 from kerasrl.settings import UniformSampler
 from kerasrl.training.scheduling.curriculum import Curriculum, Standing
 from tests.training.contests import episodes, lessons, parameters
+
+
+@pytest.fixture(autouse=True)
+def _windows_of_any_length_are_trusted(request, monkeypatch):
+    """So that ML-Agents' rule can be followed on paper."""
+    if "luck" not in request.node.name:
+        monkeypatch.setattr("kerasrl.training.scheduling.curriculum.TRUSTED_WINDOW", 1)
 
 
 def curriculum_of(*criteria, **options):
@@ -30,6 +38,29 @@ def test_reward_is_the_mean_of_a_full_window_and_must_exceed_the_threshold():
     assert passes(curriculum, [10])  # (9 - 12 + 10) / 3
     assert curriculum.is_complete
     assert curriculum.values["size"].value == 1
+
+
+def test_a_short_window_passes_only_beyond_luck():
+    curriculum, rng = curriculum_of({"threshold": 0.8}), np.random.default_rng(0)
+    assert not any(passes(curriculum, [win]) for win in rng.random(300) < 0.5)
+    assert any(passes(curriculum, [1]) for _ in range(20))
+
+
+def test_a_groups_members_share_their_luck():
+    curriculum = curriculum_of({"measure": "group_reward", "threshold": 0.8})
+    team = {"group_rewards": 1.0, "in_group": True, "groups": 1}
+    assert [passes(curriculum, [0] * 5, **team) for _ in range(20)] == [False] * 19 + [True]
+
+
+def test_a_window_of_100_passes_as_in_mlagents_luck_or_not():
+    curriculum = curriculum_of({"threshold": 0.8, "min_lesson_length": 100})
+    assert passes(curriculum, [1] * 81 + [0] * 19)
+
+
+def test_exploring_episodes_count_toward_the_length_but_bring_no_luck_good_or_bad():
+    curriculum = curriculum_of({"threshold": 0.8, "min_lesson_length": 100})
+    assert not passes(curriculum, [1] * 20)
+    assert passes(curriculum, [-1] * 80, explored=True)
 
 
 def test_reward_needs_one_episode_even_without_a_minimum():
@@ -61,9 +92,9 @@ def test_group_reward_counts_only_agents_that_saw_the_end():
 def test_a_statistic_is_the_mean_of_its_latest_finite_values():
     criteria = {"measure": "statistic", "statistic": "Hits", "threshold": 5}
     curriculum = curriculum_of(criteria | {"min_lesson_length": 2})
-    curriculum.record_statistics([Statistic("Hits", 4), Statistic("Misses", 99)])
+    curriculum.record_statistics("A", [Statistic("Hits", 4), Statistic("Misses", 99)])
     assert not passes(curriculum, [99, 99])
-    curriculum.record_statistics([Statistic("Hits", 7), Statistic("Hits", math.nan)])
+    curriculum.record_statistics("A", [Statistic("Hits", 7), Statistic("Hits", math.nan)])
     assert passes(curriculum)  # (4 + 7) / 2
 
 

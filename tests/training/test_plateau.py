@@ -5,10 +5,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from kerasrl.experience.scores import Score
 from kerasrl.settings import BehaviorSettings, RunSettings, SelfPlaySettings
 from kerasrl.training.remaining import find_remaining
-from kerasrl.training.scoring.judge import Judge, Score
-from kerasrl.training.scoring.plateau import MAX_SCORES, PlateauWatch, has_levelled_off
+from kerasrl.training.scoring.judge import Judge
+from kerasrl.training.scoring.plateau import has_levelled_off
 
 TIMES = np.arange(1.0, 101.0)
 LEARNED_BY_10 = np.minimum(TIMES / 10, 1)
@@ -64,7 +65,7 @@ def test_a_collapse_is_no_plateau():
 
 @pytest.fixture
 def said(caplog, monkeypatch):
-    logger = logging.getLogger(PlateauWatch.__module__)
+    logger = logging.getLogger(Judge.__module__)
     monkeypatch.setattr(logger, "handlers", [caplog.handler])
     monkeypatch.setattr(logger, "propagate", False)
     caplog.set_level(logging.INFO, logger.name)
@@ -78,35 +79,33 @@ def behavior(**given):
     )
 
 
-def play(judge, trainer, scores, *, by_rating=False, is_last_lesson=True):
+def play(judge, trainer, scores):
     for reward in scores.tolist():
         if not trainer.has_plateaued:
             trainer.step += 5000
-            score = Score(reward=reward)
-            judge.consider(trainer, score, by_rating=by_rating, is_last_lesson=is_last_lesson)
+            judge.histories["A"].add(trainer.step, Score(reward, 0, 20, 20))
+            judge.consider_plateau(trainer)
 
 
 @pytest.mark.parametrize(
-    ("given", "how", "lines", "last_step"),
+    ("given", "lines", "last_step"),
     [
-        ({"trainer_type": "auto"}, {}, 1, 500_000),
-        ({}, {}, 0, 500_000),
-        ({"stop_on_plateau": True}, {}, 1, 90_000),
-        ({"stop_on_plateau": True}, {"is_last_lesson": False}, 0, 500_000),
-        ({"stop_on_plateau": True}, {"by_rating": True}, 0, 500_000),
-        ({"stop_on_plateau": True, "self_play": SelfPlaySettings()}, {}, 0, 500_000),
+        ({"trainer_type": "auto"}, 1, 500_000),
+        ({}, 0, 500_000),
+        ({"stop_on_plateau": True}, 1, 90_000),
+        ({"stop_on_plateau": True, "self_play": SelfPlaySettings()}, 0, 500_000),
     ],
 )
-def test_who_is_told_and_who_is_stopped(said, given, how, lines, last_step):
+def test_who_is_told_and_who_is_stopped(said, given, lines, last_step):
     trainer = behavior(**given)
-    play(Judge(), trainer, LEARNED_BY_10, **how)
+    play(Judge(), trainer, LEARNED_BY_10)
     assert (len(said.messages), trainer.step) == (lines, last_step)
     assert all("has been about 1 since step 50000" in line for line in said.messages)
 
 
 def resumed(judge):
     other = Judge()
-    other.restore({"plateaus": json.loads(json.dumps(judge.save()))["plateaus"]}, None, None)
+    other.restore(json.loads(json.dumps(judge.save())), {}, None, None)
     return other
 
 
@@ -123,17 +122,18 @@ def test_a_resume_keeps_the_scores_and_does_not_say_it_again(said):
 def test_scores_of_another_task_do_not_count():
     judge, trainer = Judge(), behavior(stop_on_plateau=True)
     play(judge, trainer, LEARNED_BY_10[:17])
-    judge.start_anew()
+    judge.start_anew("A")
     play(judge, trainer, np.ones(50))
     assert not trainer.has_plateaued
 
 
-def test_a_long_run_keeps_a_bounded_curve_that_reaches_back_to_its_start():
-    judge = Judge()
-    play(judge, behavior(trainer_type="auto"), np.arange(MAX_SCORES + 50.0))
-    curve = judge.save()["plateaus"]["curves"]["A"]
-    assert len(curve) <= MAX_SCORES
-    assert (curve[0][1], curve[-1][1]) == (0, MAX_SCORES + 49)
+def test_the_curve_of_an_earlier_release_counts():
+    judge, trainer = Judge(), behavior(stop_on_plateau=True)
+    curve = [[5000 * n, score] for n, score in enumerate(LEARNED_BY_10[:17].tolist(), 1)]
+    judge.restore({"plateaus": {"curves": {"A": curve}}}, {}, None, None)
+    trainer.step = 85_000
+    play(judge, trainer, np.ones(1))
+    assert trainer.has_plateaued
 
 
 @pytest.mark.parametrize("is_on", [True, False])

@@ -9,6 +9,7 @@ from kerasrl.training.scheduling.scheduler import Scheduler
 from tests.training.contests import StandIn, episodes, lessons, parameters, self_play_of
 
 A0, A1, B1 = TeamKey("A", 0), TeamKey("A", 1), TeamKey("B", 1)
+HITS = [Statistic("Hits", 1)] * 20
 
 
 def scheduler_of(*keys, size=1, plain=(), config_names=None, **settings):
@@ -61,6 +62,19 @@ def test_elo_follows_the_sign_of_the_last_reward_in_games_that_were_decided():
     assert trainers["A"].rewards == [1, 1, 0, -5, 5]  # all but the opponent's
 
 
+def test_where_every_game_ends_on_a_time_cost_the_returns_are_rated_and_shown():
+    scheduler, _, trainers = scheduler_of(A0, B1)
+    context = scheduler.context()
+    columns = {"last_rewards": -0.001, "last_exchanges": [1, 2, 3, 4], "contexts": context}
+    columns["truncated"] = [False, False, True, True]
+    ended = {"A": episodes([1, 1, 1, 0], **columns), "B": episodes([0] * 4, teams=1, **columns)}
+    deliver(scheduler, context=context, episodes=ended)
+    summary = summary_of(scheduler, trainers["A"])
+    assert summary["Self-play/ELO"] == pytest.approx(1200 + 3 / 2, abs=0.01)
+    assert [summary[f"Self-play/{x}"] for x in ("Won", "Drawn", "Lost")] == [0.75, 0.25, 0]
+    assert summary["Environment/Time Limit Reached"] == 0.5
+
+
 def test_a_game_is_rated_against_the_opponent_that_began_it():
     scheduler, self_play, _ = scheduler_of(A0, A1, swap_steps=1)
     against_itself = scheduler.context()
@@ -100,12 +114,12 @@ def test_an_episode_from_an_earlier_lesson_is_reported_but_passes_no_later_one()
         plain=["A"], size=lessons({"threshold": 0}, {"threshold": 0})
     )
     easy = scheduler.context()
-    finish(scheduler, [1])
-    finish(scheduler, [2], began=easy)
+    finish(scheduler, [1] * 20)
+    finish(scheduler, [2] * 20, began=easy)
     assert summary_of(scheduler, trainers["A"])["Environment/Lesson Number/size"] == 1
-    finish(scheduler, [3])
+    finish(scheduler, [3] * 20)
     assert scheduler.curriculum.is_complete
-    assert trainers["A"].rewards == [1, 2, 3]
+    assert trainers["A"].rewards == [1] * 20 + [2] * 20 + [3] * 20
 
 
 def test_a_statistic_from_an_earlier_lesson_passes_no_later_one():
@@ -113,8 +127,16 @@ def test_a_statistic_from_an_earlier_lesson_passes_no_later_one():
     scheduler, _, _ = scheduler_of(plain=["A"], size=lessons(criteria, criteria))
     easy = scheduler.context()
     for _ in range(2):
-        deliver(scheduler, context=easy, statistics=[Statistic("Hits", 1)])
+        deliver(scheduler, context=easy, statistics=HITS)
     assert scheduler.curriculum.lessons == {"size": 1}
+
+    # In a later round too, it may come from an episode that began in the first lesson.
+    old = episodes([0], contexts=easy)
+    deliver(scheduler, under_way={A0: old}, statistics=HITS)
+    deliver(scheduler, under_way={A0: old[:0]}, episodes={"A": old}, statistics=HITS)
+    assert scheduler.curriculum.lessons == {"size": 1}
+    deliver(scheduler, statistics=HITS)
+    assert scheduler.curriculum.is_complete
 
 
 def test_only_a_lesson_with_require_reset_resets():
@@ -123,16 +145,16 @@ def test_only_a_lesson_with_require_reset_resets():
     scheduler, _, trainers = scheduler_of(plain=["A"], size=lessons(quarter, half))
     seen = []
     for trainers["A"].step in (250, 251, 500, 501):
-        seen.append((scheduler.advance(), scheduler.resets, scheduler.limit_collect(2048)))
+        seen.append((bool(scheduler.advance()), scheduler.resets, scheduler.limit_collect(2048)))
     assert seen == [(False, 0, 256), (True, 0, 256), (False, 0, 256), (True, 1, 2048)]
 
 
 def test_lessons_measure_the_learning_team_and_its_rating():
     size = lessons({"threshold": 0}, {"measure": "elo", "threshold": 1200.4})
     scheduler, _, _ = scheduler_of(A0, A1, size=size, swap_steps=1)
-    finish(scheduler, [1], teams=1)
+    finish(scheduler, [1] * 20, teams=1)
     assert scheduler.curriculum.lessons == {"size": 0}
-    finish(scheduler, [1])
+    finish(scheduler, [1] * 20)
     deliver(scheduler, decisions={A0: 2, A1: 2})
     assert scheduler.curriculum.lessons == {"size": 1}
     finish(scheduler, [1])
@@ -145,7 +167,7 @@ def test_a_gymnasium_behavior_answers_to_both_its_names(name, caplog):
     names = {"CartPole-v1": "MyPole"}
     scheduler, _, trainers = scheduler_of(plain=names, config_names=names, size=size)
     summary_of(scheduler, trainers["CartPole-v1"])
-    finish(scheduler, [1], behavior="CartPole-v1")
+    finish(scheduler, [1] * 20, behavior="CartPole-v1")
     assert scheduler.curriculum.is_complete
     assert "completion_criteria" not in caplog.text
 

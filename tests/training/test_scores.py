@@ -9,8 +9,8 @@ from kerasrl.acting.orders import Delivery
 from kerasrl.experience.trajectories import first_beginning
 from kerasrl.spaces.specs import TeamKey
 from kerasrl.training.scoring import episode_queue
-from kerasrl.training.scoring.cohorts import Cohorts
 from kerasrl.training.scoring.episode_queue import EpisodeQueue
+from kerasrl.training.scoring.scorer import Cohorts
 from tests.training.contests import episodes, lessons
 from tests.training.test_scheduler import scheduler_of
 
@@ -89,35 +89,23 @@ def test_patience_grows_with_the_longest_episode_that_has_ended():
     assert released(queue, [2], [1], lengths=2 * long) == []
 
 
-def test_the_latest_complete_cohort_is_scored_and_a_small_one_is_filled_up():
+def test_the_latest_complete_cohort_is_scored_and_a_small_one_is_filled_up_to_20():
     cohorts = Cohorts()
-    for end in 2, 4, 5, 6:
-        cohorts.close(end, is_trained=end > 2)
-    cohorts.add(episodes([9, 9, 1, 2, 6, 30, 40], beginnings=np.arange(7)))
+    for end in 20, 40, 50, 60:
+        cohorts.close(end, is_trained=end > 20)
+    cohorts.add(episodes(np.repeat([9, 9, 1, 2, 6, 30, 40], 10)))
 
-    assert cohorts.take_score(1, at_least=1) is None
-    assert cohorts.take_score(5, at_least=2).reward == (1 + 2 + 6) / 3
-    assert cohorts.take_score(6, at_least=2) is None
-    cohorts.close(7, is_trained=True)
-    assert cohorts.take_score(7, at_least=2).reward == (30 + 40) / 2
-
-
-@pytest.mark.parametrize(("last", "expected"), [([], None), ([8], (1 + 3 + 8) / 3), ([8, 9], 8.5)])
-def test_a_last_cohort_that_is_too_small_is_filled_up_with_the_one_before(last, expected):
-    cohorts = Cohorts()
-    cohorts.close(2, is_trained=True)
-    cohorts.close(9, is_trained=True)
-    cohorts.add(episodes([1, 3, *last]))
-    assert cohorts.take_score(2, at_least=2).reward == 2
-    score = cohorts.take_last_score(at_least=2)
-    assert (score and score.reward) == expected
+    assert cohorts.take_score(10, episodes=1) is None
+    score, is_trained = cohorts.take_score(50, episodes=1)
+    assert (score.mean, score.episodes, is_trained) == ((1 + 2 + 6) / 3, 30, True)
+    assert cohorts.take_score(60, episodes=1) is None
+    cohorts.close(70, is_trained=True)
+    assert cohorts.take_score(70, episodes=1).score.mean == (30 + 40) / 2
 
 
-def test_a_group_reward_counts_by_those_who_saw_the_end():
-    cohorts = Cohorts()
-    cohorts.add(episodes([1, 3], group_rewards=[0, 10], in_group=True, ended_group=[False, True]))
-    cohorts.close(2, is_trained=True)
-    assert cohorts.take_score(2, at_least=1).reward == 2 + 10
+def scores_of(scheduler, **options):
+    scored = scheduler.scorer.take_score(scheduler._registry.trainers["A"], **options)
+    return [scored.score.mean] if scored else []
 
 
 class Lottery:
@@ -163,7 +151,7 @@ def test_quick_wins_pass_no_lesson_and_flatter_no_score(workers, agents):
         for game in games:
             scheduler.watch(game.play(context))
             scheduler.advance()
-            scores += [score.reward for _, score in scheduler.scorer.take_scores()]
+            scores += scores_of(scheduler)
         if number % 5 == 0:
             scheduler.scorer.close_cohort("A")
 
@@ -177,27 +165,27 @@ def test_the_end_of_training_scores_the_first_episodes_only_if_they_are_the_most
         scheduler.context()
         scheduler.watch(delivery(ended, playing))
         scheduler.scorer.close_cohort("A")
-        assert not list(scheduler.scorer.take_scores())
-        return [score.reward for _, score in scheduler.scorer.take_scores(is_over=True)]
+        assert not scores_of(scheduler)
+        return scores_of(scheduler, is_over=True)
 
-    assert last_scores([0, 1, 2, 4], [3]) == [1]
-    assert last_scores([0, 2, 4], [1, 3]) == []
+    assert last_scores([*range(21), 22], [21]) == [10]
+    assert last_scores([*range(21), *range(22, 50)], [21]) == []
 
 
 def test_the_few_results_before_a_restart_make_no_score():
     scheduler, _, _ = scheduler_of(plain=["A"])
     scheduler.context()
-    scheduler.watch(delivery([0], [1, 2, 3]))
+    scheduler.watch(delivery([*range(20)], [*range(20, 50)]))
     scheduler.scorer.close_cohort("A")
     scheduler.watch(Delivery(context=scheduler.context()))
-    assert not list(scheduler.scorer.take_scores())
+    assert not scores_of(scheduler)
 
 
 def test_a_cohort_that_no_updated_policy_played_in_is_untrained():
     scheduler, _, trainers = scheduler_of(plain=["A"])
     trainers["A"].updates, seen = 0, []
     for _ in range(3):
-        seen += [score.is_trained for score in play_round(scheduler, [1])]
+        seen += [score.is_trained for score in play_round(scheduler, [1] * 20)]
         trainers["A"].updates += 1
         scheduler.scorer.close_cohort("A")
     assert seen == [False, True]
@@ -206,17 +194,37 @@ def test_a_cohort_that_no_updated_policy_played_in_is_untrained():
 @pytest.mark.parametrize(("afterwards", "expected"), [(0, 0), (100, 100), (200, 100)])
 def test_an_update_plays_before_it_is_credited_with_the_score_from_before_it(afterwards, expected):
     scheduler, _, trainers = scheduler_of(plain=["A"])
-    play_round(scheduler, [100] * 12)
+    play_round(scheduler, [100] * 20)
     trainers["A"].updates += 1
     scheduler.scorer.close_cohort("A")
-    assert not list(scheduler.scorer.take_scores())
+    assert not scores_of(scheduler)
 
-    assert [score.reward for score in play_round(scheduler, [afterwards] * 12)] == [expected]
+    assert [x.score.mean for x in play_round(scheduler, [afterwards] * 20)] == [expected]
 
 
-def play_round(scheduler, rewards):
+@pytest.mark.parametrize(("explored", "expected"), [([False, True], 1), ([True, True], 0)])
+def test_exploring_episodes_count_only_for_a_learner_that_plays_no_others(explored, expected):
+    scheduler, _, trainers = scheduler_of(plain=["A"])
+    play_round(scheduler, [0] * 5, explored=True)  # A warm-up.
+    play_round(scheduler, [1, -1] * 20, explored=explored * 20)
+    scheduler.scorer.close_cohort("A")
+    assert scores_of(scheduler) == [expected]
+    assert np.mean(trainers["A"].rewards[5:]) == expected
+
+
+def test_episodes_that_began_before_a_change_of_the_game_make_no_score():
+    scheduler, _, _ = scheduler_of(plain=["A"])
+    scheduler.context()
+    scheduler.scorer.start_anew("A")
+    scheduler.watch(delivery([*range(20)]))
+    play_round(scheduler, [-1] * 20)
+    scheduler.scorer.close_cohort("A")
+    assert scores_of(scheduler) == [-1]
+
+
+def play_round(scheduler, rewards, **columns):
     """All of its episodes end in it. Returns the scores that are known afterwards."""
     context = scheduler.context()
-    results, nobody = episodes(rewards, contexts=context), {A: episodes([])}
+    results, nobody = episodes(rewards, contexts=context, **columns), {A: episodes([])}
     scheduler.watch(Delivery(context=context, episodes={"A": results}, under_way=nobody))
-    return [score for _, score in scheduler.scorer.take_scores()]
+    return list(filter(None, [scheduler.scorer.take_score(scheduler._registry.trainers["A"])]))

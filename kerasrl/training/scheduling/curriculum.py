@@ -7,6 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from statistics import fmean
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from kerasrl.experience.scores import FEWEST_SAMPLES, estimate_mean, sample_numbers
 from kerasrl.experience.statistics import Statistic
 from kerasrl.experience.trajectories import Episodes
 from kerasrl.settings import CompletionCriteria, Lesson, Parameter, Sampler
@@ -15,6 +18,8 @@ logger = logging.getLogger(__name__)
 
 SMOOTHING = 0.25
 """The share of the previous test's measure that `signal_smoothing` keeps."""
+TRUSTED_WINDOW = 100
+"""A mean of this many episodes passes as in ML-Agents. One of fewer must stand out from luck."""
 
 
 class Standing(NamedTuple):
@@ -24,20 +29,49 @@ class Standing(NamedTuple):
     elo: float | None = None
 
 
+class _Series:
+    """The latest values of one measure.
+
+    Attributes:
+        window: One for each episode or statistic. An episode that has explored is None.
+        samples: The independent ones, as far back as TRUSTED_WINDOW. A group gives its mean.
+    """
+
+    def __init__(self, window: int) -> None:
+        self.window: deque[float | None] = deque(maxlen=window)
+        self.samples: deque[float] = deque(maxlen=TRUSTED_WINDOW)
+
+    def add(self, value: float) -> None:
+        self.window.append(value)
+        self.samples.append(value)
+
+    def add_episodes(self, episodes: Episodes, values: np.ndarray) -> None:
+        pairs = zip(episodes.explored.tolist(), values.tolist(), strict=True)
+        self.window.extend(None if has_explored else value for has_explored, value in pairs)
+        numbers = sample_numbers(episodes[~episodes.explored])
+        means = np.bincount(numbers, values[~episodes.explored]) / np.bincount(numbers)
+        self.samples.extend(means.tolist())
+
+    def stands_out(self, threshold: float) -> bool:
+        """Whether the 95 % interval of the latest few, or of more, lies above `threshold`."""
+        samples, counts = list(self.samples), (FEWEST_SAMPLES, TRUSTED_WINDOW // 2, TRUSTED_WINDOW)
+        return len(samples) >= FEWEST_SAMPLES and any(
+            estimate_mean(samples[-count:]).reaches(threshold) for count in counts
+        )
+
+
 class Curriculum:
     """Decides when a lesson is passed.
 
     Attributes:
         lessons: Each parameter's current lesson, from 0.
         values: Their samplers. A new object exactly when a lesson has changed.
-        seen_statistics: The tags that a criterion names and the game has sent.
     """
 
     def __init__(self, parameters: Mapping[str, Parameter]) -> None:
         self._parameters = parameters
         self.lessons = dict.fromkeys(parameters, 0)
         self.values = self._current_values()
-        self.seen_statistics: set[str] = set()
         self._smoothed: dict[str, float] = {}
         # By behavior, then by measure or statistic. As in ML-Agents, a behavior's longest
         # min_lesson_length is the window for all criteria that name it.
@@ -46,10 +80,10 @@ class Curriculum:
             windows[criteria.behavior] = max(
                 windows.get(criteria.behavior, 1), criteria.min_lesson_length
             )
-        self._history: dict[str, dict[str, deque[float]]] = {name: {} for name in windows}
+        self._history: dict[str, dict[str, _Series]] = {name: {} for name in windows}
         for criteria in self.all_criteria():
             for series in ("reward", _series(criteria)):
-                self._history[criteria.behavior][series] = deque(maxlen=windows[criteria.behavior])
+                self._history[criteria.behavior][series] = _Series(windows[criteria.behavior])
 
     @property
     def is_complete(self) -> bool:
@@ -68,35 +102,41 @@ class Curriculum:
         """Takes episodes that began under the current lessons, in the order in which they did."""
         history = self._history.get(behavior, {})
         if history:
-            history["reward"].extend(episodes.rewards.tolist())
+            history["reward"].add_episodes(episodes, episodes.rewards)
         if "group_reward" in history:
-            history["group_reward"].extend(episodes.group_rewards[episodes.ended_group].tolist())
+            finishers = episodes[episodes.ended_group]
+            history["group_reward"].add_episodes(finishers, finishers.group_rewards)
 
-    def record_statistics(self, statistics: Iterable[Statistic]) -> None:
+    def record_statistics(self, behavior: str, statistics: Iterable[Statistic]) -> None:
+        """Takes statistics from a game in which the behavior plays only the current lessons."""
+        history = self._history.get(behavior, {})
         for tag, value, _ in statistics:
-            for history in self._history.values():
-                if (series := f"statistic {tag}") in history and math.isfinite(value):
-                    history[series].append(float(value))
-                    self.seen_statistics.add(tag)
+            if (series := history.get(f"statistic {tag}")) and math.isfinite(value):
+                series.add(float(value))
 
-    def advance(self, standings: Mapping[str, Standing]) -> list[CompletionCriteria]:
-        """Moves each parameter on by at most one lesson. Returns the criteria that were met."""
-        met = {
-            name: criteria
+    def advance(self, standings: Mapping[str, Standing]) -> list[Lesson]:
+        """Moves each parameter on by at most one lesson. Returns the lessons that were passed."""
+        passed = {
+            name: self._lesson(name)
             for name, criteria in self.current_criteria().items()
             if criteria.behavior in standings
             and self._is_met(name, criteria, standings[criteria.behavior])
         }
-        for name in met:
+        for name in passed:
             self.lessons[name] += 1
             self._announce(name)
-        if met:
+        if passed:
             self.values = self._current_values()
-            self._smoothed = {}
-            for history in self._history.values():
-                for values in history.values():
-                    values.clear()
-        return list(met.values())
+            self.forget_results()
+        return list(passed.values())
+
+    def forget_results(self) -> None:
+        """What was earned in another lesson or game passes no lesson."""
+        self._smoothed = {}
+        for history in self._history.values():
+            for series in history.values():
+                series.window.clear()
+                series.samples.clear()
 
     def announce_all(self) -> None:
         for name, parameter in self._parameters.items():
@@ -111,7 +151,11 @@ class Curriculum:
             },
             "smoothed": dict(self._smoothed),
             "history": {
-                behavior: {series: list(values) for series, values in history.items()}
+                behavior: {name: list(series.window) for name, series in history.items()}
+                for behavior, history in self._history.items()
+            },
+            "samples": {
+                behavior: {name: list(series.samples) for name, series in history.items()}
                 for behavior, history in self._history.items()
             },
         }
@@ -125,19 +169,22 @@ class Curriculum:
             return  # What was earned in a lesson that is gone must not pass another.
         self._smoothed = dict(saved["smoothed"])
         for behavior, history in self._history.items():
-            for series, values in history.items():
-                values.extend(saved["history"].get(behavior, {}).get(series, ()))
+            for name, series in history.items():
+                series.window.extend(saved["history"].get(behavior, {}).get(name, ()))
+                samples = saved.get("samples", saved["history"])
+                series.samples.extend(samples.get(behavior, {}).get(name, ()))
 
     def _is_met(self, name: str, criteria: CompletionCriteria, standing: Standing) -> bool:
         history = self._history[criteria.behavior]
         episodes = history["group_reward" if criteria.measure == "group_reward" else "reward"]
-        if len(episodes) < criteria.min_lesson_length:
+        if len(episodes.window) < criteria.min_lesson_length:
             return False
         if criteria.measure == "progress":
             return standing.progress > criteria.threshold
         if criteria.measure == "elo":
             return standing.elo is not None and standing.elo > criteria.threshold
-        values = history[_series(criteria)]
+        series = history[_series(criteria)]
+        values = [value for value in series.window if value is not None]
         if not values:
             return False
         measured = fmean(values)
@@ -145,7 +192,9 @@ class Curriculum:
             # Starting from 0, or from the last lesson's measure, could pass a lesson unearned.
             previous = self._smoothed.get(name, measured)
             measured = self._smoothed[name] = measured + SMOOTHING * (previous - measured)
-        return measured > criteria.threshold
+        return measured > criteria.threshold and (
+            len(values) >= TRUSTED_WINDOW or series.stands_out(criteria.threshold)
+        )
 
     def _find_lesson(self, parameter: str, /, name: str, number: int) -> int:
         """Users add and remove lessons between runs, so the name counts, not the number."""

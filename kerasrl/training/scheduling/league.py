@@ -1,5 +1,6 @@
 """One behavior's past selves, and their ratings."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,9 +8,12 @@ import attrs
 import numpy as np
 
 from kerasrl.acting.orders import TeamOrders, Weights
+from kerasrl.experience.scores import Score
 from kerasrl.settings import SelfPlaySettings
 
 _PREFIX = "snapshots"
+RATING_ERROR = math.sqrt(400 / math.log(10) / 2)
+"""How far luck moves a rating. Between equals, Elo's settles at a variance of 200 K / ln 10."""
 
 
 @attrs.define(eq=False)
@@ -42,6 +46,7 @@ class League:
 
     Attributes:
         rating: Of the latest policy.
+        games: How many results that rests on.
         opponents: By team. A team that is missing gets the latest policy.
         opponent_steps: Decisions of those teams since they last got new opponents.
     """
@@ -49,10 +54,18 @@ class League:
     def __init__(self, settings: SelfPlaySettings) -> None:
         self.settings = settings
         self.rating = Rating(settings.initial_elo)
+        self.games = 0
         self.snapshots: list[Snapshot] = []
         self.opponents: dict[int, Snapshot] = {}
         self.steps_since_snapshot = 0
         self.opponent_steps = 0
+
+    def add_result(self, opponent: Rating, result: float) -> None:
+        rate(self.rating, opponent, result)
+        self.games += opponent is not self.rating
+
+    def score(self) -> Score:
+        return Score(self.rating.elo, RATING_ERROR, self.games, self.games)
 
     def take_snapshot(self, latest: TeamOrders) -> None:
         snapshot = Snapshot(latest.weights, latest.normalizer, Rating(self.rating.elo))
@@ -76,6 +89,7 @@ class League:
         kept = list(dict.fromkeys([*self.opponents.values(), *self.snapshots]))
         counters = {
             "elo": self.rating.elo,
+            "games": self.games,
             "ratings": [snapshot.rating.elo for snapshot in kept],
             "window": [kept.index(snapshot) for snapshot in self.snapshots],
             "opponents": {str(team): kept.index(each) for team, each in self.opponents.items()},
@@ -100,7 +114,7 @@ class League:
             Snapshot(read(index, "weights"), read(index, "normalizer"), Rating(elo))
             for index, elo in enumerate(counters["ratings"])
         ]
-        self.rating.elo = counters["elo"]
+        self.rating.elo, self.games = counters["elo"], counters.get("games", 0)
         self.snapshots = [kept[index] for index in counters["window"]][-self.settings.window :]
         self.opponents = {int(team): kept[index] for team, index in counters["opponents"].items()}
         self.steps_since_snapshot = counters["steps_since_snapshot"]

@@ -7,15 +7,17 @@ from typing import Any
 import attrs
 import numpy as np
 
-from kerasrl.acting.orders import Delivery
+from kerasrl.acting.orders import Delivery, Orders
+from kerasrl.experience.outcomes import DRAWN, LOST, WON, Referee
 from kerasrl.experience.statistics import Aggregation
 from kerasrl.experience.trajectories import Episodes
 from kerasrl.reporting.status import TrainingStatus
+from kerasrl.reporting.summaries import EXPLORING_REWARD, OUTCOMES, TIME_LIMIT
 from kerasrl.settings import Parameter
 from kerasrl.training.registry import BehaviorRegistry
 from kerasrl.training.scheduling.conditions import ConditionLog, Conditions
 from kerasrl.training.scheduling.curriculum import Curriculum, Standing
-from kerasrl.training.scheduling.league import rate
+from kerasrl.training.scoring.episode_queue import PATIENCE
 from kerasrl.training.scoring.scorer import Scorer
 from kerasrl.training.trainer import MIN_BUDGET, Trainer
 
@@ -27,19 +29,41 @@ DECISIONS_PER_LESSON_TEST = 256
 class Scheduler:
     """Joins the curriculum and self-play to the trainers.
 
+    Args:
+        games: As for `Scorer`.
+
     Attributes:
         resets: How often either has asked for every environment to be reset.
         scorer: Is handed each behavior's own results in the present lessons.
     """
 
-    def __init__(self, parameters: Mapping[str, Parameter], registry: BehaviorRegistry) -> None:
+    def __init__(
+        self,
+        parameters: Mapping[str, Parameter],
+        registry: BehaviorRegistry,
+        games: int | None = None,
+    ) -> None:
         self.curriculum = Curriculum(parameters)
         self.resets = 0
-        self.scorer = Scorer(registry)
+        self.scorer = Scorer(registry, games)
         self._registry = registry
         self._self_play = registry.self_play
         self._condition_log = ConditionLog()
+        self._referee = Referee()
+        self._unseen_tags = {x.statistic for x in self.curriculum.all_criteria() if x.statistic}
         self._warned_of: set[tuple[str, str]] = set()
+
+    def orders(self, step_budgets: Mapping[str, int], decisions: int) -> Orders:
+        """Begins a round, in the present lessons and against the present opponents."""
+        return Orders(
+            plans=dict(self._registry.plans),
+            teams=self._registry.team_orders(),
+            parameters=self.curriculum.values,
+            step_budgets=step_budgets,
+            max_decisions=decisions,
+            resets=self.resets,
+            context=self.context(),
+        )
 
     def context(self) -> int:
         """Begins a round, and returns its number."""
@@ -65,10 +89,12 @@ class Scheduler:
         for trainer in trainers.values():
             for statistic in delivery.statistics:
                 trainer.statistics.add(*statistic)
-        if played and played.lessons == self.curriculum.lessons:
-            self.curriculum.record_statistics(delivery.statistics)
+        self._unseen_tags.difference_update(statistic.tag for statistic in delivery.statistics)
+        if delivery.statistics and played and played.lessons == self.curriculum.lessons:
+            self._record_statistics(delivery)
         for name, episodes in delivery.episodes.items():
-            self._report_and_rate(name, episodes)
+            for began, results in self._own_results(name, episodes):
+                self._report_and_rate(name, began, results, delivery)
             for results in self._present_results(name, episodes):
                 self.scorer.note_ended(name, results)
         for name in trainers:
@@ -85,15 +111,14 @@ class Scheduler:
             self_play.count({name: x.num_steps for name, x in tables.items()}, delivery.decisions)
         return attrs.evolve(delivery, trajectories=tables)
 
-    def advance(self) -> bool:
-        """Changes whatever is due to change. Tells whether a lesson was passed."""
+    def advance(self) -> list[str]:
+        """Changes whatever is due to change. Returns the names of the lessons that were passed."""
         has_new_learner = self._self_play.advance()
-        met = [] if self.curriculum.is_complete else self.curriculum.advance(self._standings())
-        if has_new_learner or any(criteria.require_reset for criteria in met):
+        passed = [] if self.curriculum.is_complete else self.curriculum.advance(self._standings())
+        criteria = (lesson.completion_criteria for lesson in passed)
+        if has_new_learner or any(each and each.require_reset for each in criteria):
             self.resets += 1
-        if met:
-            self.scorer.start_anew()
-        return bool(met)
+        return [lesson.name for lesson in passed]
 
     def add_to_summary(self, trainer: Trainer) -> None:
         for name, number in self.curriculum.lessons.items():
@@ -119,24 +144,50 @@ class Scheduler:
         self_play, lessons = self._self_play, dict(self.curriculum.lessons)
         return Conditions(lessons, self_play.learning_team, self_play.opponents())
 
-    def _report_and_rate(self, name: str, episodes: Episodes) -> None:
+    def _record_statistics(self, delivery: Delivery) -> None:
+        """A statistic names no episode, so it counts once those of the lesson before have ended."""
+        for name in () if self.curriculum.is_complete else self._registry.trainers:
+            tables = [
+                each[~each.truncated & (each.lengths <= PATIENCE)]  # The others may never end.
+                for key, each in delivery.under_way.items()
+                if key.behavior == name
+            ]
+            tables += filter(None, [delivery.episodes.get(name)])
+            began = (x for table in tables for x, _ in self._condition_log.split(table))
+            if all(x.lessons == self.curriculum.lessons for x in began):
+                for alias in self._aliases(name):
+                    self.curriculum.record_statistics(alias, delivery.statistics)
+
+    def _report_and_rate(
+        self, name: str, began: Conditions, results: Episodes, delivery: Delivery
+    ) -> None:
         """Takes results as they end. Each is rated against the opponent that it began with."""
-        trainer, league = self._registry.trainers[name], self._self_play.leagues.get(name)
-        if not league:
-            trainer.take_episodes(episodes)
+        trainer, leagues = self._registry.trainers[name], self._self_play.leagues
+        explored, add = self.scorer.explored(name, results), trainer.statistics.add
+        add(EXPLORING_REWARD, results.rewards[explored])
+        add(TIME_LIMIT, results.truncated[~explored])
+        trainer.take_episodes(results[~explored])
+        if not (opponent := began.opponents.get(name)):
             return
-        for began, results in self._own_results(name, episodes):
-            trainer.take_episodes(results)
-            if opponent := began.opponents.get(name):
-                for outcome in _outcomes(results):
-                    rate(league.rating, opponent, outcome)
+        ended = Episodes.concatenate([x for key, x in delivery.episodes.items() if key in leagues])
+        rivals, referee = ended[ended.teams != began.learning_team], self._referee
+        referee.observe(results, rivals)
+        outcomes = referee.outcomes(results, rivals)
+        counts = np.isfinite(outcomes) & ~explored
+        for tag, outcome in zip(OUTCOMES, (WON, DRAWN, LOST), strict=True):
+            add(tag, outcomes[counts] == outcome)
+        # At a time limit the last reward decides nothing, as in ML-Agents. The returns do.
+        for outcome in outcomes[counts & (referee.goes_by_returns | ~results.truncated)].tolist():
+            leagues[name].add_result(opponent, outcome)
 
     def _measure(self, name: str, episodes: Episodes) -> None:
         """Takes results as they began."""
         for results in self._present_results(name, episodes):
             self.scorer.note_settled(name, results)
-            for alias in () if self.curriculum.is_complete else self._aliases(name):
-                self.curriculum.record_episodes(alias, results)
+            if not self.curriculum.is_complete:
+                marked = attrs.evolve(results, explored=self.scorer.explored(name, results))
+                for alias in self._aliases(name):
+                    self.curriculum.record_episodes(alias, marked)
 
     def _present_results(self, name: str, episodes: Episodes) -> Iterator[Episodes]:
         """The behavior's own that began in the present lessons."""
@@ -179,7 +230,7 @@ class Scheduler:
                 problem = "which is rated only while it and another team learn with self_play"
                 self._warn_once("measures the ELO of", criteria.behavior, problem)
         for criteria in self.curriculum.current_criteria().values():
-            if criteria.statistic and criteria.statistic not in self.curriculum.seen_statistics:
+            if criteria.statistic and criteria.statistic in self._unseen_tags:
                 problem = "which the environment has not sent so far"
                 self._warn_once("measures the statistic", criteria.statistic, problem)
 
@@ -192,9 +243,3 @@ class Scheduler:
                 name,
                 problem,
             )
-
-
-def _outcomes(episodes: Episodes) -> list[float]:
-    """1, 0.5 or 0 by the sign of the last reward, for each agent that saw its game decided."""
-    last_rewards = episodes.last_rewards[episodes.ended_group & ~episodes.truncated]
-    return ((np.sign(last_rewards) + 1) / 2).tolist()

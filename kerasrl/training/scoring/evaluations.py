@@ -6,17 +6,17 @@ the best holds the very weights that were played, however far training has come 
 
 import logging
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from typing import NamedTuple
 
+from kerasrl.background import wait_for
 from kerasrl.errors import KerasRLError
 from kerasrl.evaluation.evaluator import Evaluator, Request
 from kerasrl.evaluation.heats import Heat
-from kerasrl.training.background import WAIT_SECONDS
 from kerasrl.training.registry import BehaviorRegistry
 from kerasrl.training.reports import Reports
 from kerasrl.training.saving import Saver
-from kerasrl.training.scoring.judge import Judge, Score
+from kerasrl.training.scoring.judge import Judge, Record
 from kerasrl.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
@@ -69,8 +69,8 @@ class Evaluations:
                 self._saver.save_unnumbered()  # The wait may be long.
             logger.info("Training is over. Waiting for the last evaluation; Ctrl-C skips it.")
         while self._under_way and not should_stop():
-            wait([self._under_way.heat], WAIT_SECONDS)
-            self.advance()
+            if wait_for([self._under_way.heat], should_stop=should_stop):
+                self.advance()
         if self._under_way and self._under_way.heat.done():
             self._conclude(self._under_way)
 
@@ -91,6 +91,7 @@ class Evaluations:
             policies={other: x.team_orders() for other, x in trainers.items()},
             sides=self_play.teams_of(name),
             rivals=set(self_play.leagues),
+            target=trainer.settings.target_reward if trainer.is_training else None,
         )
         self._steps.pop(name, None)
         self._steps[name] = trainer.step
@@ -104,14 +105,16 @@ class Evaluations:
         if error := evaluation.heat.exception():
             return self._report_failure(evaluation, error)
         heat = evaluation.heat.result()
-        reward, episodes = heat.score(), heat.episodes()
-        length = float(episodes.lengths.mean())
-        score = Score(reward=reward.mean, is_trained=evaluation.is_trained)
+        reward, length = heat.score(), float(heat.episodes().lengths.mean())
+        judge, record = self._judge, Record("evaluation", reward, step)
         is_best = (
-            self._judge.is_new_best(trainer.name, score)
+            evaluation.is_trained
             and evaluation.is_saved
-            and self._saver.make_held_best(trainer.name, score)
+            and judge.is_new_best(trainer.name, record)
+            and self._saver.make_held_best(trainer.name, judge.stored(trainer.name, record))
         )
+        if is_best:
+            judge.records[trainer.name] = record
         logger.info(
             "%s. Evaluation of step %d: mean reward %.3f%s, mean length %.1f, over %d episodes.%s",
             trainer.name,
@@ -122,13 +125,13 @@ class Evaluations:
             len(heat),
             " The best so far." if is_best else "",
         )
-        scalars = {
+        scalars = {f"Evaluation/{tag}": x for tag, x in heat.game_statistics().items()} | {
             "Evaluation/Mean Reward": reward.mean,
             "Evaluation/Standard Error": reward.error,
             "Evaluation/Episode Length": length,
         }
         self._reports.add_evaluation(trainer.name, step, scalars)
-        self._judge.consider_target(trainer, score)
+        judge.consider_target(trainer, reward)
         self._last_failure = ""
         if heat.cut and not self._has_warned_of_cuts:
             self._has_warned_of_cuts = True

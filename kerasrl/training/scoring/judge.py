@@ -1,38 +1,72 @@
-"""The one place that decides which policy is a behavior's best, and whether it is good enough.
+"""Decides which policy is a behavior's best, whether it is good enough, and which one to ship.
 
-It goes by training's scores, or by evaluations where the run has them. Saving is told the result.
+It holds each behavior's one history of scores. Saving is told the result.
 """
 
 import logging
 import math
+from collections import Counter, defaultdict
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import attrs
 
+from kerasrl.acting.orders import TeamOrders
 from kerasrl.checkpoints.checkpoint import BehaviorState, SavedBehavior, open_checkpoint
 from kerasrl.checkpoints.documents import DamagedError
 from kerasrl.checkpoints.folder import RunFolder
+from kerasrl.checkpoints.manifests import Entry
 from kerasrl.checkpoints.store import CheckpointStore
+from kerasrl.experience.scores import History, Score, is_at_least
 from kerasrl.settings import BehaviorSettings
-from kerasrl.training.scoring.plateau import PlateauWatch
+from kerasrl.training.scoring.plateau import find_plateau
 
 logger = logging.getLogger(__name__)
 
+Source = Literal["training", "play", "evaluation", "rating", "validation"]
+"""The first three are rewards: in training, of a frozen policy after it, and in an evaluation."""
 
-@attrs.frozen(kw_only=True)
-class Score:
-    """How good a behavior's present policy is.
+
+@attrs.frozen
+class Record:
+    """The score of the policy at one step.
 
     Attributes:
-        reward: Per episode, own and group reward together.
-        rating: In self-play, where it takes the place of the reward in choosing the best.
-        is_trained: False if it was earned before the first update.
+        policy: Its weights, if they are at hand for playing it again.
     """
 
-    reward: float | None = None
-    rating: float | None = None
-    is_trained: bool = True
+    source: Source
+    score: Score
+    step: int
+    policy: TeamOrders | None = attrs.field(default=None, eq=False)
+
+    @property
+    def is_reward(self) -> bool:
+        return self.source not in ("rating", "validation")
+
+    def compares_with(self, other: "Record") -> bool:
+        return self.source == other.source or (self.is_reward and other.is_reward)
+
+    @property
+    def merit(self) -> float:
+        """Higher is better. A reward loses a standard error, or few episodes would win by luck."""
+        if self.source == "validation":
+            return -self.score.mean
+        return self.score.mean - self.is_reward * self.score.error
+
+    def to_json(self) -> dict[str, Any]:
+        measure = "reward" if self.is_reward else self.source
+        plain = {"source": self.source, "score": list(self.score), "step": self.step}
+        return {"reward": None, "rating": None, measure: self.score.mean} | plain
+
+    @staticmethod
+    def from_json(data: Mapping[str, Any], step: int) -> "Record | None":
+        if "source" in data:
+            return Record(data["source"], Score(*data["score"]), data["step"])
+        # Earlier releases kept only the mean.
+        source: Source = "training" if data.get("rating") is None else "rating"
+        mean = data["reward" if source == "training" else "rating"]
+        return None if mean is None else Record(source, Score(mean, 0.0, 1, 0), step)
 
 
 class Candidate(Protocol):
@@ -40,7 +74,6 @@ class Candidate(Protocol):
 
     name: str
     settings: BehaviorSettings
-    step: int
     reward_at_target: float | None
     has_plateaued: bool
 
@@ -49,128 +82,171 @@ class Candidate(Protocol):
 
 
 class Judge:
-    """Holds the score that each behavior has to match on its present task.
+    """Holds each behavior's scores on its present task, and the record that it has to match.
 
-    Args:
-        by_evaluation: Training's scores then tell only a plateau.
+    A record is stored in the checkpoint that set it and nowhere else, so no kill can part them.
 
     Attributes:
+        records: Those of the best checkpoints.
         winners: The behaviors whose present policy is their best. They must be saved before they
             learn on, and then `note_save` called.
+        picks: The model to ship, as `pick` has described it. It is stored with the final save.
     """
 
-    def __init__(self, *, by_evaluation: bool = False) -> None:
-        self._by_evaluation = by_evaluation
-        self.winners: dict[str, Score] = {}
-        self._records: dict[str, Score] = {}
-        self._plateaus = PlateauWatch()
+    def __init__(self) -> None:
+        self.histories: defaultdict[str, History] = defaultdict(History)
+        self.records: dict[str, Record] = {}
+        self.winners: dict[str, Record] = {}
+        self.picks: dict[str, Mapping[str, Any]] = {}
+        self._searches = Counter[str]()  # How often the search for the best has started anew.
+        self._announced: set[str] = set()
 
-    def consider(
-        self, candidate: Candidate, score: Score, *, by_rating: bool, is_last_lesson: bool
-    ) -> None:
-        """Takes the present policy's score in training."""
-        if not self._by_evaluation:
-            if self.is_new_best(candidate.name, score, by_rating=by_rating):
-                self.winners[candidate.name] = score
-            if is_last_lesson:
-                self.consider_target(candidate, score)
-        if is_last_lesson and candidate.is_training and not by_rating:
-            self._plateaus.add(candidate, score.reward)
-
-    def is_new_best(self, name: str, score: Score, *, by_rating: bool = False) -> bool:
+    def is_new_best(self, name: str, record: Record) -> bool:
         """A tie goes to the later policy, which has learned from more."""
-        record = self._records.get(name, Score())
-        if by_rating:
-            is_best = _matches(score.rating, record.rating)
-        else:
-            is_best = _matches(score.reward, record.reward if record.rating is None else None)
-        return is_best and score.is_trained
-
-    def consider_target(self, candidate: Candidate, score: Score) -> None:
-        """Takes a score on the task that `target_reward` is meant for."""
-        target = candidate.settings.target_reward
-        if candidate.is_training and meets_target(score.reward, target):
-            logger.info("'%s' has reached its target_reward of %g.", candidate.name, target)
-            candidate.reward_at_target = score.reward
-
-    def note_best(self, name: str, score: Score) -> None:
-        """An evaluated checkpoint has been made the best."""
-        self._records[name] = score
+        best = self.records.get(name)
+        level = best.merit if best and best.compares_with(record) else -math.inf
+        return math.isfinite(record.merit) and is_at_least(record.merit, level)
 
     def note_save(self, *, has_worked: bool) -> None:
         """A policy that could not be saved sets no record, as it is about to be lost."""
         if has_worked:
-            self._records |= self.winners
+            self.records |= self.winners
         self.winners = {}
 
-    def note_new_lesson(self) -> None:
-        """Evaluations play the last lessons all along, so their record stands."""
-        if self._by_evaluation:
-            self._plateaus.start_anew()
-        else:
-            self.start_anew()
+    def consider_target(self, candidate: Candidate, evaluated: Score | None = None) -> None:
+        """Ends its training if its history, or else an evaluation, has reached `target_reward`."""
+        target, history = candidate.settings.target_reward, self.histories[candidate.name]
+        if candidate.is_training and target is not None and (evaluated or history).reaches(target):
+            logger.info("'%s' has reached its target_reward of %g.", candidate.name, target)
+            candidate.reward_at_target = (evaluated or history.scores[-1]).mean
 
-    def start_anew(self, behavior: str | None = None) -> None:
-        """The task has changed, for one behavior or all. The best stays until the next score."""
-        self._plateaus.start_anew(behavior)
-        for scores in self._records, self.winners:
-            for name in [name for name in scores if behavior in (None, name)]:
-                del scores[name]
+    def consider_plateau(self, candidate: Candidate) -> None:
+        """Says once that its score has levelled off, and ends its training if its settings ask."""
+        name, settings = candidate.name, candidate.settings
+        is_news = settings.algorithm.announces_plateau and name not in self._announced
+        # Against an opponent that improves too, a level reward says nothing.
+        if settings.self_play or not candidate.is_training:
+            return
+        if (is_news or settings.stop_on_plateau) and (found := find_plateau(self.histories[name])):
+            self._announced.add(name)
+            candidate.has_plateaued = settings.stop_on_plateau
+            logger.info(
+                "The score of '%s' has stopped rising: it has been about %.4g since step %d. %s",
+                name,
+                *found,
+                "Its training ends here, as stop_on_plateau asks."
+                if settings.stop_on_plateau
+                else "Ctrl-C saves and stops the run, and stop_on_plateau: true would end it here.",
+            )
+
+    def start_anew(self, name: str, *, keeps_record: bool = False) -> None:
+        """The task has changed, so earlier scores say nothing of it."""
+        self.histories[name].start_anew()
+        self._announced.discard(name)
+        if not keeps_record:
+            self._searches[name] += 1
+            self.records.pop(name, None)
+            self.winners.pop(name, None)
+            self.picks.pop(name, None)
+
+    def pick(self, name: str, step: int, final: Record | None) -> None:
+        """Chooses the model to ship: the final one, unless the best is better beyond luck.
+
+        Args:
+            final: What is known of the policy at `step`, where training has ended.
+        """
+        best, history = self.winners.get(name) or self.records.get(name), self.histories[name]
+        if best and (best.step == step or not final):
+            chosen: Record | None = best
+        elif best and final and best.compares_with(final):
+            chosen = best if _is_better(best, final, len(history.scores)) else final
+        else:
+            chosen = final
+        self.picks[name] = {
+            "step": step,
+            "record": chosen and chosen.to_json(),
+            "is_final": chosen is None or chosen.step == step,
+            "has_levelled_off": find_plateau(history) is not None,
+        }
+
+    def stored(self, name: str, record: Record) -> dict[str, Any]:
+        """A record as its checkpoint holds it."""
+        return record.to_json() | {"search": self._searches[name]}
 
     def stamp(self, name: str, state: BehaviorState) -> BehaviorState:
-        """Gives a winner's state its score, for `saved_score` to read."""
-        if name not in self.winners:
-            return state
-        score = self.winners[name]
-        stored = {"reward": state.reward if score.reward is None else score.reward}
-        counters = {**state.counters, "score": stored | {"rating": score.rating}}
+        """Gives a behavior's state its record if it is a winner, and its pick if it has one."""
+        counters = dict(state.counters)
+        if record := self.winners.get(name):
+            summary = {} if record.is_reward else {"reward": state.reward}
+            counters["score"] = self.stored(name, record) | summary
+        if (pick := self.picks.get(name)) and pick["step"] == state.step:
+            counters["pick"] = pick
         return attrs.evolve(state, counters=counters)
 
     def save(self) -> dict[str, Any]:
-        scores = (self._records | self.winners).items()
-        return {
-            "best_rewards": {name: x.reward for name, x in scores if x.rating is None},
-            "best_ratings": {name: x.rating for name, x in scores if x.rating is not None},
-            "plateaus": self._plateaus.save(),
+        scoring = {
+            "histories": {name: history.save() for name, history in self.histories.items()},
+            "searches": dict(self._searches),
+            "announced": sorted(self._announced),
         }
+        return {"scoring": scoring}
 
-    def restore(self, saved: Mapping[str, Any], folder: RunFolder, store: CheckpointStore) -> None:
-        """After a return to an earlier save, the checkpoint that set a record may be gone.
-
-        The record is then no higher than the best checkpoint that is left. An evaluation's result
-        comes after its save, so there that checkpoint alone tells the record.
-        """
-        self._plateaus.restore(saved.get("plateaus", {}))
-        for measure in "reward", "rating":
-            for name, record in saved.get(f"best_{measure}s", {}).items():
-                kept = best_score(folder, store, name)
-                if kept and kept.is_trained and (value := getattr(kept, measure)) is not None:
-                    lowest = value if self._by_evaluation else min(record, value)
-                    self._records[name] = Score(**{measure: lowest})
+    def restore(
+        self,
+        run_state: Mapping[str, Any],
+        behaviors: Mapping[str, SavedBehavior],
+        folder: RunFolder,
+        store: CheckpointStore,
+    ) -> None:
+        saved = run_state.get("scoring") or _upgraded(run_state, behaviors)
+        self.histories |= {name: History.restore(x) for name, x in saved["histories"].items()}
+        self._searches, self._announced = Counter(saved["searches"]), set(saved["announced"])
+        self.picks = {
+            name: x.counters["pick"] for name, x in behaviors.items() if "pick" in x.counters
+        }
+        for name in behaviors:
+            best = open_entry(folder, store.best(name))
+            if best and best.score.get("search", 0) == self._searches[name]:
+                is_trained = (best.counters.get("learner") or {}).get("updates") != 0
+                if is_trained and (record := Record.from_json(best.score, best.step)):
+                    self.records[name] = record
 
 
 def meets_target(reward: float | None, target: float | None) -> bool:
-    return target is not None and _matches(reward, target)
+    return reward is not None and target is not None and is_at_least(reward, target)
 
 
-def saved_score(saved: SavedBehavior) -> Score:
-    """What made a checkpoint the best. One that holds no score went by its summary."""
-    score = saved.counters.get("score", {"reward": saved.reward})
-    is_trained = (saved.counters.get("learner") or {}).get("updates") != 0
-    return Score(reward=score["reward"], rating=score.get("rating"), is_trained=is_trained)
-
-
-def best_score(folder: RunFolder, store: CheckpointStore, behavior: str) -> Score | None:
-    """That of the behavior's best checkpoint, if it has one that opens."""
-    entry = store.best(behavior)
+def open_entry(folder: RunFolder, entry: Entry | None) -> SavedBehavior | None:
+    """The checkpoint, if there is one and it opens."""
     try:
-        return saved_score(open_checkpoint(entry.path(folder.path))) if entry else None
+        return open_checkpoint(entry.path(folder.path)) if entry else None
     except DamagedError:
         return None
 
 
-def _matches(value: float | None, record: float | None) -> bool:
-    """Means of one reward over different numbers of episodes differ by rounding, and yet tie."""
-    if value is None or not math.isfinite(value):
-        return False
-    return record is None or value >= record or math.isclose(value, record)
+def _is_better(best: Record, final: Record, scores: int) -> bool:
+    if best.source not in ("training", "rating"):  # It has been measured by itself.
+        return not is_at_least(final.merit, best.merit)
+    # The highest of n equal policies' scores leads by up to sqrt(2 ln n) errors.
+    luck = math.sqrt(2 * math.log(max(scores, 2))) * best.score.error
+    return not is_at_least(final.score.mean + final.score.error, best.score.mean - luck)
+
+
+def _upgraded(run_state: Mapping[str, Any], behaviors: Mapping[str, object]) -> dict[str, Any]:
+    """Earlier releases listed the records that stood, and kept a curve of means for a plateau."""
+    standing = {*run_state.get("best_rewards", ()), *run_state.get("best_ratings", ())}
+    plateaus = run_state.get("plateaus", {})
+    histories = {
+        name: History([step for step, _ in curve], [Score(x, 0.0, 1, 0) for _, x in curve]).save()
+        for name, curve in plateaus.get("curves", {}).items()
+    }
+    searches = {name: 1 for name in behaviors if name not in standing}
+    return {
+        "histories": histories,
+        "searches": searches,
+        "announced": plateaus.get("announced", ()),
+    }
+
+
+def saved_score(saved: SavedBehavior) -> Any:  # TRANSITIONAL: use SavedBehavior.score.
+    return attrs.make_class("Score", ["reward"])(saved.score["reward"])

@@ -1,18 +1,12 @@
 """Tells when a behavior's score has stopped rising."""
 
-import logging
 import math
-from collections.abc import Mapping
-from typing import Any, Protocol
 
 import numpy as np
 
-from kerasrl.settings import BehaviorSettings
-
-logger = logging.getLogger(__name__)
+from kerasrl.experience.scores import History
 
 MIN_SCORES = 12
-MAX_SCORES = 512
 LEARNED_ERRORS = 5.0
 """The standard errors by which a gain must stand out. Many, as the test is made at every score."""
 
@@ -50,62 +44,10 @@ def has_levelled_off(steps: np.ndarray, scores: np.ndarray) -> bool:
     return bool(-LARGEST_FALL * gain <= rise and rise + 2 * error <= LARGEST_RISE * gain)
 
 
-class Watched(Protocol):
-    """What the watch needs of a trainer."""
-
-    name: str
-    settings: BehaviorSettings
-    step: int
-    has_plateaued: bool
-
-
-class PlateauWatch:
-    """Holds each behavior's scores on its present task. Says once that they have levelled off."""
-
-    def __init__(self) -> None:
-        self._curves: dict[str, list[tuple[int, float]]] = {}
-        self._announced: set[str] = set()
-
-    def add(self, behavior: Watched, reward: float | None) -> None:
-        """Ends the behavior's training at a plateau, if its settings ask for that."""
-        name, settings = behavior.name, behavior.settings
-        if not (settings.stop_on_plateau or settings.algorithm.announces_plateau):
-            return
-        # Against an opponent that improves too, a level reward says nothing.
-        if settings.self_play or reward is None or not math.isfinite(reward):
-            return
-        curve = self._curves.setdefault(name, [])
-        if curve and curve[-1][0] >= behavior.step:
-            return
-        if len(curve) >= MAX_SCORES:
-            del curve[1::2]
-        curve.append((behavior.step, reward))
-        steps, scores = np.array(curve).T
-        is_wanted = settings.stop_on_plateau or name not in self._announced
-        if not (is_wanted and has_levelled_off(steps, scores)):
-            return
-        self._announced.add(name)
-        behavior.has_plateaued = settings.stop_on_plateau
-        since = steps[steps >= (steps[0] + steps[-1]) / 2][0]
-        logger.info(
-            "The score of '%s' has stopped rising: it has been about %.4g since step %d. %s",
-            name,
-            scores[steps >= since].mean(),
-            since,
-            "Its training ends here, as stop_on_plateau asks."
-            if settings.stop_on_plateau
-            else "Ctrl-C saves and stops the run, and stop_on_plateau: true would end it here.",
-        )
-
-    def start_anew(self, behavior: str | None = None) -> None:
-        for name in [name for name in self._curves if behavior in (None, name)]:
-            del self._curves[name]
-            self._announced.discard(name)
-
-    def save(self) -> dict[str, Any]:
-        return {"curves": self._curves, "announced": sorted(self._announced)}
-
-    def restore(self, saved: Mapping[str, Any]) -> None:
-        curves = saved.get("curves", {}).items()
-        self._curves = {name: [(step, score) for step, score in curve] for name, curve in curves}
-        self._announced = set(saved.get("announced", ()))
+def find_plateau(history: History) -> tuple[float, int] | None:
+    """The level at which the scores have settled and the step since which, if they have."""
+    steps, scores = np.array(history.steps), np.array([score.mean for score in history.scores])
+    if not (len(steps) and has_levelled_off(steps, scores)):
+        return None
+    is_late = steps >= (steps[0] + steps[-1]) / 2
+    return float(scores[is_late].mean()), int(steps[is_late][0])

@@ -1,1 +1,0 @@
-from kerasrl.backend import release_memory  # noqa: F401  # TRANSITIONAL
