@@ -272,7 +272,7 @@ class Auto:
             settings.entropy_share, FIRST_ENTROPY_SHARE, math.exp(-age / ENTROPY_STEPS)
         )
         untold = math.exp(-float(self._surprises.count.numpy()) / TELLING_SURPRISES)
-        wide = (1 - is_pretrained) * untold
+        wide = 0.0 if is_pretrained or self._stuck.progress.searched_steps else untold
         least = np.full(self.agent.log_temperatures.shape, LEAST_TEMPERATURE)
         if self._setup.settings.self_play and self._episode_lengths:
             least[1:] = max(LEAST_TEMPERATURE, BLUFFING / np.mean(self._episode_lengths))

@@ -20,7 +20,7 @@ PATIENCE = 4  # checks without a new best
 FREE_STEPS, SEARCH_SHARE = 60_000, 0.3
 """A game that is solved can look stuck, so a long search gets only a share of the steps."""
 
-_BITS = 14
+_PROJECTIONS, _CELLS = 7, 2**15 - 1
 _MOST_READINGS = 1024
 _OPEN_EPISODES = 4096
 
@@ -84,8 +84,8 @@ class StuckDetector:
 class Novelty:
     """Pays 1 / √N for reaching a cell that is new in this episode, and was met in N episodes.
 
-    Cells are cut by random hyperplanes through the standardized readings: Tang et al. 2017,
-    arXiv:1611.04717. The episodic condition is that of Zhang et al. 2021 (NovelD).
+    A cell is the whole numbers of some random projections of the standardized readings, hashed:
+    Tang et al. 2017, arXiv:1611.04717. The episodic condition is that of Zhang et al. 2021 (NovelD).
     """
 
     def __init__(self, sensors: Sequence[SensorSpec]) -> None:
@@ -93,10 +93,11 @@ class Novelty:
         sizes = [math.prod(sensor.shape) for sensor in sensors]
         self._picks = [np.sort(rng.permutation(size)[:_MOST_READINGS]) for size in sizes]
         width = sum(map(len, self._picks))
-        self._planes = rng.standard_normal((width, _BITS)) / math.sqrt(max(width, 1))
-        self._offsets = rng.standard_normal(_BITS) * (0.0 if width > _BITS else 0.7)
+        self._planes = rng.standard_normal((width, _PROJECTIONS)) / math.sqrt(max(width, 1))
+        self._offsets = rng.random(_PROJECTIONS)
+        self._multipliers = rng.integers(_CELLS, size=_PROJECTIONS)
         self._moments = Normalizer(width)
-        self._counts = tf.Variable(np.zeros(2**_BITS, np.float32), trainable=False)
+        self._counts = tf.Variable(np.zeros(_CELLS, np.float32), trainable=False)
         self.state: State = {"novelty/moments": self._moments, "novelty/counts": self._counts}
         self._visited: OrderedDict[int, set[int]] = OrderedDict()
         self._cells = np.zeros(0, np.int16)  # by row of the replay: 1 + the new cell, or 0
@@ -108,8 +109,9 @@ class Novelty:
         readings = np.hstack([x.reshape(count, -1)[:, picks] for x, picks in columns])
         self._moments.update(readings)
         mean, deviation = self._moments.read_moments()
-        sides = np.clip((readings - mean) / deviation, -5, 5) @ self._planes > self._offsets
-        cells, firsts = (sides @ (1 << np.arange(_BITS))).tolist(), np.zeros(count, np.int16)
+        projected = np.clip((readings - mean) / deviation, -5, 5) @ self._planes + self._offsets
+        cells = (np.floor(projected).astype(np.int64) @ self._multipliers % _CELLS).tolist()
+        firsts = np.zeros(count, np.int16)
         is_over = segments.terminated | segments.truncated
         for episode, first, length, ends in zip(
             segments.episodes.tolist(), table.first_rows, segments.lengths, is_over, strict=True
@@ -124,7 +126,7 @@ class Novelty:
         while len(self._visited) > _OPEN_EPISODES:
             self._visited.popitem(last=False)
         firsts[table.terminates] = 0  # The way to a fall is no discovery.
-        self._counts.assign_add(np.bincount(firsts, minlength=2**_BITS + 1)[1:].astype(np.float32))
+        self._counts.assign_add(np.bincount(firsts, minlength=_CELLS + 1)[1:].astype(np.float32))
         if places.max() >= len(self._cells):
             self._cells = np.pad(self._cells, (0, 2 * places.max() + 1 - len(self._cells)))
         self._cells[places] = firsts
