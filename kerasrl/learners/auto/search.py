@@ -85,7 +85,7 @@ class Novelty:
     """Pays 1 / √N for reaching a cell that is new in this episode, and was met in N episodes.
 
     A cell is the whole numbers of some random projections of the standardized readings, hashed:
-    Tang et al. 2017, arXiv:1611.04717. The episodic condition is that of Zhang et al. 2021 (NovelD).
+    Tang et al. 2017, arXiv:1611.04717. The episodic condition is that of NovelD.
     """
 
     def __init__(self, sensors: Sequence[SensorSpec]) -> None:

@@ -27,7 +27,7 @@ class AutoSettings(ReplaySettings):
     critics: int | None = attrs.field(default=None, validator=at_least(1))
     critic_units: int = attrs.field(default=128, validator=at_least(2))
     tau: float = attrs.field(default=0.02, validator=between(0, 1))
-    n_steps: int | None = attrs.field(default=None, validator=at_least(1))
+    return_steps: int | None = attrs.field(default=None, validator=at_least(1))
     lambd: float = attrs.field(default=0.9, validator=between(0, 1))
     shift_images: bool = True
     deviation: float = attrs.field(default=0.2, validator=positive())

@@ -30,8 +30,8 @@ _SHORTEST_SEQUENCE = 8
 def sized(settings: AutoSettings, spec: BehaviorSpec) -> AutoSettings:
     """Fills in the hyperparameters that were left to the rules, except `steps_per_update`."""
     has_legs = spec.actions.continuous_size >= LEGS
-    rules = {"critics": 2, "n_steps": 2, "noise_hold": 1} if has_legs else {}
-    rules = {"critics": 1, "n_steps": 3, "noise_hold": 16} | rules
+    rules = {"critics": 2, "return_steps": 2, "noise_hold": 1} if has_legs else {}
+    rules = {"critics": 1, "return_steps": 3, "noise_hold": 16} | rules
     return attrs.evolve(
         settings, **{k: x for k, x in rules.items() if getattr(settings, k) is None}
     )
@@ -41,9 +41,9 @@ def layout_for(
     settings: AutoSettings, policy: Policy, episode_lengths: Sequence[int], teammates: int
 ) -> Layout:
     """Single strides of n steps or, with memory, sequences that hold most episodes whole."""
-    assert settings.n_steps
+    assert settings.return_steps
     if not policy.settings.memory:
-        return Layout(settings.batch_size, 1, settings.n_steps, teammates)
+        return Layout(settings.batch_size, 1, settings.return_steps, teammates)
     length = policy.settings.memory.sequence_length
     if len(episode_lengths):
         usual = max(np.quantile(episode_lengths, 0.7), _SHORTEST_SEQUENCE)
