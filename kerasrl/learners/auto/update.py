@@ -112,7 +112,7 @@ class ActorCritic:
         valid, taken = _flat(batch.valid[:, :, 0]), _flat(batch.discrete_actions)
         is_shown = tf.repeat(batch.is_demonstrated, batch.valid.shape[1])
         with tf.GradientTape(persistent=True) as tape:
-            here, after = self._read_window(batch, tape)
+            here, after = self._read_window(batch)
             with tape.stop_recording():
                 returns = self._returns(batch, after, now.pessimism)
                 histogram = gaussian_histogram(returns, bins=BINS, limit=VALUE_LIMIT, spread=SPREAD)
@@ -200,7 +200,7 @@ class ActorCritic:
         values, valid = tf.reshape(values, rewards.shape), batch.valid[:, :, 0]
         return _flat(lambda_returns(rewards, discounts, values, valid, lambd=self._settings.lambd))
 
-    def _read_window(self, batch: Batch, tape: tf.GradientTape) -> tuple[Reading, Reading]:
+    def _read_window(self, batch: Batch) -> tuple[Reading, Reading]:
         """The rows that are learned from, and those that each of them leads to."""
         policy, length = self.policy, batch.valid.shape[1]
 
@@ -213,8 +213,8 @@ class ActorCritic:
             if batch.teammates:
                 observations, is_there = batch.teammates
                 prepared = policy.preprocessor([_flat(_flat(x[:, part])) for x in observations])
-                with tape.stop_recording():
-                    team = Team(policy.body.encoder(prepared), _flat(is_there[:, part]))
+                others = tf.stop_gradient(policy.body.encoder(prepared))
+                team = Team(others, _flat(is_there[:, part]))
             masks, noise = _flat(batch.action_masks[:, part]), _flat(batch.noise[:, part])
             return Reading(encoded[0], encoded[1], masks, noise, team)
 
@@ -224,9 +224,7 @@ class ActorCritic:
             whole = [tf.reshape(x, [-1, length + 1, x.shape[1]]) for x in whole]
             here, after = ([_flat(x[:, part]) for x in whole] for part in (first, second))
             return read(first, here), read(second, after)
-        with tape.stop_recording():
-            later = read(second, encode(second, 1))
-        return read(first, encode(first, 1)), later
+        return read(first, encode(first, 1)), read(second, encode(second, 1))
 
     def _encode(
         self, prepared: Sequence[tf.Tensor], memory: tf.Tensor, length: int
