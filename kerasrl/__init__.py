@@ -51,7 +51,8 @@ if TYPE_CHECKING:
     from kerasrl.evaluation.playing import EvaluationResult
     from kerasrl.experience.batches import Transitions
     from kerasrl.experience.scores import Score
-    from kerasrl.inference.trained_policy import TrainedPolicy, load_policy
+    from kerasrl.inference.trained_policy import TrainedPolicy
+    from kerasrl.loading import load_policy
     from kerasrl.reporting.summaries import Summary
     from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec
     from kerasrl.training.results import BehaviorResult, TrainingResult
@@ -77,7 +78,9 @@ else:  # Hidden from type checkers, which would otherwise accept any misspelt na
                     import kerasrl.experience.scores as home
                 case "Transitions":
                     import kerasrl.experience.batches as home
-                case "TrainedPolicy" | "load_policy":
+                case "load_policy":
+                    import kerasrl.loading as home
+                case "TrainedPolicy":
                     import kerasrl.inference.trained_policy as home
                 case "Summary":
                     import kerasrl.reporting.summaries as home

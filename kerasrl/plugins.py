@@ -9,11 +9,10 @@ import contextlib
 import importlib
 import operator
 import os
-import pkgutil
 import re
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
@@ -35,7 +34,7 @@ def trust(*names: str) -> None:
     """Allows the runs and models that this process reads to name this code, as --trust does.
 
     Args:
-        names: Each as the run spells it: "module:Name", or an `env_path`.
+        names: Each as the run spells it: "module:Name", an `env_path`, or a graph's operation.
     """
     _trusted.update(names)
 
@@ -52,8 +51,12 @@ def require_trusted(stored: object, source: object) -> None:
         stored: Any part of a run's settings, under its own keys. Nothing in it is imported.
         source: What holds them, for the message.
     """
-    names = [x for x in named_code(stored) if x not in _trusted]
-    if names := [x for x in names if not _NEEDS_NO_TRUST.fullmatch(x)]:
+    require_named([x for x in named_code(stored) if not _NEEDS_NO_TRUST.fullmatch(x)], source)
+
+
+def require_named(code: Iterable[str], source: object) -> None:
+    """Raises UntrustedCodeError unless `trust` was given each import path or operation."""
+    if names := [name for name in code if name not in _trusted]:
         # The remedy gets pasted into a shell, and no quoting is safe in all of them.
         shown = [x if _PLAIN_NAME.fullmatch(x) else "NAME" for x in names]
         raise UntrustedCodeError(
@@ -99,11 +102,6 @@ def _no_module(name: str, setting: str) -> ConfigError:
     if name.startswith(".") or name.endswith(".py") or "/" in name or "\\" in name:
         remedy = "Name a module as `import` does, not its file: 'games.maze' for games/maze.py."
     return ConfigError(f"{setting}: there is no module {name!r}. {remedy}")
-
-
-def imported_late(import_path: str) -> Callable[[Any], Any]:
-    """One of our own functions, imported at its first call: reading settings must stay light."""
-    return lambda argument: pkgutil.resolve_name(import_path)(argument)
 
 
 def load_object(import_path: str, *, setting: str) -> Any:

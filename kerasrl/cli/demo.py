@@ -93,7 +93,7 @@ def _record(args: argparse.Namespace) -> None:
             environment,
             lineup,
             episodes=args.episodes,
-            sample=args.sample,
+            sample=bool(args.sample),
             counts_walkovers=False,  # They have no action to learn from.
             awaited=args.behavior,
             watch=recorder.watch,

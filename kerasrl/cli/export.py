@@ -2,8 +2,10 @@
 
 import argparse
 import contextlib
+import functools
 import logging
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +15,7 @@ from kerasrl.cli.unity_package import add_unity_package
 from kerasrl.errors import ConfigError, ExportError
 from kerasrl.files import safe_name, user_path
 from kerasrl.held_models import newest_model
+from kerasrl.scratch import scratch_folder
 from kerasrl.spaces.specs import BehaviorSpec, ExportTarget
 
 if TYPE_CHECKING:
@@ -30,10 +33,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     which = parser.add_mutually_exclusive_group()
     which.add_argument("--step", type=int, metavar="N", help="this step, not the newest")
     which.add_argument("--best", action="store_true", help="the one with the best score")
-    parser.add_argument(
+    what = parser.add_mutually_exclusive_group()
+    what.add_argument(
         "--to",
         metavar="DIR",
         help="publish a SavedModel as the next version of this base path; the run is not changed",
+    )
+    what.add_argument(
+        "--serve",
+        action="store_true",
+        help="make an older checkpoint the run's highest SavedModel version, which a server takes",
+    )
+    what.add_argument(
+        "--deterministic",
+        action="store_true",
+        help="write NAME-deterministic.onnx, which plays the likeliest actions on any package",
     )
     parser.add_argument("--behavior", metavar="NAME", help="only this one of the run's behaviors")
     add_unity_package(parser, "export for it, not for the one that the run was trained with")
@@ -52,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
                 remedy = "Wait until it ends, or publish somewhere else with --to DIR."
                 held.enter_context(locked(run_folder, remedy))
             for saved in checkpoints:
-                _export(saved, destination, args.unity_package, best=args.best)
+                _export(saved, destination, args)
     except OSError as error:
         raise ExportError(
             f"Could not write {error.filename or destination or run_folder}: "
@@ -92,32 +106,53 @@ def _choose(args: argparse.Namespace) -> list["SavedBehavior"]:
     return checkpoints
 
 
-def _export(
-    saved: "SavedBehavior", destination: Path | None, target: ExportTarget | None, *, best: bool
-) -> None:
+def _export(saved: "SavedBehavior", destination: Path | None, args: argparse.Namespace) -> None:
     from kerasrl.backend import start_tensorflow
 
     start_tensorflow("cpu")
     from kerasrl.checkpoints.folder import serving_path
     from kerasrl.export.policy_copy import PolicyCopy
+    from kerasrl.inference import variants
+    from kerasrl.inference.onnx_file import read_onnx
 
-    spec = (
-        _with_latest_game(saved) if best or saved.spec.target is ExportTarget.UNITY else saved.spec
-    )
-    spec = attrs.evolve(spec, target=target or spec.target)
+    is_outdated = saved.spec.target is ExportTarget.UNITY or _has_assumed_scale(saved.spec)
+    spec = _with_latest_game(saved) if args.best or is_outdated else saved.spec
+    spec = attrs.evolve(spec, target=args.unity_package or spec.target)
     policy = PolicyCopy(saved.behavior, spec, saved.settings)
-    onnx_paths = [] if destination else _onnx_paths(saved, best=best)
-    version = policy.export(
-        saved.read_variables(),
-        saved.step,
-        onnx_paths,
-        destination or serving_path(saved.path.parent),
-        keep_versions=None,
-    )
-    for path in [*map(newest_model, onnx_paths), version]:
+    export = functools.partial(policy.export, saved.read_variables(), saved.step)
+    paths, version = [] if destination else _onnx_paths(saved, best=args.best), None
+    if args.deterministic:
+        with scratch_folder() as scratch:
+            export([scratch / "model.onnx"], None, None)
+            paths = [variants.write_deterministic(read_onnx(scratch / "model.onnx"), paths[0])]
+    else:
+        # A server takes the highest version, so only the newest checkpoint gets one unasked.
+        is_served = args.serve or _is_newest(saved)
+        own_base_path = serving_path(saved.path.parent) if is_served else None
+        version = export(paths, destination or own_base_path, None)
+    for path in filter(None, [*map(newest_model, paths), version]):
         logger.info("Exported '%s' at step %d to %s", saved.behavior, saved.step, path)
-    if onnx_paths and spec.target.is_unity:
-        logger.info("%s", _describe_package(spec, is_chosen=target is not None))
+    if paths and spec.target.is_unity:
+        variants.write_package_files(paths[0])
+        files = variants.package_files(paths[0])
+        logger.info("%s", _describe_package(spec, files, is_chosen=bool(args.unity_package)))
+    if _has_assumed_scale(spec):
+        logger.info(
+            "'%s' trained on a third of its Grid Sensor's values, so the model divides them by 3. "
+            "If that sensor's Compression Type is None, it did not: resume the run once instead.",
+            saved.behavior,
+        )
+
+
+def _has_assumed_scale(spec: BehaviorSpec) -> bool:
+    return any(sensor.divisor_is_assumed for sensor in spec.sensors)
+
+
+def _is_newest(saved: "SavedBehavior") -> bool:
+    from kerasrl.checkpoints.finding import find_checkpoint
+
+    home = saved.path.parent
+    return not _is_run(home.parent) or find_checkpoint(home, None).serial == saved.serial
 
 
 def _with_latest_game(saved: "SavedBehavior") -> BehaviorSpec:
@@ -130,15 +165,16 @@ def _with_latest_game(saved: "SavedBehavior") -> BehaviorSpec:
     return as_fed_by(game, saved.spec) if game.fits(saved.spec) else saved.spec
 
 
-def _describe_package(spec: BehaviorSpec, *, is_chosen: bool) -> str:
+def _describe_package(spec: BehaviorSpec, files: Mapping[str, Path], *, is_chosen: bool) -> str:
     from kerasrl.inference.entities import entity_inputs
     from kerasrl.inference.packages import PACKAGE_NAMES
 
     if spec.target is ExportTarget.UNITY:
-        name, reason = PACKAGE_NAMES[ExportTarget.UNITY_3], "assumed, as the run records none"
-    else:
-        name = PACKAGE_NAMES[spec.target]
-        reason = "as --unity-package asks" if is_chosen else "as the game announced"
+        choices = ", or ".join(f"{path} for {name}" for name, path in files.items())
+        advice = f"Give Unity {choices}." if files else "The ONNX file suits every one."
+        return f"The run records no ML-Agents package. {advice}"
+    name = PACKAGE_NAMES[spec.target]
+    reason = "as --unity-package asks" if is_chosen else "as the game announced"
     others = (
         "It has entities, so another package needs another file: see --unity-package."
         if entity_inputs(spec)
@@ -150,13 +186,12 @@ def _describe_package(spec: BehaviorSpec, *, is_chosen: bool) -> str:
 def _onnx_paths(saved: "SavedBehavior", *, best: bool) -> list[Path]:
     """An older checkpoint never takes the place of the run's own model."""
     from kerasrl.checkpoints import folder
-    from kerasrl.checkpoints.finding import find_checkpoint
 
     home = saved.path.parent
     if not _is_run(home.parent):
         return [home / f"{safe_name(saved.behavior)}-{saved.step}.onnx"]
     paths = [folder.best_model_path(home)] if best else []
-    if find_checkpoint(home, None).serial == saved.serial:
+    if _is_newest(saved):
         paths.append(folder.model_path(home))
     if saved.is_numbered or not paths:
         paths.append(folder.numbered_model_path(home, saved.step))

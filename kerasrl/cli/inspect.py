@@ -1,6 +1,7 @@
 """Show a model's inputs, outputs and metadata, and which Unity packages it is right for."""
 
 import argparse
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,6 +10,7 @@ import yaml
 
 from kerasrl.cli.unity_package import add_unity_package
 from kerasrl.files import user_path
+from kerasrl.reporting.console import print_line
 from kerasrl.spaces.specs import BehaviorSpec, ExportTarget
 
 if TYPE_CHECKING:
@@ -42,7 +44,8 @@ def _show_onnx(path: Path, package: ExportTarget | None) -> int:
     model = onnx_file.read_onnx(path)
     recorded = recorded_metadata(model, path)
     producer = f"{model.producer_name} {model.producer_version}".strip() or "an unknown program"
-    print(f"{path}\nONNX, opset {onnx_file.opset(model)}, IR {model.ir_version}, by {producer}")
+    kind = f"ONNX, opset {onnx_file.opset(model)}, IR {model.ir_version}, by {producer}"
+    print_line(f"{path}\n{kind}", sys.stdout)
     constants = {
         port.name: value.tolist()
         for port in onnx_file.output_ports(model)
@@ -86,21 +89,25 @@ def _show_verdict(
 
 
 def _show_saved_model(path: Path) -> int:
-    from kerasrl.inference import serving
-    from kerasrl.inference.models import load_saved_model
+    from kerasrl.backend import import_tensorflow
 
-    model = load_saved_model(path)
-    inputs, outputs = model.ports()
-    print(f"{path}\nSavedModel, signatures {serving.DEFAULT_SIGNATURE}, {serving.SAMPLE_SIGNATURE}")
-    _show("Inputs", *_port_lines(inputs, {}))
-    _show("Outputs", *_port_lines(outputs, {}))
+    import_tensorflow()
+    from kerasrl.inference.saved_model import SavedModelFiles
+
+    model = SavedModelFiles(path)
+    names = ", ".join(sorted(x for x in model.signatures if not x.startswith("__")))
+    print_line(f"{path}\nSavedModel, signatures {names}", sys.stdout)
+    _show("Inputs", *_port_lines(model.inputs, {}))
+    _show("Outputs", *_port_lines(model.outputs, {}))
     _show("Metadata", *_metadata_lines(model.metadata))
     _show("Unity does not load a SavedModel. Give it the run's .onnx file.")
-    return 0
+    if foreign := model.foreign_operations:
+        _show("It holds operations that kerasrl does not export, and will not run:", *foreign)
+    return 1 if foreign else 0
 
 
 def _show(heading: str, *lines: str) -> None:
-    print("\n" + "\n  ".join([heading, *lines]))
+    print_line("\n" + "\n  ".join([heading, *lines]), sys.stdout)
 
 
 def _port_lines(ports: Sequence["Port"], constants: Mapping[str, Any]) -> Iterator[str]:

@@ -12,7 +12,7 @@ from kerasrl.demos.recordings import UNKNOWN_BRANCH_SIZE, Recording, read_record
 from kerasrl.errors import DemoError
 from kerasrl.experience.trajectories import Trajectories
 from kerasrl.spaces.alignment import align
-from kerasrl.spaces.specs import BehaviorSpec, SensorSpec
+from kerasrl.spaces.specs import BehaviorSpec, SensorSpec, any_blank
 from kerasrl.unity.wire.brains import parse_team_key
 
 logger = logging.getLogger(__name__)
@@ -77,6 +77,10 @@ def load_demonstrations(
         raise DemoError(f"{path} holds no whole step to learn from. Record for longer.")
     rows = attrs.evolve(joined.rows, exchanges=np.arange(len(joined.rows)))
     segments = attrs.evolve(joined.segments, episodes=np.arange(len(joined.segments)))
+    if not expected:
+        starts = np.cumsum(segments.lengths + 1) - segments.lengths - 1
+        firsts = [values[starts] for values in rows.observations]
+        spec = attrs.evolve(spec, begins_blank=any_blank(firsts))
     return Demonstrations(behavior_name, spec, Trajectories(rows, segments), idleness)
 
 

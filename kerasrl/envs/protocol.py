@@ -12,9 +12,9 @@ from typing import NamedTuple, Protocol, runtime_checkable
 import attrs
 import numpy as np
 
+from kerasrl.envs.kinds import FACTORY, EnvKind, find_kind
 from kerasrl.experience.statistics import Statistic
 from kerasrl.settings import EngineSettings, EnvSettings, Sampler
-from kerasrl.settings.env_kinds import FACTORY, EnvKind, find_kind
 from kerasrl.spaces.specs import BehaviorSpec, TeamKey
 
 # For what is amiss in how an environment is written. Every worker finds the same, so one speaks.

@@ -1,5 +1,6 @@
 """One decision of a policy as a pure function, from which both formats are made."""
 
+import math
 from collections.abc import Sequence
 
 import keras
@@ -12,6 +13,9 @@ from kerasrl.networks.policy import Policy
 from kerasrl.spaces.specs import SensorKind
 
 Tensors = dict[str, tf.Tensor]
+
+# A memory that acts as zeros do, but shows that the model has run.
+_NEARLY_BLANK = 1e-9
 
 
 def trace_decision(policy: Policy) -> tf.types.experimental.ConcreteFunction:
@@ -50,6 +54,8 @@ def _decide(policy: Policy, inputs: Tensors) -> Tensors:
         contract.observation_names(policy.spec), policy.spec.sensors, strict=True
     ):
         values = inputs[name]
+        if sensor.divisor != 1:
+            values /= sensor.divisor
         is_image = sensor.kind is SensorKind.IMAGE
         observations.append(tf.transpose(values, (0, 2, 3, 1)) if is_image else values)
     size = policy.memory_size
@@ -59,8 +65,26 @@ def _decide(policy: Policy, inputs: Tensors) -> Tensors:
 
     outputs = _continuous_actions(policy, distribution) | _discrete_actions(policy, distribution)
     if size:
+        if policy.spec.target.is_unity and not policy.spec.begins_blank:
+            next_memory = _blank_if_finished(next_memory, inputs)
         outputs[contract.RECURRENT_OUT] = tf.reshape(next_memory, (-1, 1, size))
     return outputs
+
+
+def _blank_if_finished(next_memory: tf.Tensor, inputs: Tensors) -> tf.Tensor:
+    """Blanks the memory of rows whose observations and memory are all zeros.
+
+    Unity runs such a row for a finished agent. If the episode ended between two decisions, the
+    next one starts from the memory that comes out, where in training it starts from zeros.
+    """
+    rows = [
+        tf.reshape(values, (-1, width))
+        for name, values in inputs.items()
+        if name != contract.ACTION_MASKS and (width := math.prod(values.shape[1:]))
+    ]
+    squares = [tf.reduce_sum(row * row, axis=1, keepdims=True) for row in rows]
+    is_finished = tf.cast(sum(squares[1:], squares[0]) < _NEARLY_BLANK**2 / 2, tf.float32)
+    return next_memory * (is_finished * -1.0 + 1.0) + is_finished * _NEARLY_BLANK
 
 
 # The functions in tf.random would build the user's global seed into the graph, and every load

@@ -19,7 +19,7 @@ from kerasrl.export.onnx_template import OPSETS, OnnxTemplate
 from kerasrl.export.to_saved_model import SavedModelWriter, load_decision
 from kerasrl.export.verification import Trial
 from kerasrl.held_models import write_model
-from kerasrl.inference import entities, operators
+from kerasrl.inference import operators
 from kerasrl.inference.metadata import Provenance, write_metadata
 from kerasrl.inference.onnx_model import OnnxModel
 from kerasrl.inference.packages import PACKAGE_NAMES, package_faults
@@ -27,7 +27,7 @@ from kerasrl.inference.saved_model import SavedModel
 from kerasrl.inference.unity_check import check_for_unity
 from kerasrl.networks.policy import Policy
 from kerasrl.scratch import scratch_folder
-from kerasrl.spaces.specs import BehaviorSpec, ExportTarget
+from kerasrl.spaces.specs import BehaviorSpec
 
 logger = logging.getLogger(__name__)
 
@@ -37,9 +37,9 @@ def export_policy(
     *,
     provenance: Provenance,
     onnx_paths: Sequence[Path],
-    serving_path: Path,
+    serving_path: Path | None,
     keep_versions: int | None,
-) -> Path:
+) -> Path | None:
     """Publishes the policy at each of `onnx_paths` and as a new version, whose folder it returns.
 
     A file that cannot be replaced gets the model beside it: see `held_models`.
@@ -49,7 +49,7 @@ def export_policy(
     and converts it; later ones only write its weights, so keep the policy and assign to it.
 
     Args:
-        serving_path: The base path of the versions.
+        serving_path: The base path of the versions. None publishes no SavedModel.
         keep_versions: How many stay there. None keeps all.
 
     Raises:
@@ -64,11 +64,11 @@ def export_policy(
             if policy not in _EXPORTERS:
                 _EXPORTERS[policy] = _Exporter(policy, scratch / "first", trial)
             onnx_model = _EXPORTERS[policy].export(saved_model, provenance, trial)
-        version = versions.publish_version(saved_model, serving_path)
+        version = versions.publish_version(saved_model, serving_path) if serving_path else None
     for path in onnx_paths:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_model(path, onnx_model)
-    if keep_versions is not None:
+    if serving_path and keep_versions is not None:
         versions.prune_versions(serving_path, keep_versions)
     return version
 
@@ -105,7 +105,7 @@ class _Exporter:
         self._writer.write(folder, metadata)
         is_first = self._served is None
         if self._served is None:
-            self._served = SavedModel(folder)
+            self._served = SavedModel(folder, is_own=True)
         else:
             self._served.restore(folder)
         trial.check(self._served, "SavedModel")
@@ -160,14 +160,6 @@ def _warn_of_package(model: onnx.ModelProto, spec: BehaviorSpec, provenance: Pro
             provenance.behavior,
             PACKAGE_NAMES[spec.target],
             " ".join(faults),
-        )
-    if spec.target is ExportTarget.UNITY and entities.entity_inputs(spec):
-        logger.warning(
-            "Nothing records which ML-Agents package the game of '%s' had at step %d, so that "
-            "model assumes package 3 or later. Under 2.x its entities would arrive scrambled: for "
-            "that, run `kerasrl export` with --unity-package 2.",
-            provenance.behavior,
-            provenance.step,
         )
 
 

@@ -1,13 +1,10 @@
 """Turns a policy's decision into the ONNX file that Unity expects."""
 
-import copy
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import onnx
 import tensorflow as tf
-from google.protobuf.message import Message
 from onnx import helper, numpy_helper
 
 from kerasrl.export.decision import weight_name
@@ -16,6 +13,7 @@ from kerasrl.export.transposes import without_layout_transposes
 from kerasrl.inference import contract, entities, onnx_file
 from kerasrl.inference.contract import Port
 from kerasrl.inference.metadata import ONNX_METADATA_KEY
+from kerasrl.inference.onnx_file import drop_unused, names_read, replace_all
 from kerasrl.spaces.specs import BehaviorSpec, ExportTarget
 from kerasrl.version import __version__
 
@@ -53,11 +51,11 @@ class OnnxTemplate:
         _tidy_random_operators(model.graph)
         if opset == _UNITY_OPSET:
             _fuse_clips(model)
-        _replace(model.graph.node, without_layout_transposes(model))
+        replace_all(model.graph.node, without_layout_transposes(model))
         if spec.target is ExportTarget.UNITY_2:
             for name, shape in entities.entity_inputs(spec).items():
                 entities.add_unscrambling(model.graph, name, shape)
-        _drop_unused(model.graph)
+        drop_unused(model.graph)
 
         folding = _split_off_constants(model, set(self._weight_names))
         self._folded_names = [output.name for output in folding.graph.output]
@@ -67,8 +65,8 @@ class OnnxTemplate:
             Port(name, result.dtype.name, (contract.BATCH, *result.shape[1:]))
             for name, result in results.items()
         ]
-        _replace(model.graph.input, map(_declare, ports))
-        _replace(model.graph.output, map(_declare, outputs))
+        replace_all(model.graph.input, map(_declare, ports))
+        replace_all(model.graph.output, map(_declare, outputs))
         for name, value in contract.unity_constants(spec.actions, memory_size).items():
             _add_constant_output(model.graph, name, value)
         self._model = model
@@ -89,7 +87,7 @@ def _tidy_random_operators(graph: onnx.GraphProto) -> None:
     for node in graph.node:
         if node.op_type in onnx_file.RANDOM_OPERATORS:
             # With a seed the noise repeats, and two branches make the same draws.
-            _replace(node.attribute, [a for a in node.attribute if a.name != "seed"])
+            replace_all(node.attribute, [a for a in node.attribute if a.name != "seed"])
         if node.op_type == "RandomNormalLike":
             # tf2onnx makes zeros in the mean's shape, which Barracuda cannot. The mean will do.
             source = producers[node.input[0]]
@@ -128,7 +126,7 @@ def _split_off_constants(model: onnx.ModelProto, weights: set[str]) -> onnx.Mode
     constant = weights | stored
     moved, kept = [], []
     for node in graph.node:
-        if node.op_type not in onnx_file.RANDOM_OPERATORS and _reads([node]) <= constant:
+        if node.op_type not in onnx_file.RANDOM_OPERATORS and names_read([node]) <= constant:
             constant.update(node.output)
             moved.append(node)
         else:
@@ -136,25 +134,13 @@ def _split_off_constants(model: onnx.ModelProto, weights: set[str]) -> onnx.Mode
 
     folding = onnx.ModelProto()
     folding.CopyFrom(model)
-    needed = sorted(_reads(kept) & constant - stored)
-    _replace(folding.graph.node, moved)
-    _replace(folding.graph.input, [value for value in graph.input if value.name in weights])
-    _replace(folding.graph.output, map(helper.make_empty_tensor_value_info, needed))
-    _replace(graph.node, kept)
-    _drop_unused(graph)
+    needed = sorted(names_read(kept) & constant - stored)
+    replace_all(folding.graph.node, moved)
+    replace_all(folding.graph.input, [value for value in graph.input if value.name in weights])
+    replace_all(folding.graph.output, map(helper.make_empty_tensor_value_info, needed))
+    replace_all(graph.node, kept)
+    drop_unused(graph)
     return folding
-
-
-def _drop_unused(graph: onnx.GraphProto) -> None:
-    """Works in place, also while the graph lacks its constants. onnx's Extractor does neither."""
-    used = {output.name for output in graph.output}
-    nodes = []
-    for node in reversed(graph.node):
-        if used.intersection(node.output):
-            used |= _reads([node])
-            nodes.append(node)
-    _replace(graph.node, reversed(nodes))
-    _replace(graph.initializer, [tensor for tensor in graph.initializer if tensor.name in used])
 
 
 def _add_constant_output(graph: onnx.GraphProto, name: str, value: np.ndarray) -> None:
@@ -164,16 +150,6 @@ def _add_constant_output(graph: onnx.GraphProto, name: str, value: np.ndarray) -
     graph.output.append(_declare(Port(name, value.dtype.name, value.shape)))
 
 
-def _reads(nodes: Iterable[onnx.NodeProto]) -> set[str]:
-    return {name for node in onnx_file.all_nodes(nodes) for name in node.input if name}
-
-
 def _declare(port: Port) -> onnx.ValueInfoProto:
     dtype = helper.np_dtype_to_tensor_dtype(np.dtype(port.dtype))
     return helper.make_tensor_value_info(port.name, dtype, port.shape)
-
-
-def _replace(repeated_field: Any, messages: Iterable[Message]) -> None:
-    copies = [copy.copy(message) for message in messages]
-    del repeated_field[:]
-    repeated_field.extend(copies)

@@ -33,10 +33,10 @@ class PolicyCopy:
         weights: Mapping[str, np.ndarray],
         step: int,
         onnx_paths: Sequence[Path],
-        serving_path: Path,
+        serving_path: Path | None,
         keep_versions: int | None,
-    ) -> Path:
-        """Publishes the checked models, and returns the SavedModel's version folder."""
+    ) -> Path | None:
+        """Publishes the checked models, and returns the SavedModel's version folder, if any."""
         saved = {
             name: value.shape
             for name, value in weights.items()

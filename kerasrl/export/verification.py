@@ -19,13 +19,17 @@ class Trial:
     def __init__(self, policy: Policy) -> None:
         rng = np.random.default_rng(0)
         self._actions = actions = policy.spec.actions
-        self._observations = _observations(policy, rng)
+        observations = _observations(policy, rng)
+        self._fed = [
+            values * sensor.divisor
+            for values, sensor in zip(observations, policy.spec.sensors, strict=True)
+        ]
         self._masks = _masks(actions, rng)
         self._memory = rng.uniform(-1, 1, (_ROWS, policy.memory_size)).astype(np.float32)
         # A GPU multiplies matrices with fewer digits than the tolerance asks for.
         with tf.device("/CPU:0"):
             distribution, next_memory = policy(
-                [tf.constant(values) for values in self._observations],
+                [tf.constant(values) for values in observations],
                 tf.constant(self._masks, tf.float32),
                 tf.constant(self._memory),
             )
@@ -43,7 +47,7 @@ class Trial:
     def check(self, model: ExportedModel, name: str) -> None:
         """Raises ExportError unless `model` agrees, on the whole batch and on a single row."""
         for rows in (slice(_ROWS), slice(1)):
-            inputs = [x[rows] for x in self._observations], self._masks[rows], self._memory[rows]
+            inputs = [x[rows] for x in self._fed], self._masks[rows], self._memory[rows]
             likeliest, memory = model.act(*inputs, sample=False)
             sampled, _ = model.act(*inputs, sample=True)
             agreement = {

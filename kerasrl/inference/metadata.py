@@ -9,15 +9,17 @@ from typing import Any
 import attrs
 
 from kerasrl.errors import ModelError
-from kerasrl.spaces.specs import BehaviorSpec
+from kerasrl.spaces.specs import BehaviorSpec, SensorKind
 from kerasrl.version import __version__
 
 ONNX_METADATA_KEY = "kerasrl"
 
 # From format 2 on, the spec names a target, on which the form of an entity input depends.
 _FORMAT = 2
+_MAX_DEPTH = 32
 _PRIVATE_KEYS = ("options", "env_kwargs")
 _PRIVATE_SUFFIXES = ("_path", "_dir")
+_DAMAGE = (ValueError, KeyError, TypeError, OverflowError, RecursionError, ExceptionGroup)
 
 
 @attrs.frozen
@@ -37,7 +39,7 @@ def write_metadata(provenance: Provenance, spec: BehaviorSpec, memory_size: int)
         "behavior": provenance.behavior,
         "step": int(provenance.step),
         "memory_size": memory_size,
-        "spec": spec.to_json(),
+        "spec": spec.undivided().to_json(),
         "settings": _hide_private(provenance.settings),
     }
     return json.dumps(record, indent=2)
@@ -51,12 +53,25 @@ def read_metadata(text: str | bytes, source: Path) -> tuple[dict[str, Any], Beha
                 f"{source} was exported by kerasrl {record['kerasrl_version']}, in a format that "
                 f"{__version__} does not know. Upgrade kerasrl."
             )
-        record["memory_size"] = int(record["memory_size"])
-        return record, BehaviorSpec.from_json(record["spec"])
-    except (ValueError, KeyError, TypeError, ExceptionGroup) as error:
+        _check_depth(record, _MAX_DEPTH)
+        for key, kind in (("behavior", str), ("step", int), ("memory_size", int)):
+            record[key] = kind(record[key])
+        spec = BehaviorSpec.from_json(record["spec"]).undivided()
+        if not all(1 <= len(sensor.shape) <= len(SensorKind) for sensor in spec.sensors):
+            raise ValueError("a sensor has too few or too many axes")
+        return record, spec
+    except _DAMAGE as error:
         raise ModelError(
             f"{source}: its kerasrl metadata is damaged ({error!r}). Export the model again."
         ) from None
+
+
+def _check_depth(value: Any, levels: int) -> None:
+    if not levels:
+        raise ValueError("it is nested too deeply")
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_depth(item, levels - 1)
 
 
 def _hide_private(value: Any, key: str = "") -> Any:

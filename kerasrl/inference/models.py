@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 from urllib.parse import unquote
 
 import numpy as np
@@ -19,10 +19,8 @@ from kerasrl.inference import serving
 from kerasrl.inference.metadata import read_metadata
 from kerasrl.inference.onnx_file import read_onnx
 from kerasrl.inference.onnx_model import OnnxModel, recorded_metadata
+from kerasrl.inference.variants import original_stem
 from kerasrl.spaces.specs import BehaviorSpec
-
-if TYPE_CHECKING:
-    from kerasrl.inference.saved_model import SavedModel
 
 # Tells apart behaviors whose names differ only in case.
 _CASE_SUFFIX = re.compile(r"%~[0-9]+\Z")
@@ -57,14 +55,12 @@ class ExportedModel(Protocol):
 def load_model(path: Path, behavior: str | None = None, seed: int | None = None) -> ExportedModel:
     """Loads what `find_model` finds. Only a SavedModel imports TensorFlow, and it takes no seed."""
     found = find_model(path, behavior)
-    return load_saved_model(found) if found.is_dir() else OnnxModel(read_onnx(found), found, seed)
-
-
-def load_saved_model(folder: Path) -> "SavedModel":
+    if not found.is_dir():
+        return OnnxModel(read_onnx(found), found, seed)
     start_tensorflow()
     from kerasrl.inference.saved_model import SavedModel
 
-    return SavedModel(folder)
+    return SavedModel(found)
 
 
 def read_origin(model: Path) -> tuple[str, int] | None:
@@ -126,6 +122,8 @@ def run_models(run: Path) -> dict[str, Path]:
     models = {path.name: _behavior_model(path) for path in children if path.is_dir()}
     files = {path.stem: path for path in children if path.suffix == ".onnx" and path.is_file()}
     for stem, path in files.items():
+        if stem not in models and original_stem(stem) != stem and _owner(stem) in {*models, *files}:
+            continue
         owner = stem.removesuffix("-best")
         if owner == stem or stem in models or not (owner in models or owner in files):
             models[stem] = path
@@ -134,12 +132,18 @@ def run_models(run: Path) -> dict[str, Path]:
     return {name: newest_model(model) for name, model in models.items() if model}
 
 
+def _owner(stem: str) -> str:
+    return original_stem(stem).removesuffix("-best")
+
+
 def _model_due(path: Path) -> Path:
     """The numbered model that the run's status file lists as due at the step in `path`."""
     if not (match := _NUMBERED_MODEL.fullmatch(path.name)):
         return path
     status = path.absolute().parent.parent / "run_logs" / "training_status.json"
-    with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+    with contextlib.suppress(
+        OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError
+    ):
         for facts in json.loads(status.read_bytes()).values():
             for listed in facts.get("checkpoints", ()):
                 name = f"{match[1]}-{listed['steps']}.onnx"

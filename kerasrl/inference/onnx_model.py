@@ -10,8 +10,9 @@ import onnx
 
 from kerasrl.envs.protocol import Actions
 from kerasrl.errors import ModelError
-from kerasrl.inference import contract, entities, onnx_file
+from kerasrl.inference import contract, entities, onnx_file, operators
 from kerasrl.inference.metadata import ONNX_METADATA_KEY, read_metadata
+from kerasrl.plugins import require_named
 from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec
 
 logger = logging.getLogger(__name__)
@@ -21,6 +22,7 @@ class OnnxModel:
     """A policy in Unity's format. `source` names it in messages, and `seed` fixes its draws."""
 
     def __init__(self, model: onnx.ModelProto, source: Path, seed: int | None = None) -> None:
+        require_named(operators.missing_operators(model, operators.ONNX_STANDARD), source)
         self._source = source
         self.metadata: Mapping[str, Any]
         if recorded := recorded_metadata(model, source):
@@ -49,7 +51,10 @@ class OnnxModel:
         inputs |= {name: entities.scramble(inputs[name]) for name in self._scrambled}
         inputs |= contract.state_inputs(self.spec.actions, action_masks, memory)
         names = self._output_names(sample)
-        results = self._session.run(list(names.values()), inputs)
+        try:
+            results = self._session.run(list(names.values()), inputs)
+        except Exception as error:
+            raise ModelError(f"{self._source} cannot be run: {error}\nExport it again.") from None
         outputs = dict(zip(names, results, strict=True))
         return contract.read_outputs(outputs, self.spec.actions, len(memory))
 
@@ -101,7 +106,9 @@ def _declared_spec(model: onnx.ModelProto, source: Path) -> BehaviorSpec:
 
 def _sizes(model: onnx.ModelProto, name: str) -> tuple[int, ...]:
     value = onnx_file.stored_constant(model, name)
-    return () if value is None else tuple(int(size) for size in value.flat if size > 0)
+    if value is None or value.dtype.kind not in "fiu":
+        return ()
+    return tuple(int(size) for size in value.flat if 0 < size < 2**31)
 
 
 def _with_seeds(model: onnx.ModelProto, seed: int | None) -> onnx.ModelProto:

@@ -1,7 +1,8 @@
 """Runs a SavedModel of ours in a session, as TensorFlow Serving does."""
 
+import contextlib
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,15 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 from kerasrl.envs.protocol import Actions
 from kerasrl.errors import ModelError
-from kerasrl.inference import contract, serving
+from kerasrl.inference import contract, operators, serving
 from kerasrl.inference.contract import Port
 from kerasrl.inference.metadata import read_metadata
+from kerasrl.plugins import require_named
 from kerasrl.scratch import scratch_folder
 
 
-class SavedModel:
-    """One version's folder, loaded."""
+class SavedModelFiles:
+    """What one version's folder declares. Nothing in it is run."""
 
     def __init__(self, folder: Path) -> None:
         if not (folder / serving.METADATA_FILE).is_file():
@@ -27,40 +29,50 @@ class SavedModel:
                 f"{folder} lacks {serving.METADATA_FILE}, so its inputs are unknown. Name a "
                 "SavedModel that kerasrl exported, and copy such a folder whole."
             )
-        self.metadata: Mapping[str, Any]
-        self.metadata, self.spec = read_metadata(
-            (folder / serving.METADATA_FILE).read_bytes(), folder
-        )
+        with _loading(folder):
+            text = (folder / serving.METADATA_FILE).read_bytes()
+            self.metadata, self.spec = read_metadata(text, folder)
+            content = (folder / serving.GRAPH_FILE).read_bytes()
+            meta_graph = saved_model_pb2.SavedModel.FromString(content).meta_graphs[0]
+            self.signatures, self.saver = meta_graph.signature_def, meta_graph.saver_def
+            signature = self.signatures[serving.DEFAULT_SIGNATURE]  # Both have the same ports.
+            self.inputs, self.outputs = _ports(signature.inputs), _ports(signature.outputs)
+            ends = [self.saver.restore_op_name, self.saver.filename_tensor_name]
+            for each in self.signatures.values():
+                ends += [x.name for x in (*each.inputs.values(), *each.outputs.values())]
+            self.graph = _needed_part(meta_graph.graph_def, ends)
+        bodies = (function.node_def for function in self.graph.library.function)
+        used = {node.op for nodes in (self.graph.node, *bodies) for node in nodes}
+        self.foreign_operations = sorted(used - operators.TENSORFLOW)
+
+
+class SavedModel:
+    """One version's folder, loaded. Unless this process exported it, its operations are checked."""
+
+    def __init__(self, folder: Path, *, is_own: bool = False) -> None:
+        files = SavedModelFiles(folder)
+        if not is_own:
+            require_named(files.foreign_operations, f"The graph in {folder}")
+        self.metadata: Mapping[str, Any] = files.metadata
         self.memory_size: int = self.metadata["memory_size"]
-        try:
-            saved = saved_model_pb2.SavedModel.FromString(
-                (folder / serving.GRAPH_FILE).read_bytes()
-            )
-            meta_graph = saved.meta_graphs[0]
-            self._signatures, self._saver = meta_graph.signature_def, meta_graph.saver_def
+        self.spec, self._signatures, self._saver = files.spec, files.signatures, files.saver
+        with _loading(folder):
             with tf.Graph().as_default() as graph:
-                tf.graph_util.import_graph_def(meta_graph.graph_def, name="")
+                tf.graph_util.import_graph_def(files.graph, name="")
             # -1 runs the graph in the calling thread.
             config = tf.compat.v1.ConfigProto(
                 device_count={"GPU": 0}, inter_op_parallelism_threads=-1
             )
             self._session = tf.compat.v1.Session(graph=graph, config=config)
             self.restore(folder)
-        except (OSError, DecodeError, IndexError, ValueError, tf.errors.OpError) as error:
-            raise ModelError(f"{folder} cannot be loaded: {error}\nExport it again.") from None
 
     def restore(self, folder: Path) -> None:
         """Takes the weights of a version that has the same graph."""
         with scratch_folder() as plain:  # TensorFlow fails on many paths that users choose.
-            for file in (folder / "variables").iterdir():
+            for file in filter(Path.is_file, (folder / "variables").iterdir()):
                 shutil.copyfile(file, plain / file.name)
             prefix = {self._saver.filename_tensor_name: str(plain / "variables")}
             self._session.run(self._saver.restore_op_name, prefix)
-
-    def ports(self) -> tuple[list[Port], list[Port]]:
-        """The inputs and the outputs, which both signatures share."""
-        signature = self._signatures[serving.DEFAULT_SIGNATURE]
-        return _ports(signature.inputs), _ports(signature.outputs)
 
     def act(
         self,
@@ -80,6 +92,37 @@ class SavedModel:
             {signature.inputs[name].name: values for name, values in inputs.items()},
         )
         return contract.read_outputs(outputs, self.spec.actions, len(memory))
+
+
+@contextlib.contextmanager
+def _loading(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, DecodeError, LookupError, TypeError, ValueError, tf.errors.OpError) as error:
+        raise ModelError(f"{folder} cannot be loaded: {error}\nExport it again.") from None
+
+
+def _needed_part(graph: tf.compat.v1.GraphDef, ends: Iterable[str]) -> tf.compat.v1.GraphDef:
+    """Returns the nodes and functions that `ends` depend on.
+
+    That leaves out the operations which save variables, so a graph may hold none that write.
+    """
+    nodes = {node.name: node for node in graph.node}
+    functions = {function.signature.name: function for function in graph.library.function}
+    part = tf.compat.v1.GraphDef(versions=graph.versions)
+    tensors = list(ends)
+    while tensors:
+        if node := nodes.pop(tensors.pop().lstrip("^").partition(":")[0], None):
+            part.node.append(node)
+            tensors += node.input
+    callers = list(part.node)
+    while callers:
+        for value in callers.pop().attr.values():
+            for called in (value.func, *value.list.func):
+                if function := functions.pop(called.name, None):
+                    part.library.function.append(function)
+                    callers += function.node_def
+    return part
 
 
 def _ports(tensors: Mapping[str, Any]) -> list[Port]:

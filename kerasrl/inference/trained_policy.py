@@ -1,20 +1,16 @@
 """A trained policy for use in one's own program."""
 
 import functools
-import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from kerasrl.envs.protocol import Actions
 from kerasrl.errors import ModelError
-from kerasrl.files import user_path
 from kerasrl.inference.arrays import Arrays, Info, Rows
 from kerasrl.inference.memories import Memories
-from kerasrl.inference.models import ExportedModel, find_model, load_model
-from kerasrl.plugins import imported_late
+from kerasrl.inference.models import ExportedModel
 from kerasrl.spaces.specs import BehaviorSpec
 
 if TYPE_CHECKING:
@@ -36,20 +32,6 @@ class Distribution(NamedTuple):
     probabilities: np.ndarray
     mean: np.ndarray
     std: np.ndarray
-
-
-def load_policy(path: str | os.PathLike[str], *, behavior: str | None = None) -> "TrainedPolicy":
-    """Loads an ONNX file, a SavedModel, a .keras file, or the folder of a run or of a behavior.
-
-    Args:
-        behavior: Which one, if the run has several.
-    """
-    found = find_model(user_path(os.fspath(path)), behavior)
-    if found.suffix == ".keras":
-        networks = imported_late("kerasrl.models.loading:load_keras_file")(found)
-        return TrainedPolicy(networks, lambda: networks)
-    later = functools.partial(_load_networks, found.resolve(), found.stat().st_mtime_ns)
-    return TrainedPolicy(load_model(found), later)
 
 
 class TrainedPolicy:
@@ -170,12 +152,3 @@ class TrainedPolicy:
             return *self._arrays.read_each([observations], [info]), self._memories.recall([agent])
         rows = self._arrays.read_batch(observations, info, count)
         return *rows, self._memories.recall(range(count))
-
-
-def _load_networks(model: Path, written_at: int) -> "KerasNetworks":
-    if not model.exists() or model.stat().st_mtime_ns != written_at:
-        raise ModelError(
-            f"{model} has been replaced or removed since it was loaded, so its checkpoint may hold "
-            "another policy. Call load_policy again."
-        )
-    return imported_late("kerasrl.models.loading:networks_behind")(model)

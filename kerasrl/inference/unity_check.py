@@ -104,10 +104,8 @@ def _action_problems(
 
 def _trial_problems(model: onnx.ModelProto, inputs: Mapping[str, Port]) -> Iterator[str]:
     """Unity runs a model once as it loads it, on one row of zeros."""
-    blank = {
-        name: np.zeros([1, *map(int, shape[1:])], np.float32) for name, _, shape in inputs.values()
-    }
     try:
+        blank = {x.name: np.zeros([1, *map(int, x.shape[1:])], np.float32) for x in inputs.values()}
         results = onnx_file.open_session(model).run(None, blank)
     except Exception as error:  # onnxruntime's errors share no narrower base class.
         yield f"It does not run on blank inputs: {error}"

@@ -1,4 +1,4 @@
-"""Matches sensors and actions by name, for an environment that lists them in another order."""
+"""Brings an environment's sensors and actions into the order and scale that a policy learned."""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 import attrs
 import numpy as np
 
-from kerasrl.spaces.specs import ActionSpec, BehaviorSpec
+from kerasrl.spaces.specs import GRID_DIVISOR, ActionSpec, BehaviorSpec, SensorKind, SensorSpec
 
 
 @attrs.frozen(eq=False, kw_only=True)
@@ -16,6 +16,7 @@ class Alignment:
     Attributes:
         spec: The environment's, in the policy's order.
         choices: Columns of an action mask.
+        divisors: By the policy's sensor, what the environment's values must be divided by.
     """
 
     spec: BehaviorSpec
@@ -23,9 +24,14 @@ class Alignment:
     continuous: list[int]
     branches: list[int]
     choices: list[int]
+    divisors: dict[int, float]
 
     def observations(self, given: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
-        return tuple([given[index] for index in self.sensors])
+        ordered = [given[index] for index in self.sensors]
+        for place, divisor in self.divisors.items():
+            values = ordered[place]
+            ordered[place] = values / np.float32(divisor * (255 if values.dtype == np.uint8 else 1))
+        return tuple(ordered)
 
     def action_masks(self, given: np.ndarray) -> np.ndarray:
         return given.take(self.choices, axis=1)
@@ -41,11 +47,25 @@ class Alignment:
 
 
 def align(given: BehaviorSpec, trained: BehaviorSpec) -> Alignment | None:
-    """How to put `given` in the order of `trained`. None if nothing has to move."""
+    """How to put `given` in the order and scale of `trained`. None if nothing has to change."""
     sensors = _match([x.name for x in given.sensors], [x.name for x in trained.sensors])
     actions = given.actions
     parts = _match([x.path for x in actions.native], [x.path for x in trained.actions.native])
-    if sensors == sorted(sensors) and parts == sorted(parts):
+    # A renamed sensor keeps its place, and one of a scene that has grown keeps its name.
+    namesakes = {sensor.name: sensor for sensor in trained.sensors}
+    is_paired = len(given.sensors) == len(trained.sensors)
+    ordered = [given.sensors[index] for index in sensors]
+    scaled = [
+        _scaled_as(trained.sensors[place] if is_paired else namesakes.get(x.name, x), x)
+        for place, x in enumerate(ordered)
+    ]
+    divisors = {
+        place: new.divisor / old.divisor
+        for place, (old, new) in enumerate(zip(ordered, scaled, strict=True))
+        if new.divisor != old.divisor
+    }
+    has_moved = sensors != sorted(sensors)
+    if not has_moved and parts == sorted(parts) and not divisors:
         return None
 
     continuous = _columns(actions, parts, is_continuous=True)
@@ -61,8 +81,8 @@ def align(given: BehaviorSpec, trained: BehaviorSpec) -> Alignment | None:
     )
     # Unity feeds a model by position, so an export must know where each sensor came from.
     moved = tuple(
-        attrs.evolve(given.sensors[index], position=index if given.target.is_unity else None)
-        for index in sensors
+        attrs.evolve(sensor, position=index if has_moved and given.target.is_unity else None)
+        for sensor, index in zip(scaled, sensors, strict=True)
     )
     return Alignment(
         spec=attrs.evolve(given, sensors=moved, actions=reordered),
@@ -70,12 +90,22 @@ def align(given: BehaviorSpec, trained: BehaviorSpec) -> Alignment | None:
         continuous=continuous,
         branches=branches,
         choices=[x for index in branches for x in range(slices[index].start, slices[index].stop)],
+        divisors=divisors,
     )
 
 
 def in_order_of(trained: BehaviorSpec, given: BehaviorSpec) -> BehaviorSpec:
     alignment = align(given, trained)
     return alignment.spec if alignment else given
+
+
+def as_mlagents_read(game: BehaviorSpec) -> BehaviorSpec:
+    """Returns the spec for weights that ML-Agents trained in this game."""
+    sensors = tuple(
+        x.divided_by(GRID_DIVISOR) if x.is_one_tag_grid and x.dtype == "uint8" else x
+        for x in game.sensors
+    )
+    return attrs.evolve(game, sensors=sensors)
 
 
 def as_fed_by(game: BehaviorSpec, trained: BehaviorSpec) -> BehaviorSpec:
@@ -85,8 +115,28 @@ def as_fed_by(game: BehaviorSpec, trained: BehaviorSpec) -> BehaviorSpec:
         game: In the order of `trained`, which it fits.
     """
     pairs = zip(trained.sensors, game.sensors, strict=True)
-    sensors = tuple(attrs.evolve(old, position=new.position) for old, new in pairs)
-    return attrs.evolve(trained, sensors=sensors, target=game.target)
+    sensors = tuple(
+        attrs.evolve(
+            old.divided_by(new.divisor, is_assumed=new.divisor_is_assumed)
+            if old.divisor_is_assumed
+            else old,
+            position=new.position,
+        )
+        for old, new in pairs
+    )
+    return attrs.evolve(
+        trained, sensors=sensors, target=game.target, begins_blank=game.begins_blank
+    )
+
+
+def _scaled_as(trained: SensorSpec, given: SensorSpec) -> SensorSpec:
+    is_uncompressed = given.dtype == "float32" and given.divisor == 1
+    is_refuted = trained.divisor_is_assumed and is_uncompressed
+    return (
+        given
+        if is_refuted or given.kind is not SensorKind.IMAGE
+        else given.divided_by(trained.divisor)
+    )
 
 
 def _match(given: Sequence[Hashable], trained: Sequence[Hashable]) -> list[int]:

@@ -2,6 +2,7 @@
 
 import enum
 import re
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import attrs
@@ -10,6 +11,12 @@ import numpy as np
 
 NativePath = tuple[str | int, ...]
 """The way into nested Gymnasium spaces: a string enters a Dict, an integer a Tuple."""
+
+
+GRID_DIVISOR = 3
+"""ML-Agents averages a one-tag Grid Sensor's red plane with two empty ones, as kerasrl once did."""
+
+_GRID_NAME = re.compile(r"(?:StackingSensor_size([0-9]{1,9})_)?.*-OneHot", re.DOTALL)
 
 
 class TeamKey(NamedTuple):
@@ -81,6 +88,9 @@ class SensorSpec:
         floats_channels_first: Whether the Unity game that has this image writes uncompressed
             values plane by plane. Its recordings do the same, but do not say so.
         position: Its place among a Unity agent's sensors, if the network has it at another.
+        divisor: The network takes the game's values divided by this. Workers and exported models
+            both divide, so a policy that learned from too small values plays as it trained.
+        divisor_is_assumed: It holds unless the game turns out to send this image uncompressed.
     """
 
     name: str
@@ -90,10 +100,27 @@ class SensorSpec:
     native: NativeObservation | None = None
     floats_channels_first: bool | None = attrs.field(default=None, eq=False)
     position: int | None = attrs.field(default=None, eq=False)
+    divisor: int = attrs.field(default=1, validator=attrs.validators.ge(1))
+    divisor_is_assumed: bool = attrs.field(default=False, eq=False)
 
     @property
     def kind(self) -> SensorKind:
         return SensorKind(len(self.shape))
+
+    @property
+    def is_grid(self) -> bool:
+        """Whether this is Unity's Grid Sensor, or a stack of its frames."""
+        is_unity_image = len(self.shape) == SensorKind.IMAGE.value and not self.native
+        return is_unity_image and bool(_GRID_NAME.fullmatch(self.name))
+
+    @property
+    def is_one_tag_grid(self) -> bool:
+        match = _GRID_NAME.fullmatch(self.name)
+        return self.is_grid and match is not None and self.shape[2] == int(match[1] or 1)
+
+    def divided_by(self, divisor: int, *, is_assumed: bool = False) -> "SensorSpec":
+        dtype = self.dtype if divisor == 1 else "float32"
+        return attrs.evolve(self, dtype=dtype, divisor=divisor, divisor_is_assumed=is_assumed)
 
 
 @attrs.frozen
@@ -168,12 +195,15 @@ class BehaviorSpec:
         target: What the environment needs its models exported for. It changes nothing that is
             learned, so comparisons leave it out.
         source: None for Unity. Comparisons leave it out too.
+        begins_blank: An agent was seen to begin an episode with only zeros for observations, as
+            Unity also feeds a finished agent. Comparisons leave it out too.
     """
 
     sensors: tuple[SensorSpec, ...]
     actions: ActionSpec
     target: ExportTarget = attrs.field(default=ExportTarget.UNITY, eq=False)
     source: PythonSource | None = attrs.field(default=None, eq=False)
+    begins_blank: bool = attrs.field(default=False, eq=False)
 
     def describe(self) -> str:
         """One line, for messages that show both sides of a mismatch."""
@@ -187,6 +217,10 @@ class BehaviorSpec:
         """Whether one network could serve both. Names, bounds and pixel types may differ."""
         return self.describe() == other.describe()
 
+    def undivided(self) -> "BehaviorSpec":
+        """Returns the spec of this policy's exported model, which takes the game's own values."""
+        return attrs.evolve(self, sensors=tuple(x.divided_by(1) for x in self.sensors))
+
     def to_json(self) -> dict[str, Any]:
         data = _CONVERTER.unstructure(self)
         return {key: value for key, value in data.items() if value is not None}
@@ -197,7 +231,20 @@ class BehaviorSpec:
         # Files of format 1 name no target. In them, only Python environments have native arrays.
         if "target" not in data and any(sensor.native for sensor in spec.sensors):
             return attrs.evolve(spec, target=ExportTarget.ONNX)
-        return spec
+        # Files from before `divisor` do not say whether a grid was compressed, Unity's default.
+        sensors = tuple(
+            sensor.divided_by(GRID_DIVISOR, is_assumed=True)
+            if "divisor" not in stored and sensor.is_one_tag_grid and sensor.dtype == "float32"
+            else sensor
+            for sensor, stored in zip(spec.sensors, data["sensors"], strict=True)
+        )
+        return attrs.evolve(spec, sensors=sensors)
+
+
+def any_blank(observations: Sequence[np.ndarray]) -> bool:
+    """Whether some row holds only zeros, in every sensor's [N, *shape]."""
+    has_value = [values.any(axis=tuple(range(1, values.ndim))) for values in observations]
+    return not np.any(has_value, axis=0).all()
 
 
 _CONVERTER = cattrs.Converter()

@@ -10,13 +10,12 @@ import attrs
 import gymnasium
 
 from kerasrl.checkpoints.reached import Reached, find_reached
-from kerasrl.envs.python.stored_wrappers import check_stored_wrappers
+from kerasrl.envs.kinds import find_kind, is_same_environment
 from kerasrl.errors import ConfigError, ModelError
 from kerasrl.files import user_path
 from kerasrl.inference.models import find_model, on_disk, read_origin
-from kerasrl.plugins import named_code, trust
+from kerasrl.plugins import named_code, require_trusted, trust
 from kerasrl.settings import EnvSettings, Parameter, RunSettings, changed_settings, resolve_seeds
-from kerasrl.settings.env_kinds import find_kind, is_same_environment
 from kerasrl.settings.loading import Source, load_task
 from kerasrl.settings.sections import without
 from kerasrl.training.scoring.task import LATER_ENV_SETTINGS, describe_task
@@ -43,8 +42,6 @@ _CONFIGURATION = "configuration.yaml"
 class TrainedTask:
     """A run's folder may come from anyone, so it never chooses a command line, or code to run.
 
-    The exception is wrappers that the user already has.
-
     Attributes:
         settings: The run's, with each curriculum cut off at the lesson that the model had reached.
         saved: The task as the model's save describes it. A resume may have changed `settings`.
@@ -66,7 +63,8 @@ class TrainedTask:
         if kind.exports_for_unity and trained_kind.exports_for_unity:
             own = attrs.evolve(wanted, image_order=trained.image_order)
         elif is_same_environment(trained.env_path, wanted.env_path):
-            check_stored_wrappers(trained.wrappers, self.configuration)
+            code = {"wrappers": trained.wrappers, "side_channels": trained.side_channels}
+            require_trusted(code, self.configuration)
             own = attrs.evolve(trained, env_path=wanted.env_path)
         else:
             return RunSettings()

@@ -4,7 +4,6 @@ The names here are the public ones. They are imported on first use, since they l
 which a worker that serves Unity does without.
 """
 
-import importlib
 from typing import TYPE_CHECKING
 
 __all__ = ["gym_env", "parallel_env", "vector_env"]
@@ -16,7 +15,9 @@ else:  # Hidden from type checkers, which would otherwise accept any misspelt na
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'kerasrl.unity' has no attribute {name!r}")
-        return getattr(importlib.import_module("kerasrl.unity.views"), name)
+        from kerasrl.unity import views
+
+        return getattr(views, name)
 
     def __dir__() -> list[str]:
         return __all__

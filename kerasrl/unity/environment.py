@@ -10,7 +10,7 @@ from kerasrl.errors import ConfigError, EditorStoppedError, EnvCrashError, EnvEr
 from kerasrl.settings import Sampler
 from kerasrl.unity.executable import find_executable
 from kerasrl.unity.player import Player
-from kerasrl.unity.ports import PortTakenError
+from kerasrl.unity.ports import PortTakenError, hosts_for
 from kerasrl.unity.server import Handler, Server
 from kerasrl.unity.session import GameQuitError, Session
 from kerasrl.unity.side_channels import SideChannel
@@ -131,10 +131,11 @@ def _listen(handler: Handler, recipe: EnvRecipe, *, for_editor: bool) -> Server:
         port = EDITOR_PORT
     if not 0 < port < 2**16:
         raise ConfigError(f"Worker {recipe.worker_id} has no port {port}. Change --base-port.")
+    hosts = hosts_for(settings.bind, launches_player=not for_editor)
     try:
-        return Server(handler, port=port, bind=settings.bind)
+        return Server(handler, port=port, hosts=hosts)
     except PortTakenError as error:
         if not for_editor and not settings.port_is_chosen:
-            return Server(handler, port=0, bind=settings.bind)
+            return Server(handler, port=0, hosts=hosts)
         where = " and in the Editor's Project Settings > ML-Agents" if for_editor else ""
         raise EnvError(f"{error} Stop that, or choose another with --base-port{where}.") from None

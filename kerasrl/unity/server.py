@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from kerasrl.unity.connection import Connection, ProtocolError
-from kerasrl.unity.ports import EVERY_ADDRESS, PortTakenError, hosts_for, require_free
+from kerasrl.unity.ports import PortTakenError, require_free
 
 # gRPC reads these as it loads. It would log to the console, also whenever a process is forked.
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
@@ -54,13 +54,12 @@ class Handler(Protocol):
 
 
 class Server:
-    """Listens on loopback, and on `bind` if given. Port 0 stands for any free one."""
+    """Listens on each of `hosts`. Port 0 stands for any free one."""
 
-    def __init__(self, handler: Handler, *, port: int, bind: str | None = None) -> None:
+    def __init__(self, handler: Handler, *, port: int, hosts: Sequence[str]) -> None:
         self._handler = handler
         self._connections: dict[str, Connection] = {}
         self._threads = _DaemonThreads(after_call=handler.after_reply)
-        hosts = hosts_for(bind)
         # A port that is free on the first host may be taken on another.
         for _ in range(1 if port else _FREE_PORT_ATTEMPTS):
             with contextlib.suppress(PortTakenError):
@@ -79,8 +78,7 @@ class Server:
         exchange = grpc.unary_unary_rpc_method_handler(self._exchange)
         server.add_registered_method_handlers(_SERVICE, {"Exchange": exchange})
         try:
-            # To gRPC, either wildcard stands for both.
-            for host in hosts[:1] if hosts[0] in EVERY_ADDRESS else hosts:
+            for host in hosts:
                 server.add_insecure_port(f"{f'[{host}]' if ':' in host else host}:{self.port}")
         except RuntimeError:  # taken in the meantime
             server.start()  # Only a server that has started lets go of its other addresses.

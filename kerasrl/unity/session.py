@@ -177,7 +177,9 @@ class Session:
             self._parameters_changed = False
             self._side_channels.send_parameters(self._parameters)
         if self._wants_reset:
-            if not self.has_begun:
+            if self.has_begun:
+                self._teams.note_reset()
+            else:
                 self._silence.start()
             self._wants_reset, self.has_begun = False, True
             return reply(RESET_COMMAND, self._side_channels.outgoing())

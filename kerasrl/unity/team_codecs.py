@@ -3,11 +3,12 @@
 import operator
 from collections.abc import Mapping, Sequence
 
+import attrs
 import numpy as np
 
 from kerasrl.envs.protocol import Actions, Records
 from kerasrl.errors import EnvError
-from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, ExportTarget, TeamKey
+from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, ExportTarget, TeamKey, any_blank
 from kerasrl.unity.cameras import StillCameraCheck
 from kerasrl.unity.handshake import Peer
 from kerasrl.unity.replies import ActionEncoder
@@ -28,10 +29,20 @@ class TeamCodecs:
         self._announced: dict[str, ActionSpec] = {}
         self._teams: dict[str, _TeamCodec] = {}
         self._waiting: list[tuple[_TeamCodec, int]] = []
+        self._was_reset = False
+
+    def note_reset(self) -> None:
+        """Drops the ends in the next output, which follows a RESET in mid-run.
+
+        Unity finishes the interrupted step with actions of zeros, which nobody chose. An episode
+        that ends there tells nothing about the policy.
+        """
+        self._was_reset = True
 
     def read(self, output: UnityOutputProto) -> dict[TeamKey, Records]:
         records = {}
         self._waiting = []
+        drops_ends, self._was_reset = self._was_reset, False
         name = ""
         try:
             if output.HasField("rl_initialization_output"):
@@ -41,7 +52,8 @@ class TeamCodecs:
             lists = output.rl_output.agentInfos
             # A protobuf map's order differs between processes, and a seeded run must not.
             for name in sorted(lists):
-                if infos := lists[name].value[:]:
+                infos = lists[name].value[:]
+                if infos := [info for info in infos if not info.done] if drops_ends else infos:
                     team = self._teams.get(name) or self._meet(name, infos[0])
                     records[team.key] = table = team.read(infos)
                     if count := len(table.agent_ids) - table.num_ended:
@@ -82,6 +94,7 @@ class _TeamCodec:
     ) -> None:
         self.key, self.encoder, self._decoder = key, encoder, decoder
         self._spec = spec
+        self._has_decided = False
         self._cameras = StillCameraCheck(key.behavior, decoder.sensors, decoder.decode([first]))
 
     def read(self, infos: Sequence[AgentInfoProto]) -> Records:
@@ -96,6 +109,10 @@ class _TeamCodec:
             _, ids, rewards, group_ids, group_rewards = zip(*[rows[i] for i in order], strict=True)
         observations = self._decoder.decode(infos)
         self._cameras.look(observations)
+        if not self._has_decided and len(truncated) < len(ids):
+            self._has_decided = True
+            begins_blank = any_blank([values[len(truncated) :] for values in observations])
+            self._spec = attrs.evolve(self._spec, begins_blank=begins_blank)
         actions = self._spec.actions
         has_groups = any(group_ids) or any(group_rewards)
         return Records(

@@ -61,17 +61,21 @@ def test_training_publishes_each_model_with_its_own_weights(run):
 
 
 @pytest.mark.parametrize(
-    ("flags", "expected"),
-    [([], {"A.onnx": 30, "A-30.onnx": 30}), (["--best"], {"A-best.onnx": 10})],
+    ("flags", "expected", "served"),
+    [
+        ([], {"A.onnx": 30, "A-30.onnx": 30}, 30),
+        (["--best"], {"A-best.onnx": 10}, 30),
+        (["--step", "20", "--serve"], {"A-20.onnx": 20}, 20),
+    ],
 )
-def test_a_checkpoint_is_exported_again(run, flags, expected):
+def test_a_checkpoint_is_exported_and_an_old_one_served_if_asked(run, flags, expected, served):
     for model in list(run.rglob("*.onnx")):
         model.unlink()
 
     assert main(["export", "run", "--behavior", "A", *flags]) == 0
 
     assert {model.name: step_of(model) for model in run.rglob("*.onnx")} == expected
-    assert names(run / "A/saved_model") == ["1", "2", "3"]
+    assert step_of(run / "A/saved_model") == served
 
 
 def test_to_adds_a_version_and_leaves_a_running_run_alone(run, tmp_path, capsys):

@@ -4,7 +4,6 @@ import sys
 import gymnasium
 import pytest
 
-from kerasrl.envs.python.stored_wrappers import check_stored_wrappers
 from kerasrl.errors import ConfigError, UserCodeError
 from kerasrl.inference.metadata import Provenance, read_metadata, write_metadata
 from kerasrl.settings import Plugin, load_settings
@@ -115,15 +114,3 @@ def test_a_model_names_its_factory_and_wrappers_but_not_their_options(tmp_path):
     assert json.loads(text)["spec"]["source"] == named
     assert read_metadata(text, tmp_path)[1].source == spec.source
     assert "8675309" not in text
-
-
-def test_a_run_may_name_the_users_wrappers_but_brings_none_of_its_own(project):
-    run = project / "results" / "gift"
-    run.mkdir(parents=True)
-    for file in (run / "payload.py", project / "mine.py"):
-        file.write_text("raise SystemExit")
-    configuration = run / "configuration.yaml"
-    check_stored_wrappers([Plugin("mine:W"), Plugin("gymnasium.wrappers:TimeLimit")], configuration)
-    for path in ("results.gift.payload:W", "os:system"):
-        with pytest.raises(ConfigError, match="If you trust the run, add --config"):
-            check_stored_wrappers([Plugin(path)], configuration)

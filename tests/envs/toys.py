@@ -7,8 +7,8 @@ import numpy as np
 import pettingzoo
 from gymnasium import spaces
 
-from kerasrl.envs import open_environment
 from kerasrl.envs.protocol import Actions, EnvRecipe
+from kerasrl.opening import open_environment
 from kerasrl.settings import EnvSettings
 
 

@@ -12,7 +12,8 @@ import tensorflow as tf
 from kerasrl.checkpoints.checkpoint import BehaviorState
 from kerasrl.checkpoints.store import CheckpointStore
 from kerasrl.cli.main import main
-from kerasrl.inference.models import load_model
+from kerasrl.inference.models import find_model, load_model
+from kerasrl.inference.saved_model import SavedModelFiles
 from kerasrl.networks.policy import Policy
 from kerasrl.networks.variables import named_variables
 from kerasrl.settings import MemorySettings, Plugin, behavior_from_dict, settings_to_dict
@@ -42,7 +43,7 @@ def flattening_encoder(shape):
     return keras.Sequential([*stack, layers.Flatten()])
 
 
-def is_played_right(path, policy, *, barracuda, order=()):
+def is_played_right(path, policy, *, barracuda, order=(), prefix="deterministic_"):
     """Whether the player gets the Keras policy's actions, for two steps of four agents.
 
     `order` lists the policy's sensors as the game has them.
@@ -51,7 +52,9 @@ def is_played_right(path, policy, *, barracuda, order=()):
     sensors = [policy.spec.sensors[index] for index in order]
     game = SimpleNamespace(sensors=sensors, continuous=2, branches=())
     model = UnityModel(str(path), game, sample=False, barracuda=barracuda)
+    model.prefix = prefix
     agents = [SimpleNamespace(memory=None) for _ in range(4)]
+    model.run_finished(agents)  # An episode that ended between decisions leaves no memory.
     memory, rng, agreed = tf.zeros((4, policy.memory_size)), np.random.default_rng(0), []
     for _ in range(2):
         seen = random_observations(policy.spec, 4, rng)
@@ -124,7 +127,7 @@ def test_inputs_are_numbered_as_the_game_orders_its_sensors(tmp_path):
     exported = export(policy, tmp_path)
 
     assert is_played_right(exported.onnx, policy, barracuda=True, order=[1, 0])
-    served = {port.name: port.shape[1:] for port in load_model(exported.version).ports()[0]}
+    served = {port.name: port.shape[1:] for port in SavedModelFiles(exported.version).inputs}
     assert served == {"obs_0": (2,), "obs_1": (3, 4)}
 
 
@@ -132,7 +135,7 @@ def test_inputs_are_numbered_as_the_game_orders_its_sensors(tmp_path):
 @pytest.mark.parametrize(
     ("stored", "flags", "exported", "said"),
     [
-        (ExportTarget.UNITY, [], ExportTarget.UNITY, "package 3 and later (assumed"),
+        (ExportTarget.UNITY, [], ExportTarget.UNITY, "A-package-2.onnx for package 2.x, or"),
         (ExportTarget.UNITY_2, [], ExportTarget.UNITY_2, "package 2.x (as the game announced)"),
         (ExportTarget.UNITY_2, ["--unity-package", "3"], ExportTarget.UNITY_3, "package asks)"),
     ],
@@ -154,4 +157,37 @@ def test_the_command_exports_for_the_stored_package_or_the_one_asked_for(
     assert is_played_right(path, policy, barracuda=exported is ExportTarget.UNITY_2)
     assert load_model(path).spec.target is exported
     assert said in messages
-    assert ("--unity-package 2" in messages) == (exported is ExportTarget.UNITY)
+    assert find_model(tmp_path / "run") == path
+    for package in (2, 3):
+        own = path.with_stem(f"A-package-{package}")
+        assert own.exists() == (exported is ExportTarget.UNITY)
+        if own.exists():
+            assert is_played_right(own, policy, barracuda=package == 2)
+            assert main(["inspect", str(own), "--unity-package", str(package)]) == 0
+
+
+@pytest.mark.slow
+def test_an_old_run_on_a_third_of_a_grid_is_exported_to_play_as_it_trained(tmp_path, monkeypatch):
+    """With --deterministic, so that package 2.0.1 plays the likeliest actions too."""
+    spec = BehaviorSpec((SensorSpec("GridSensor-OneHot", (4, 4, 1)),), ActionSpec(2))
+    network = {"hidden_units": 4, "vis_encode_type": "fully_connected"}
+    settings = behavior_from_dict({"network_settings": network})
+    policy = Policy(spec, settings.network_settings, seed=0)
+    stored = spec.to_json()
+    del stored["sensors"][0]["divisor"]
+    with monkeypatch.context() as patch, folder_of(tmp_path) as folder:
+        patch.setattr(BehaviorSpec, "to_json", lambda _: stored)
+        variables = named_variables(policy, "policy")
+        state = BehaviorState(1, variables, {}, {}, spec, settings_to_dict(settings), None)
+        CheckpointStore(folder).save({"A": state}, {}, numbered=["A"], best=[])
+
+    assert main(["export", str(tmp_path / "run"), "--deterministic"]) == 0
+
+    [path] = (tmp_path / "run").rglob("*.onnx")
+    assert path.name == "A-deterministic.onnx"
+    game = SimpleNamespace(sensors=spec.sensors, continuous=2, branches=())
+    cells = np.eye(4)[..., np.newaxis]
+    model = UnityModel(str(path), game, sample=True, barracuda=True)
+    [(played, _)] = model.decide([(None, [255 * cells], None)])
+    distribution, _ = policy([tf.constant([cells / 3], tf.float32)], None, None)
+    np.testing.assert_allclose(played, distribution.mean[0] / 3, rtol=1e-4)

@@ -5,7 +5,8 @@ import pytest
 from gymnasium import spaces
 
 from kerasrl.errors import ModelError
-from kerasrl.inference.trained_policy import TrainedPolicy, load_policy
+from kerasrl.inference.trained_policy import TrainedPolicy
+from kerasrl.loading import load_policy
 from kerasrl.spaces.describing import describe_spaces
 from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec
 from tests.envs.toys import Counter

@@ -26,7 +26,8 @@ class Engine:
         self.args, self.game = args, games[args.game]
         self.encoders = [sensor.encoder(args.package_2) for sensor in self.game.sensors]
         self.samplers, self.reports, self.side_data = {}, [], b""
-        self.scores, self.decisions = [], 0
+        self.stacked = [(k, s) for k, s in enumerate(self.game.sensors) if s.frames > 1]
+        self.scores, self.decisions, self.is_scoring = [], 0, True
         self.waited = 0.0  # seconds, for the trainer's answers
         self.log = None
         if args.score:  # open until the process ends, so that a kill loses no line
@@ -44,6 +45,13 @@ class Engine:
                 agent.reward = agent.group_reward = agent.score = 0.0
                 agent.forget()
 
+    def finish_step(self) -> None:
+        """After a RESET in mid-run, Unity plays the rest of that step, with actions of zeros."""
+        self.is_scoring = False
+        for area in self.areas:
+            area.tick()
+        self.is_scoring = True
+
     def behavior(self, agent: Agent) -> str:
         return f"{self.args.behavior or self.args.game}?team={agent.team}"
 
@@ -55,8 +63,9 @@ class Engine:
         self.side_data += STATS + struct.pack("<i", len(body)) + body
 
     def score(self, value: float) -> None:
-        self.scores.append(value)
-        self.note(score=round(value, 4))
+        if self.is_scoring:
+            self.scores.append(value)
+            self.note(score=round(value, 4))
 
     def note(self, **facts) -> None:
         if self.log:
@@ -65,6 +74,8 @@ class Engine:
 
     def report(self, agent: Agent, done: bool = False, truncated: bool = False) -> None:
         values = agent.area.observe(agent)
+        if self.stacked:
+            values = self.stack(agent, list(values))
         if self.decisions == self.args.nan_at and not done:
             values = [np.full(np.shape(v), math.nan) for v in values]
         mask = [] if done else agent.area.forbidden(agent)
@@ -81,10 +92,23 @@ class Engine:
         self.reports.append((agent, done, info, values, mask, (agent.continuous, agent.discrete)))
         agent.score += agent.reward + agent.group_reward
         agent.reward = agent.group_reward = 0.0
+        agent.has_ended = done
         self.decisions += not done
 
+    def stack(self, agent: Agent, values: list) -> list:
+        """An episode's end clears the stacks, and a RESET does not."""
+        for index, sensor in self.stacked:
+            newest = np.asarray(values[index])
+            older = agent.stacks.get(index, np.zeros(sensor.shape, newest.dtype))
+            stack = np.concatenate([older[..., newest.shape[-1] :], newest], axis=-1)
+            values[index] = agent.stacks[index] = stack
+        return values
+
     def finish(self, agent: Agent, truncated: bool, scored: bool = True) -> None:
+        if agent.has_ended:  # Unity sends no second end. Its reward rides on the next record.
+            return
         self.report(agent, True, truncated)
+        agent.stacks.clear()
         if scored and agent is agent.area.agents[0]:
             self.score(agent.score)
         agent.score = 0.0

@@ -16,6 +16,8 @@ class Agent:
     def __init__(self, area: "Game", team: int = 0, group: int = 0) -> None:
         self.area, self.team, self.group, self.id = area, team, group, next(_agent_ids)
         self.reward = self.group_reward = self.score = 0.0
+        self.stacks = {}  # by the sensor's index
+        self.has_ended = False  # and has not decided since
         self.forget()
 
     def forget(self) -> None:

@@ -8,12 +8,12 @@ import time
 
 import numpy as np
 
-from tests.player import games, held_out, typical, wire
+from tests.player import games, harder, held_out, pitfalls, typical, wire
 from tests.player.engine import Engine
 from tests.player.wire import blob, fields, number, real
 
 RESET, QUIT = 1, 2
-GAMES = games.GAMES | typical.GAMES | held_out.GAMES
+GAMES = games.GAMES | typical.GAMES | held_out.GAMES | harder.GAMES | pitfalls.GAMES
 
 
 def train(engine: Engine) -> None:
@@ -94,6 +94,7 @@ def train(engine: Engine) -> None:
                 )
                 announced.update(new)
             if not obey(exchange(output), waiting):
+                engine.finish_step()
                 continue
         if args.tick_ms:
             time.sleep(args.tick_ms / 1000)
@@ -125,6 +126,9 @@ def play(engine: Engine) -> None:
         if len(engine.scores) >= args.episodes:
             break
         waiting = [(agent, values, mask) for agent, done, _, values, mask, _ in reports if not done]
+        if model:
+            asking = {agent for agent, _, _ in waiting}
+            model.run_finished([r[0] for r in reports if r[0].team == 0 and r[0] not in asking])
         driven = [w for w in waiting if model and w[0].team == 0]
         chosen = (
             dict(zip((w[0] for w in driven), model.decide(driven), strict=False)) if driven else {}
@@ -155,7 +159,7 @@ def main(games: dict = GAMES) -> None:
         "--package-2",
         "--channels-last",
         action="store_true",
-        help="be Unity package 2.0.1: cameras as [H, W, C], and Barracuda's rules for a model",
+        help="be Unity package 2.0.1: cameras as [H, W, C], Barracuda's rules, and always --sample",
     )
     add("--score", help="append episode scores and progress to this JSON Lines file")
     add("--tick-ms", type=float, default=0, help="sleep this long per physics tick")

@@ -48,7 +48,8 @@ class UnityModel:
         options.intra_op_num_threads, options.log_severity_level = 1, 3
         self.session = onnxruntime.InferenceSession(path, options)
         self.game, self.barracuda = game, barracuda
-        self.prefix = "" if sample else "deterministic_"
+        # Package 2.0.1 has no Deterministic Inference.
+        self.prefix = "" if sample or barracuda else "deterministic_"
         self.outputs = [o.name for o in self.session.get_outputs()]
         inputs = {i.name: i for i in self.session.get_inputs()}
         self.memory_size = inputs["recurrent_in"].shape[-1] if "recurrent_in" in inputs else 0
@@ -66,6 +67,12 @@ class UnityModel:
                 needed += [f"{kind}_actions", f"deterministic_{kind}_actions"]
         missing = {*needed, *self.constants} - {*self.outputs}
         require(not missing, f"no output {sorted(missing)}")
+
+    def run_finished(self, agents: list) -> None:
+        """Unity runs a finished agent's row on zeros, and keeps the memory that comes out."""
+        if agents and self.memory_size:
+            blank = [np.zeros(sensor.shape) for sensor in self.game.sensors]
+            self.decide([(agent, blank, []) for agent in agents])
 
     def decide(self, waiting: list) -> list:
         """Actions for [(agent, observations, forbidden)]."""

@@ -86,21 +86,38 @@ def png(pixels: np.ndarray) -> bytes:
     return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, parts))
 
 
+def red_pngs(frames: np.ndarray) -> bytes:
+    """Encode uint8 [H, W, frames] as one file for each frame, whose green and blue stay 0."""
+    planes = np.split(frames, frames.shape[-1], axis=-1)
+    return b"".join(png(np.pad(plane, [(0, 0), (0, 0), (0, 2)])) for plane in planes)
+
+
 @dataclass(frozen=True)
 class Sensor:
-    """One observation. A rank-3 shape is a camera, [H, W, 3]; rank 2 is a list of entities."""
+    """One observation. A rank-3 shape is a camera, [H, W, 3]; rank 2 is a list of entities.
+
+    An image whose name ends in -OneHot is a Grid Sensor with one tag, [Z, X, frames]. In a stack,
+    `shape` is that of all frames together, and the game observes the newest.
+    """
 
     name: str
     shape: tuple[int, ...]
     goal: bool = False
+    frames: int = 1
 
     def encoder(self, channels_last: bool):
         shape, camera = self.shape, len(self.shape) == 3
         props = {1: (PLAIN,), 2: (VARIABLE, PLAIN), 3: (SPATIAL, SPATIAL, PLAIN)}[len(shape)]
+        is_grid = camera and self.name.endswith("-OneHot")
+        if is_grid:  # Unity declares X by Z, and sends Z by X.
+            shape = (shape[1], shape[0], shape[2])
         if camera and not channels_last:
             shape, props = (shape[2], *shape[:2]), (PLAIN, SPATIAL, SPATIAL)
         head = numbers(1, shape)
         tail = numbers(6, props) + number(7, self.goal) + blob(8, self.name.encode())
+        if is_grid:
+            mapping = numbers(5, np.repeat(range(self.frames), 3)) if self.frames > 1 else b""
+            return lambda x: blob(13, head + number(2, 1) + blob(3, red_pngs(x)) + mapping + tail)
         if camera:
             return lambda x: blob(
                 13, head + number(2, 1) + blob(3, png(x)) + numbers(5, (0, 1, 2)) + tail

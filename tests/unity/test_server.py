@@ -40,7 +40,7 @@ class Mirror:
 @pytest.fixture
 def serve(cleanup):
     def start(handler=None, **options):
-        started = Server(handler or Mirror(), **{"port": 0, **options})
+        started = Server(handler or Mirror(), **{"port": 0, "hosts": LOOPBACK, **options})
         cleanup.callback(started.close)
         return started
 
@@ -131,7 +131,7 @@ class Stuck:
         pass
 
 arrived = threading.Event()
-server = Server(Stuck(), port=0)
+server = Server(Stuck(), port=0, hosts=["127.0.0.1"])
 game = Game(server.port)
 pending = game.send(b"")
 arrived.wait()

@@ -6,6 +6,7 @@ from typing import Any
 
 import gymnasium
 
+from kerasrl.envs.kinds import Address
 from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.envs.python.environment import PythonEnvironment
 from kerasrl.envs.python.factories import factory_maker
@@ -13,7 +14,6 @@ from kerasrl.envs.python.making import ENV_PATH, Maker
 from kerasrl.envs.python.vector_making import make_vector, vector_arguments
 from kerasrl.errors import ConfigError
 from kerasrl.plugins import load_module
-from kerasrl.settings.env_kinds import Address
 
 
 def open_gymnasium(recipe: EnvRecipe) -> PythonEnvironment:

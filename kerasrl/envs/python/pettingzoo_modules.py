@@ -6,12 +6,12 @@ import pkgutil
 from types import ModuleType
 from typing import Any
 
+from kerasrl.envs.kinds import PETTINGZOO_MAKERS, Address
 from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.envs.python.environment import PythonEnvironment
 from kerasrl.envs.python.making import ENV_PATH, Maker, checked
 from kerasrl.errors import ConfigError
 from kerasrl.plugins import load_module, load_object
-from kerasrl.settings.env_kinds import PETTINGZOO_MAKERS, Address
 
 # Where a bare name such as `tictactoe_v3` is looked for.
 _FAMILIES = (

@@ -33,7 +33,8 @@ def parallel_env(
         raise ConfigError("parallel_env needs PettingZoo. Run: pip install pettingzoo")
     from kerasrl.unity.views.parallel import UnityParallelEnv
 
-    return _open(lambda game: UnityParallelEnv(game, endless=endless), path, options)
+    game = SteppedGame(path, options, meets_everyone=not endless)
+    return _open(lambda game: UnityParallelEnv(game, endless=endless), game)
 
 
 def gym_env(path: GamePath = None, **options: Unpack[GameOptions]) -> UnityGymEnv:
@@ -41,7 +42,7 @@ def gym_env(path: GamePath = None, **options: Unpack[GameOptions]) -> UnityGymEn
 
     `path` and `options` are those of `parallel_env`.
     """
-    return _open(UnityGymEnv, path, options)
+    return _open(UnityGymEnv, SteppedGame(path, options, meets_everyone=False))
 
 
 def vector_env(path: GamePath = None, **options: Unpack[GameOptions]) -> UnityVectorEnv:
@@ -50,11 +51,10 @@ def vector_env(path: GamePath = None, **options: Unpack[GameOptions]) -> UnityVe
     The agents must share a behavior and decide together. `path` and `options` are those of
     `parallel_env`.
     """
-    return _open(UnityVectorEnv, path, options)
+    return _open(UnityVectorEnv, SteppedGame(path, options, meets_everyone=False))
 
 
-def _open(view: Callable[[SteppedGame], _View], path: GamePath, options: GameOptions) -> _View:
-    game = SteppedGame(path, options)
+def _open(view: Callable[[SteppedGame], _View], game: SteppedGame) -> _View:
     try:
         return view(game)
     except BaseException:

@@ -95,9 +95,15 @@ class ReplayingChannel:
     def rewind(self) -> None:
         self._unsent = self._setup.copy()
 
-    def outgoing(self) -> Iterable[bytes | SupportsBytes]:
+    def collect(self) -> bool:
+        """Takes the channel's messages for the next reply, and returns whether there are any."""
         fresh = [bytes(message) for message in self._channel.outgoing()]
         if self.is_setting_up:
             self._setup += fresh
-        replayed, self._unsent = self._unsent, []
-        return replayed + fresh
+        self._unsent += fresh
+        return bool(self._unsent)
+
+    def outgoing(self) -> Iterable[bytes | SupportsBytes]:
+        self.collect()
+        messages, self._unsent = self._unsent, []
+        return messages

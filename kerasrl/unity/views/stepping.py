@@ -36,14 +36,17 @@ class SteppedGame:
     It reports an end only for an agent that has been asked to decide, and no reward with an
     episode's first decision, since no action has earned those.
 
+    Args:
+        meets_everyone: Idle for a round of decisions at the start, to see agents that decide later.
+
     Attributes:
         cast: A report of each agent that the game opened with.
-        opens_together: Whether all of those were first asked in the same exchange.
         translators: For each team that has been seen.
         statistics: The values of Unity's StatsRecorder since the last `reset` or `step` began.
     """
 
-    def __init__(self, path: GamePath, options: GameOptions) -> None:
+    def __init__(self, path: GamePath, options: GameOptions, *, meets_everyone: bool) -> None:
+        self._meets_everyone = meets_everyone
         self.translators: dict[TeamKey, Translator] = {}
         self.statistics: dict[str, list[float]] = {}
         self._recipe = read_recipe(path, options)
@@ -54,19 +57,25 @@ class SteppedGame:
         self._playing: dict[int, str] = {}  # each agent's behavior
         self._waiting: list[Report] = []
         self._needs_reset = True
+        self._may_go_on = False  # An episode has ended, or none was played, since the last reset.
         self._is_untouched = True  # as it was started, so that its seed still holds
         self._is_closed = self._has_warned = False
         self._start(self._recipe.seed)
 
     def set_parameters(self, values: ParameterValues) -> None:
         parameters = self._parameters | read_parameters(values)
-        self._is_untouched &= parameters == self._parameters
+        if parameters != self._parameters:
+            self._is_untouched = self._may_go_on = False
         self._parameters = parameters
         if self._link:
             self._link.set_parameters(parameters)
 
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> list[Report]:
-        """Begins every episode anew, and returns the first agents that wait."""
+        """Returns the first agents that wait, each at the start of an episode.
+
+        Unity begins an agent's next episode by itself, and after a RESET it plays one step with
+        actions of zeros. So the game is reset only where going on would not do.
+        """
         self._require_open()
         self.set_parameters((options or {}).get(PARAMETERS_KEY) or {})
         if self._link is None:
@@ -74,9 +83,12 @@ class SteppedGame:
             self._start(self._recipe.seed + 1 if seed is None else seed)
         elif seed is not None and not (self._is_untouched and as_seed(seed) == self._recipe.seed):
             self._reseed(seed)
+        goes_on = self._can_go_on()
         self._is_untouched = self._needs_reset = False
         self.statistics = {}
-        return self._begin_episodes()
+        reports = self._first_decisions() if goes_on else self._begin_episodes()
+        self._may_go_on = False
+        return reports
 
     def step(self, choices: Mapping[int, Choice]) -> list[Report]:
         """Plays one exchange. `choices` are by agent id, and a waiting agent without one idles."""
@@ -107,6 +119,7 @@ class SteppedGame:
             yield
         except BaseException:
             self.end_episode()
+            self._may_go_on = False
             raise
 
     def require_episode(self) -> None:
@@ -125,6 +138,13 @@ class SteppedGame:
     def _require_open(self) -> None:
         if self._is_closed:
             raise EnvError("The Unity environment is closed. Make a new one.")
+
+    def _can_go_on(self) -> bool:
+        """Whether no agent has moved in its episode, and nothing new is to reach the game first."""
+        unmoved = {report.agent_id for report in self._waiting if report.is_first}
+        if not self._may_go_on or self._playing.keys() - unmoved:
+            return False
+        return not any(channel.collect() for channel in self._channels)
 
     def _reseed(self, seed: int) -> None:
         """Unity takes a seed only as it connects."""
@@ -146,11 +166,13 @@ class SteppedGame:
         self._link = GameLink(self._recipe, self._channels)
         try:
             self._link.set_parameters(self._parameters)
-            self._meet_cast()
+            self.cast = self._begin_episodes()
+            if self._meets_everyone:
+                self._meet_cast()
         except BaseException:
             self._stop()
             raise
-        self._is_untouched = True
+        self._is_untouched, self._may_go_on = True, not self._meets_everyone
 
     def _stop(self) -> None:
         link, self._link, self._needs_reset = self._link, None, True
@@ -159,8 +181,7 @@ class SteppedGame:
 
     def _meet_cast(self) -> None:
         """Unity announces no agents, so the game idles until one is asked again, or ends."""
-        cast = {report.agent_id: report for report in self._begin_episodes()}
-        first_count = len(cast)
+        cast = {report.agent_id: report for report in self.cast}
         for _ in range(_MAX_OPENING_EXCHANGES):
             reports = self.play_on()
             if any(report.has_ended for report in reports):
@@ -169,14 +190,17 @@ class SteppedGame:
             cast |= {report.agent_id: report for report in reports}
             if has_come_round:
                 break
-        self.cast, self.opens_together = list(cast.values()), len(cast) == first_count
+        self.cast = list(cast.values())
 
     def _begin_episodes(self) -> list[Report]:
         self._playing = {}
-        reports = self._exchange(None)
-        while not reports:
-            reports = self.play_on()
-        return reports
+        self._exchange(None)
+        return self._first_decisions()
+
+    def _first_decisions(self) -> list[Report]:
+        while not self._waiting:
+            self.play_on()
+        return list(self._waiting)
 
     def _exchange(self, actions: Mapping[TeamKey, Actions] | None) -> list[Report]:
         assert self._link is not None
@@ -186,6 +210,7 @@ class SteppedGame:
             self._stop()
             raise
         self._waiting = [report for report in reports if not report.has_ended]
+        self._may_go_on |= len(self._waiting) < len(reports)
         return reports
 
     def _read(self, exchange: Exchange) -> list[Report]:

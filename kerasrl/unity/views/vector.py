@@ -28,8 +28,6 @@ class UnityVectorEnv(GameAccess, VectorEnv[Any, Any, np.ndarray]):
         self._first_team = game.cast[0].team
         self._translator = game.translators[self._first_team]
         self._require_one_behavior(game.cast)
-        if not game.opens_together:
-            self._refuse("its agents decide at different times")
         self._waiting = self._seats.take(game.cast)  # in the order of the copies
         self.num_envs = len(self._waiting)
         self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}

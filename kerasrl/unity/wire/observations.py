@@ -84,7 +84,8 @@ def decode_action_masks(infos: Sequence[AgentInfoProto], actions: ActionSpec) ->
 
 def _about_sensor(index: int, name: str, cause: WireError) -> WireError:
     label = f"Observation {index} ({name!r})" if name else f"Observation {index}"
-    return WireError(
-        f"{label} cannot be decoded: {cause}. Check that the sensor writes what its "
-        "ObservationSpec declares, alike in every agent of the behavior."
+    remedy = cause.remedy or (
+        "Check that the sensor writes what its ObservationSpec declares, alike in every agent of "
+        "the behavior."
     )
+    return WireError(f"{label} cannot be decoded: {cause}. {remedy}")

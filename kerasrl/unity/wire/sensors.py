@@ -10,12 +10,17 @@ from typing import Literal, Protocol
 
 import numpy as np
 
+from kerasrl.spaces.specs import SensorSpec
 from kerasrl.unity.wire.errors import WireError
 from kerasrl.unity.wire.layouts import MAX_OBSERVATION_VALUES, Layout
 from kerasrl.unity.wire.messages import ObservationProto
 from kerasrl.unity.wire.png import PLANES_PER_FILE, split_pngs
 
 _DISCARD = -1
+_SQUARE_GRID = (
+    "That is a fault of Unity's Grid Sensor whenever its grid is not square, and not of your "
+    "scene. Give its Grid Size the same X and Z."
+)
 
 
 class SensorDecoder(Protocol):
@@ -81,9 +86,11 @@ class PngDecoder:
             raise WireError(f"its channel mapping has {len(mapping)} entries, which is too many")
 
         self._num_planes = len(mapping)
+        self._is_grid = SensorSpec(first.name, layout.shape).is_grid
         self._sources: list[list[int]] = [[] for _ in range(channels)]
         for plane, channel in enumerate(mapping):
-            if channel != _DISCARD:
+            # A Grid Sensor with one tag fills only the red plane, where a gray camera fills three.
+            if channel != _DISCARD and not (self._is_grid and self._sources[channel]):
                 self._sources[channel].append(plane)
         self._in_order = mapping == list(range(channels))
         averages = any(len(planes) > 1 for planes in self._sources)
@@ -111,9 +118,11 @@ class PngDecoder:
         missing = self._num_planes
         for png in split_pngs(data):
             if png.height != height or png.width != width:
+                is_swapped = self._is_grid and (png.width, png.height) == (height, width)
                 raise WireError(
                     f"it sent a PNG of height {png.height} and width {png.width} where its shape "
-                    f"has {height} and {width}"
+                    f"has {height} and {width}",
+                    remedy=_SQUARE_GRID if is_swapped else None,
                 )
             missing -= png.num_planes
             if missing < 0 and self._has_mapping:

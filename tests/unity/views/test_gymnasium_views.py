@@ -9,13 +9,13 @@ from kerasrl.unity import gym_env, vector_env
 from tests.unity.support import agent, listening_addresses
 
 A, B, RED = "A?team=0", "B?team=0", "A?team=1"
+STEP, RESET = 0, 1
 ONE, PAIR = {A: [agent(1)]}, {A: [agent(1), agent(2)]}
 
 
 def test_one_agent_ends_on_its_last_observation_and_may_return_with_another_id(unity_editor):
     end = {A: [agent(1, reward=2, done=True, truncated=True), agent(5)]}
-    later = [{A: [agent(5)]}, {A: [agent(5, reward=1)]}]
-    env = unity_editor.open(gym_env, [ONE, ONE], ONE, end, *later)
+    env = unity_editor.open(gym_env, [ONE], end, {A: [agent(5, reward=1)]})
     env.reset()
 
     observation, *outcome, _ = env.step([0.5])
@@ -28,8 +28,22 @@ def test_one_agent_ends_on_its_last_observation_and_may_return_with_another_id(u
     assert unity_editor.last_actions(A) == [[0.25]]
 
 
+@pytest.mark.parametrize("has_news", [False, True])
+def test_a_reset_goes_on_to_the_episode_that_unity_began_if_it_can(unity_editor, has_news):
+    end = {A: [agent(1, done=True)]}
+    env = unity_editor.open(gym_env, [ONE], end, {A: [agent(1, sees=[7, 7])]})
+    env.reset()
+    env.step([0])
+
+    observation, _ = env.reset(options={"environment_parameters": {"g": 1} if has_news else {}})
+
+    assert observation.tolist() == [7, 7]
+    commands = [reply.unity_input.rl_input.command for reply in unity_editor.replies[1:]]
+    assert commands == [RESET, STEP, RESET if has_news else STEP]
+
+
 def test_a_second_agent_is_refused_when_it_comes(unity_editor):
-    env = unity_editor.open(gym_env, [ONE, ONE], ONE, {A: [agent(2)]})
+    env = unity_editor.open(gym_env, [ONE], {A: [agent(2)]})
     env.reset()
 
     with pytest.raises(EnvError, match="the game has 2"):
@@ -62,7 +76,7 @@ def test_a_second_agent_is_refused_when_it_comes(unity_editor):
 )
 def test_a_copy_is_reset_in_the_step_that_ends_it(unity_editor, exchanges):
     ends = {A: [agent(1, done=True), agent(7, done=True), agent(2, done=True), agent(8), agent(9)]}
-    env = unity_editor.open(vector_env, [PAIR, PAIR], PAIR, *exchanges, ends)
+    env = unity_editor.open(vector_env, [PAIR], *exchanges, ends)
     env.reset()
 
     observations, rewards, terminated, truncated, infos = env.step(np.zeros((2, 1)))
@@ -80,7 +94,7 @@ def test_a_copy_is_reset_in_the_step_that_ends_it(unity_editor, exchanges):
 
 def test_teams_are_copies_too_and_masks_are_one_table(unity_editor):
     teams = {RED: [agent(1, mask=[1, 0, 0, 0, 1])], A: [agent(2)]}
-    env = unity_editor.open(vector_env, [teams, teams], teams, actions=(0, (2, 3)))
+    env = unity_editor.open(vector_env, [teams], actions=(0, (2, 3)))
 
     infos = env.reset()[1]
 
@@ -91,10 +105,9 @@ def test_teams_are_copies_too_and_masks_are_one_table(unity_editor):
 @pytest.mark.parametrize(
     ("make", "opening", "reason"),
     [
-        (gym_env, [PAIR, PAIR], "the game has 2, of A"),
-        (vector_env, [ONE | {B: [agent(2)]}] * 2, "behaviors 'A' and 'B'"),
-        (vector_env, [ONE | {RED: [agent(2, sees=[0])]}] * 2, "differ in their spaces"),
-        (vector_env, [ONE, {A: [agent(2)]}, ONE], "decide at different times"),
+        (gym_env, [PAIR], "the game has 2, of A"),
+        (vector_env, [ONE | {B: [agent(2)]}], "behaviors 'A' and 'B'"),
+        (vector_env, [ONE | {RED: [agent(2, sees=[0])]}], "differ in their spaces"),
     ],
 )
 def test_a_game_that_does_not_fit_is_refused_and_let_go(unity_editor, make, opening, reason):
@@ -110,10 +123,11 @@ def test_a_game_that_does_not_fit_is_refused_and_let_go(unity_editor, make, open
         pytest.param([agent(1, done=True), agent(2)], id="one stays away"),
         pytest.param([agent(1), agent(2), agent(3)], id="one joins"),
         pytest.param([agent(1), agent(3)], id="one stands in"),
+        pytest.param([agent(2)], id="they decide at different times"),
     ],
 )
 def test_copies_that_come_and_go_are_refused(unity_editor, agents):
-    env = unity_editor.open(vector_env, [PAIR, PAIR], PAIR, {A: agents})
+    env = unity_editor.open(vector_env, [PAIR], {A: agents})
     env.reset()
 
     with pytest.raises(EnvError, match="no vector environment"):
@@ -123,7 +137,7 @@ def test_copies_that_come_and_go_are_refused(unity_editor, agents):
 
 
 def test_what_a_vector_environment_cannot_do_is_explained(unity_editor):
-    env = unity_editor.open(vector_env, [PAIR, PAIR], PAIR)
+    env = unity_editor.open(vector_env, [PAIR])
     env.reset()
 
     with pytest.raises(EnvError, match="one for each of the 2 agents"):

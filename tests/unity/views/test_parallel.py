@@ -81,7 +81,7 @@ def test_endless_gives_each_episode_a_name(unity_editor):
     one = {A: [agent(1)]}
     again = {A: [agent(1, reward=2, done=True), agent(1)]}
     later = [{A: [agent(1, reward=3, done=True)]}, {A: [agent(5)]}]
-    env = unity_editor.open(parallel_env, [one, one], one, again, *later, endless=True)
+    env = unity_editor.open(parallel_env, [one], again, *later, endless=True)
     env.reset()
 
     assert act(env)[1:3] == ({FIRST: 2, SECOND: 0}, {FIRST: True, SECOND: False})

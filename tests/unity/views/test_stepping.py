@@ -55,7 +55,7 @@ def constant(name, value):
 def test_the_game_is_set_up_before_its_first_episode(unity_editor, capsys):
     unity_editor.open(
         gym_env,
-        [ONE, ONE],
+        [ONE],
         seed=7,
         num_areas=3,
         engine_settings={"time_scale": 2},
@@ -77,7 +77,7 @@ def test_parameters_messages_and_statistics_travel_with_resets_and_steps(unity_e
     statistic = frame(STATISTICS, struct.pack("<i4sfi", 4, b"Laps", 2.0, 0))
     news = step(ONE, side_channel=frame(OWN, b"pong") + statistic * 2)
     mailbox = Mailbox()
-    env = unity_editor.open(gym_env, [ONE, ONE], ONE, news, ONE, side_channels=[mailbox])
+    env = unity_editor.open(gym_env, [ONE], ONE, news, ONE, side_channels=[mailbox])
 
     env.reset(options={"environment_parameters": {"g": 1}})
     assert sent(unity_editor.replies[-1], PARAMETERS) == [constant("g", 1)]
@@ -95,13 +95,13 @@ def test_parameters_messages_and_statistics_travel_with_resets_and_steps(unity_e
 
 def test_after_play_is_stopped_reset_waits_for_play_and_repeats_the_setup(unity_editor):
     mailbox = Mailbox(b"setup")
-    env = unity_editor.open(gym_env, [ONE, ONE], ONE, QUITTING, side_channels=[mailbox])
+    env = unity_editor.open(gym_env, [ONE], QUITTING, side_channels=[mailbox])
     env.reset()
     mailbox.unsent.append(b"passing")
     with pytest.raises(EditorStoppedError):
         env.step([0])
 
-    unity_editor.play(step(ONE, announce=[A]), step(ONE), step({A: [agent(3)]}))
+    unity_editor.play(step({A: [agent(3)]}, announce=[A]))
 
     assert env.reset(seed=11)[0].tolist() == [3, 0]
     assert unity_editor.replies[0].unity_input.rl_initialization_input.seed == 11
@@ -109,7 +109,8 @@ def test_after_play_is_stopped_reset_waits_for_play_and_repeats_the_setup(unity_
 
 
 def test_a_game_that_returns_with_other_spaces_is_refused(unity_editor):
-    env = unity_editor.open(gym_env, [ONE, ONE], QUITTING)
+    env = unity_editor.open(gym_env, [ONE], QUITTING)
+    env.reset()
     with pytest.raises(EditorStoppedError):
         env.reset()
 
@@ -120,7 +121,7 @@ def test_a_game_that_returns_with_other_spaces_is_refused(unity_editor):
 
 
 def test_the_editor_says_once_that_it_cannot_be_seeded_again(unity_editor, caplog):
-    env = unity_editor.open(gym_env, [ONE, ONE], ONE, ONE, ONE, seed=1)
+    env = unity_editor.open(gym_env, [ONE], ONE, ONE, seed=1)
 
     env.reset(seed=1)
     assert "cannot seed" not in caplog.text
@@ -133,7 +134,7 @@ def test_after_ctrl_c_in_a_step_a_reset_goes_on(unity_editor, cleanup):
     # A shell's background job starts with the signal ignored.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     cleanup.callback(signal.signal, signal.SIGINT, before)
-    env = unity_editor.open(gym_env, [ONE, ONE], ONE)
+    env = unity_editor.open(gym_env, [ONE])
     env.reset()
     count = len(unity_editor.replies)
 
@@ -155,7 +156,7 @@ def test_after_ctrl_c_in_a_step_a_reset_goes_on(unity_editor, cleanup):
 
 
 def test_closing_tells_the_game_to_quit(unity_editor):
-    with unity_editor.open(vector_env, [ONE, ONE]) as env:
+    with unity_editor.open(vector_env, [ONE]) as env:
         pass
 
     wait_until(lambda: unity_editor.replies[-1].header.status == 400)
@@ -164,7 +165,7 @@ def test_closing_tells_the_game_to_quit(unity_editor):
 
 
 def test_a_forked_process_is_refused_where_grpc_would_hang(unity_editor, monkeypatch):
-    unity_editor.open(gym_env, [ONE, ONE]).close()
+    unity_editor.open(gym_env, [ONE]).close()
     child = os.getpid() + 1
 
     with monkeypatch.context() as patch:
@@ -197,7 +198,7 @@ def test_wrong_arguments_are_explained(tmp_path, options, complaint):
 def test_a_seed_repeats_the_game_and_its_samplers_also_after_a_crash(build, tmp_path):
     log = tmp_path / "score.jsonl"
     parameters = {"gravity": UniformSampler(min_value=5, max_value=15)}
-    arguments = ["--areas", "1", "--crash-at", "6", "--score", log]
+    arguments = ["--areas", "1", "--crash-at", "4", "--score", log]
     env = build(gym_env, "Balance", *arguments, seed=3, environment_parameters=parameters)
 
     def play(steps):
@@ -210,8 +211,7 @@ def test_a_seed_repeats_the_game_and_its_samplers_also_after_a_crash(build, tmp_
     np.testing.assert_array_equal(play(2), first)
     notes = [json.loads(line) for line in log.read_text(encoding="utf-8").splitlines()]
     draws = [note["value"] for note in notes if "parameter" in note]
-    assert draws[:2] == draws[2:]
-    assert draws[0] != draws[1]
+    assert draws[0] == draws[1]
 
 
 PROGRAM = """

@@ -1,0 +1,41 @@
+"""`kerasrl.load_policy`. TensorFlow is imported only where an ONNX file does not suffice."""
+
+import functools
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kerasrl.errors import ModelError
+from kerasrl.files import user_path
+from kerasrl.inference.models import find_model, load_model
+from kerasrl.inference.trained_policy import TrainedPolicy
+
+if TYPE_CHECKING:
+    from kerasrl.models.networks import KerasNetworks
+
+
+def load_policy(path: str | os.PathLike[str], *, behavior: str | None = None) -> TrainedPolicy:
+    """Loads an ONNX file, a SavedModel, a .keras file, or the folder of a run or of a behavior.
+
+    Args:
+        behavior: Which one, if the run has several.
+    """
+    found = find_model(user_path(os.fspath(path)), behavior)
+    if found.suffix == ".keras":
+        from kerasrl.models.loading import load_keras_file
+
+        networks = load_keras_file(found)
+        return TrainedPolicy(networks, lambda: networks)
+    later = functools.partial(_load_networks, found.resolve(), found.stat().st_mtime_ns)
+    return TrainedPolicy(load_model(found), later)
+
+
+def _load_networks(model: Path, written_at: int) -> "KerasNetworks":
+    if not model.exists() or model.stat().st_mtime_ns != written_at:
+        raise ModelError(
+            f"{model} has been replaced or removed since it was loaded, so its checkpoint may hold "
+            "another policy. Call load_policy again."
+        )
+    from kerasrl.models.loading import networks_behind
+
+    return networks_behind(model)
