@@ -1,6 +1,7 @@
 """`kerasrl.load_policy`. TensorFlow is imported only where an ONNX file does not suffice."""
 
 import functools
+import logging
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,6 +13,8 @@ from kerasrl.inference.trained_policy import TrainedPolicy
 
 if TYPE_CHECKING:
     from kerasrl.models.networks import KerasNetworks
+
+logger = logging.getLogger(__name__)
 
 
 def load_policy(path: str | os.PathLike[str], *, behavior: str | None = None) -> TrainedPolicy:
@@ -27,7 +30,15 @@ def load_policy(path: str | os.PathLike[str], *, behavior: str | None = None) ->
         networks = load_keras_file(found)
         return TrainedPolicy(networks, lambda: networks)
     later = functools.partial(_load_networks, found.resolve(), found.stat().st_mtime_ns)
-    return TrainedPolicy(load_model(found), later)
+    model = load_model(found)
+    for wrapper in model.spec.source.wrappers if model.spec.source else ():
+        if wrapper.endswith(":NormalizeObservation"):
+            logger.warning(
+                "%s was trained under NormalizeObservation, and does not hold its statistics. It "
+                "plays well only on observations that are normalized by those.",
+                found,
+            )
+    return TrainedPolicy(model, later)
 
 
 def _load_networks(model: Path, written_at: int) -> "KerasNetworks":

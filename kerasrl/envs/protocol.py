@@ -39,6 +39,7 @@ class Records(NamedTuple):
     group_ids: np.ndarray | None = None  # [N] int64; 0 for none
     group_rewards: np.ndarray | None = None  # [N] float32
     has_stray_ends: bool = True  # Unity also reports an end when it disables an idle agent
+    scores: np.ndarray | None = None  # [N] float32; the game's own, if wrappers change `rewards`
 
     def may_be_walkovers(self) -> np.ndarray:
         """[num_ended] bool: whether each end is an episode even if its agent was not playing."""
@@ -115,6 +116,7 @@ class EnvRecipe:
         directory: Where a worker's process and a player start. None is the working directory.
         factory: Makes one Gymnasium or PettingZoo environment, in place of `env_path`.
         render: Whether frames will be asked for.
+        trains: False if only an exported model will play.
     """
 
     settings: EnvSettings
@@ -127,6 +129,7 @@ class EnvRecipe:
     log_dir: Path | None = None
     factory: Callable[..., object] | None = None
     render: bool = False
+    trains: bool = True
 
     @property
     def kind(self) -> EnvKind:

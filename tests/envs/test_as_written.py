@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.envs.python.wrapping import warn_of_missing_wrappers
-from kerasrl.errors import EnvError
+from kerasrl.errors import ConfigError, EnvError
 from kerasrl.opening import open_environment
 from kerasrl.settings import ConstantSampler, EnvSettings, Plugin
 from tests.envs.toys import Counter, exchanges_of, only, opened, watch
@@ -228,34 +228,39 @@ class Standardized(gymnasium.Wrapper):
         self.running_mean, self.running_var, self.count = 0, 1, 0
 
 
+def in_a_batch(game):
+    return gymnasium.vector.SyncVectorEnv([lambda: gymnasium.wrappers.NormalizeObservation(game)])
+
+
 @pytest.mark.parametrize(
-    ("wrapper", "advice"),
+    "wrapper",
     [
-        (gymnasium.wrappers.NormalizeObservation, "NormalizeObservation .*`normalize: true`"),
-        (Standardized, "Standardized .*`normalize: true`"),
-        (gymnasium.wrappers.NormalizeReward, "NormalizeReward .*target_reward"),
+        gymnasium.wrappers.NormalizeObservation,
+        lambda game: gymnasium.wrappers.TimeLimit(Standardized(game), 9),
+        in_a_batch,
     ],
 )
-def test_running_statistics_are_reported_however_deep_they_lie(wrapper, advice, warned):
-    exchanges_of(1, lambda: gymnasium.wrappers.TimeLimit(wrapper(Counter()), 9), num_areas=2)
-    (message,) = warned
-    assert re.match(advice, message)
+def test_training_under_running_statistics_is_refused_however_deep_they_lie(wrapper):
+    with pytest.raises(ConfigError, match=r"Remove it from the code .*`normalize: true`"):
+        opened(lambda: wrapper(Counter()))
 
 
-def test_running_statistics_are_reported_in_and_around_a_vector_environment(warned):
+def test_frozen_statistics_and_those_of_rewards_are_trained_under(warned):
     def make():
-        inner = [gymnasium.wrappers.NormalizeObservation]
-        copies = gymnasium.make_vec("CartPole-v1", 2, "sync", wrappers=inner)
-        return gymnasium.wrappers.vector.NormalizeReward(copies)
+        frozen = gymnasium.wrappers.NormalizeObservation(Counter())
+        frozen.update_running_mean = False
+        return gymnasium.wrappers.NormalizeReward(frozen)
 
-    exchanges_of(1, make)
-    assert [message.split()[0] for message in warned] == ["NormalizeReward", "NormalizeObservation"]
+    assert only(exchanges_of(2, make)[1]).scores.tolist() == [1]
+    assert not warned
 
 
 def test_a_model_that_plays_without_its_normalizer_is_warned_of(warned):
     listed = [Plugin("gymnasium.wrappers:NormalizeObservation")]
-    built_in = only(exchanges_of(1, lambda: gymnasium.wrappers.NormalizeObservation(Counter()))[0])
-    configured = only(exchanges_of(1, Counter, wrappers=listed)[0])
+    built_in = only(
+        exchanges_of(1, lambda: gymnasium.wrappers.NormalizeObservation(Counter()), trains=False)[0]
+    )
+    configured = only(exchanges_of(1, Counter, wrappers=listed, trains=False)[0])
     raw = only(exchanges_of(1, Counter)[0])
     warned.clear()
     warn_of_missing_wrappers("gauge.onnx", built_in.spec, configured.spec)

@@ -1,11 +1,12 @@
 import pickle
+import sys
 
 import pettingzoo
 import pytest
 from gymnasium import spaces
 
 from kerasrl.envs.protocol import EnvRecipe
-from kerasrl.errors import ConfigError, EnvError
+from kerasrl.errors import ConfigError, EnvError, UserCodeError
 from kerasrl.pools.service import Launch
 from kerasrl.settings import AgentAssignment, EnvSettings
 from kerasrl.spaces.specs import TeamKey
@@ -207,3 +208,20 @@ def test_a_fault_in_an_observation_says_whose_it_is(warned):
     assert warned[0].startswith("a: The observation holds 1, outside 0 to 0")
     with pytest.raises(EnvError, match=r"^a_0: The observation has shape"):
         exchanges_of(1, type("Wide", (Pair,), {"observation_space": spaces.Box(0, 1, (2,))}))
+
+
+def test_a_modules_game_needs_no_registry(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pettingzoo.env_registry", None)
+    assert exchanges_of(1, env_path="pettingzoo:tests.envs.toys:Relay")
+    with pytest.raises(ConfigError, match="too old to know ids"):
+        exchanges_of(1, env_path="pettingzoo:classic/rps-v2")
+
+
+def test_a_game_for_an_older_pettingzoo_is_told_the_new_name():
+    def make():
+        from pettingzoo.utils import agent_selector
+
+        return agent_selector(["player_0"])
+
+    with pytest.raises(UserCodeError, match="to AgentSelector"):
+        exchanges_of(1, make)

@@ -7,7 +7,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 from kerasrl.envs.protocol import Actions
 from kerasrl.envs.python.vector_batches import BatchConverter, read_masks, write_actions
 from kerasrl.errors import ConfigError, EnvError
-from kerasrl.settings import ConstantSampler
+from kerasrl.settings import ConstantSampler, UniformSampler
 from kerasrl.spaces.describing import describe_spaces
 from tests.envs.toys import Counter, exchanges_of, opened, watch
 
@@ -162,7 +162,7 @@ def test_each_copy_of_each_worker_is_seeded_once_and_repeatably(mode):
 def test_parameters_reach_every_episode_or_the_user_is_told(mode, warned):
     log = []
     with opened(lambda: counters(mode, log)) as environment:
-        environment.set_parameters({"size": ConstantSampler(value=4.0)})
+        environment.set_parameters({"size": UniformSampler(min_value=4.0, max_value=4.0)})
         watch(environment, 4)
     given = {"environment_parameters": {"size": 4.0}}
     later = given if mode is DISABLED else None
@@ -181,9 +181,85 @@ def test_a_reset_that_ignores_its_mask_is_reported(warned):
     assert ["obey options['reset_mask']" in message for message in warned] == [True]
 
 
-def test_a_normalizer_around_each_copy_is_reported(warned):
-    exchanges_of(1, lambda: SyncVectorEnv([lambda: gymnasium.wrappers.NormalizeReward(Counter())]))
-    assert ["NormalizeReward scales rewards" in message for message in warned] == [True]
+@pytest.mark.parametrize("mode", [NEXT, SAME])
+def test_a_new_lesson_cuts_episodes_short_to_reach_copies_that_reset_themselves(mode, warned):
+    log = []
+    with opened(lambda: counters(mode, log)) as environment:
+        watch(environment, 2)
+        environment.set_parameters({"size": ConstantSampler(value=4.0)})
+        (exchange,) = watch(environment, 1)
+    ((ends, waiting),) = story([exchange])
+    assert ends == {"end": (1, 1, 2, 2), "cut": (0, 1, 2, 2)}
+    assert [(copy, step, reward) for copy, _, step, reward in waiting] == [(0, 0, 0), (1, 0, 0)]
+    assert log[-1]["options"] == {"environment_parameters": {"size": 4.0}}
+    assert not warned
+
+
+def test_parameters_that_a_reset_refuses_are_explained():
+    class Pool(VectorWrapper):
+        def reset(self, *, seed=None, options=None):
+            raise ValueError(f"Unsupported reset options: {list(options)}")
+
+    with opened(lambda: Pool(counters(NEXT))) as environment:
+        environment.set_parameters({"size": ConstantSampler(value=4.0)})
+        with pytest.raises(ConfigError, match="environment_parameters cannot reach"):
+            watch(environment, 1)
+
+
+class Clocks(gymnasium.vector.VectorEnv):
+    """Two copies that show their step, and are reset in the step that ends them, unannounced."""
+
+    num_envs = 2
+    single_observation_space, single_action_space = spaces.Box(0, 9, (1,)), spaces.Discrete(2)
+
+    def __init__(self, length, pay, **metadata):
+        self.length, self.pay, self.metadata = length, pay, metadata
+
+    def reset(self, **_):
+        self.time = np.zeros(2)
+        return self.time[:, None], {}
+
+    def step(self, actions):
+        self.time = (self.time + 1) % self.length
+        return self.time[:, None], [self.pay] * 2, self.time == 0, [False] * 2, {}
+
+
+@pytest.mark.parametrize(
+    ("game", "sign"),
+    [
+        (Clocks(3, pay=1), "paid a reward"),
+        (Clocks(1, pay=0), "ended another"),
+        (Clocks(3, pay=0), "moved on"),
+        (Clocks(1, pay=0, autoreset_mode=NEXT), "again and again"),
+    ],
+)
+def test_a_reset_in_the_same_step_is_found_out(game, sign):
+    with pytest.raises(EnvError, match=f"{sign}.*SAME_STEP"):
+        exchanges_of(200, lambda: game)
+
+
+def test_a_true_end_needs_no_final_observation():
+    last = only(exchanges_of(4, lambda: Clocks(3, pay=1, autoreset_mode=SAME))[-1])
+    assert last.observations[0].tolist() == [[2], [2], [0], [0]]
+
+
+@pytest.mark.parametrize(("mode", "expected"), [(NEXT, RESET_A_STEP_LATER), (SAME, RESET_AT_ONCE)])
+def test_an_undeclared_mode_is_played_rightly_where_it_shows(mode, expected):
+    environment = counters(mode)
+    environment.metadata = {}
+    assert story(exchanges_of(5, lambda: environment)) == expected
+
+
+@each_mode
+def test_scores_are_the_games_own_rewards_whatever_wraps_it(mode):
+    def clipped():
+        return gymnasium.wrappers.vector.ClipReward(counters(mode), max_reward=1)
+
+    for plain, wrapped in zip(
+        exchanges_of(5, lambda: counters(mode))[1:], exchanges_of(5, clipped)[1:], strict=True
+    ):
+        assert only(wrapped).scores.tolist() == only(plain).rewards.tolist()
+        assert only(wrapped).rewards.tolist() == only(plain).rewards.clip(max=1).tolist()
 
 
 def test_a_factory_that_fixes_its_own_count_is_played_as_it_is(warned):

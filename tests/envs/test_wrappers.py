@@ -57,6 +57,14 @@ env_settings:
     assert (spec.sensors[0].native.shape, spec.actions.high) == ((3, 1), (9,))
 
 
+def test_a_score_adds_up_the_games_own_rewards_over_skipped_frames():
+    wrappers = [Plugin("gymnasium.wrappers:MaxAndSkipObservation", {"skip": 2})]
+    wrappers.append(Plugin(f"{HERE}:scaled", {"factor": 10}))
+    _, *steps = map(only, exchanges_of(3, lambda: Counter(4), wrappers=wrappers))
+    assert [records.scores.tolist() for records in steps] == [[1 + 2], [3 + 4, 0]]
+    assert [records.rewards.tolist() for records in steps] == [[30], [70, 0]]
+
+
 def test_a_pettingzoo_game_is_wrapped_too():
     wrappers = [Plugin("pettingzoo.utils:parallel_to_aec")]
     path = "pettingzoo:mpe2.simple_spread_v4"

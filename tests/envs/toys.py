@@ -90,9 +90,13 @@ class Notes:
         return actions
 
 
-def opened(factory=None, *, seed=0, worker_id=0, **settings):
+def opened(factory=None, *, seed=0, worker_id=0, trains=True, **settings):
     recipe = EnvRecipe(
-        settings=EnvSettings(**settings), factory=factory, seed=seed, worker_id=worker_id
+        settings=EnvSettings(**settings),
+        factory=factory,
+        seed=seed,
+        worker_id=worker_id,
+        trains=trains,
     )
     return contextlib.closing(open_environment(recipe))
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
 import gymnasium
@@ -11,12 +11,12 @@ import numpy as np
 from kerasrl.envs.protocol import Actions, Controller, EnvRecipe, Exchange
 from kerasrl.envs.python.making import Maker, make_copies
 from kerasrl.envs.python.multi_agent import MultiAgentAreas
-from kerasrl.envs.python.normalizers import warn_of_normalizers
+from kerasrl.envs.python.normalizers import check_normalizers
 from kerasrl.envs.python.resets import Resets
 from kerasrl.envs.python.seeding import GlobalGenerators
 from kerasrl.envs.python.single_agent import SingleAgentAreas
 from kerasrl.envs.python.vector import VectorAreas
-from kerasrl.errors import KerasRLError
+from kerasrl.errors import KerasRLError, UserCodeError
 from kerasrl.plugins import user_code, user_code_error
 from kerasrl.settings import Sampler
 from kerasrl.spaces.specs import TeamKey
@@ -43,14 +43,14 @@ class PythonEnvironment:
         self._paused: Exchange | None = None
         self._generators = GlobalGenerators(recipe.seed, recipe.worker_id)
         try:
-            with self._generators.in_place(), user_code("Making the environment"):
+            with self._generators.in_place(), _with_hints(), user_code("Making the environment"):
                 self._areas = self._make_areas(recipe, maker)
         except BaseException:
             self.close()
             raise
 
     def run(self, controller: Controller) -> None:
-        with self._generators.in_place():
+        with self._generators.in_place(), _with_hints():
             self._play(controller)
 
     def _play(self, controller: Controller) -> None:
@@ -116,10 +116,24 @@ class PythonEnvironment:
         for copy in make_copies(recipe, maker):
             self._copies.append(copy)  # One by one, so that a failure closes those before it.
         self._name = maker.name(self._copies[0])
-        warn_of_normalizers(self._copies[0])
+        check_normalizers(self._copies[0], recipe)
         if isinstance(self._copies[0], gymnasium.vector.VectorEnv):
             return VectorAreas(self._copies[0], TeamKey(self._name), recipe.settings, self._resets)
         if isinstance(self._copies[0], gymnasium.Env):
             team = TeamKey(self._name)
             return SingleAgentAreas(self._copies, team, recipe.settings, self._resets)
         return MultiAgentAreas(self._copies, recipe.settings, self._resets)
+
+
+@contextlib.contextmanager
+def _with_hints() -> Iterator[None]:
+    """Adds the remedy to the failure of a game that was written for an older PettingZoo."""
+    try:
+        yield
+    except UserCodeError as error:
+        if "'module' object is not callable" in str(error) and "agent_selector" in str(error):
+            raise UserCodeError(
+                f"{error}\nPettingZoo has renamed the class agent_selector to AgentSelector. "
+                "Import and call that, or install the PettingZoo that the game was written for."
+            ) from error
+        raise

@@ -1,60 +1,63 @@
-"""Finds wrappers that normalize by running statistics, which no checkpoint or model holds."""
+"""Finds wrappers that normalize observations by running statistics, which no model holds."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
-from kerasrl.envs.protocol import remarks
+from kerasrl.envs.protocol import EnvRecipe, remarks
 from kerasrl.envs.python.layers import layers
+from kerasrl.errors import ConfigError
 
 
-class RunningNormalizer(NamedTuple):
-    import_path: str
-    is_for_rewards: bool
-
-
-# A vector environment's copies may lie in other processes, and can only be asked.
-_IN_COPIES = {
-    "obs_rms": RunningNormalizer("gymnasium.wrappers:NormalizeObservation", False),
-    "return_rms": RunningNormalizer("gymnasium.wrappers:NormalizeReward", True),
-}
-
-
-def running_normalizers(environment: Any) -> Iterator[RunningNormalizer]:
-    """Gymnasium's, and the many copies of its `RunningMeanStd` in other people's wrappers."""
+def running_normalizers(environment: Any) -> Iterator[str]:
+    """Yields the import paths of Gymnasium's, and of others that keep a mean, spread and count."""
     for layer in layers(environment):
-        if isinstance(layer, SyncVectorEnv | AsyncVectorEnv):
-            for attribute, normalizer in _IN_COPIES.items():
-                if any(layer.call("has_wrapper_attr", attribute)):
-                    yield normalizer
+        # A vector environment's copies may lie in other processes, and can only be asked.
+        is_batch = isinstance(layer, SyncVectorEnv | AsyncVectorEnv)
+        if is_batch and _any_copy_has(layer, "obs_rms") and not _are_frozen(layer):
+            yield "gymnasium.wrappers:NormalizeObservation"
         kind = type(layer)
+        is_frozen = hasattr(kind, "update_running_mean") and not layer.update_running_mean
         for name, held in {kind.__name__: layer, **vars(layer)}.items():
             is_inner = held is not layer and hasattr(type(held), "unwrapped")
-            if not is_inner and _is_running_moments(held):
-                is_for_rewards = any(word in name.lower() for word in ("ret", "rew"))
-                yield RunningNormalizer(f"{kind.__module__}:{kind.__name__}", is_for_rewards)
+            is_for_rewards = any(word in name.lower() for word in ("ret", "rew"))
+            if not (is_frozen or is_inner or is_for_rewards) and _is_running_moments(held):
+                yield f"{kind.__module__}:{kind.__name__}"
 
 
-def warn_of_normalizers(environment: Any) -> None:
-    for import_path, is_for_rewards in dict.fromkeys(running_normalizers(environment)):
+def check_normalizers(environment: Any, recipe: EnvRecipe) -> None:
+    """Refuses to train a model that could not play without statistics that are saved nowhere."""
+    for import_path in running_normalizers(environment):
         name = import_path.partition(":")[2]
-        if is_for_rewards:
-            remarks.warning(
-                "%s scales rewards by running statistics that are in no checkpoint, and start "
-                "anew at each resume and evaluation. Every reported reward, target_reward and the "
-                "choice of the best model go by its shifting scale. Remove it. PPO's "
-                "hyperparameter `scale_rewards: true` does the same, for learning alone.",
-                name,
-            )
-        else:
-            remarks.warning(
-                "%s normalizes observations by running statistics that are in no checkpoint and "
-                "no exported model. They start anew at each resume and evaluation, and without "
-                "them the model plays badly. Remove it, and set `normalize: true` in "
-                "network_settings, whose statistics are saved and exported.",
-                name,
-            )
+        fault = f"{name} normalizes observations by running statistics that no model holds"
+        if not recipe.trains:
+            remarks.warning("%s. They start anew here, so the first episodes score low.", fault)
+            continue
+        is_listed = any(x.import_path.endswith(f":{name}") for x in recipe.settings.wrappers)
+        raise ConfigError(
+            f"{fault}, so the trained model would play badly. Remove it from "
+            f"{'env_settings.wrappers' if is_listed else 'the code that makes the environment'}, "
+            "and set `normalize: true` in network_settings, whose statistics are exported."
+        )
+    if any(
+        isinstance(layer, AsyncVectorEnv) and _any_copy_has(layer, "return_rms")
+        for layer in layers(environment)
+    ):
+        remarks.warning(
+            "NormalizeReward hides the game's rewards in the processes of an AsyncVectorEnv, so "
+            "every score has its shifting scale. Put gymnasium.wrappers.vector.NormalizeReward "
+            "around the whole batch instead."
+        )
+
+
+def _are_frozen(batch: Any) -> bool:
+    switch = "update_running_mean"
+    return _any_copy_has(batch, switch) and not any(batch.call(switch))
+
+
+def _any_copy_has(batch: Any, attribute: str) -> bool:
+    return any(batch.call("has_wrapper_attr", attribute))
 
 
 def _is_running_moments(thing: object) -> bool:

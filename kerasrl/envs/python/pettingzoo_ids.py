@@ -1,14 +1,18 @@
-"""Games in PettingZoo's two registries, the parallel and the turn-based."""
+"""Games in PettingZoo's two registries, the parallel and the turn-based.
+
+The package is optional, and older versions have no registries, so each function imports it.
+"""
 
 import difflib
+import importlib.util
 import re
-from typing import Any, Literal
-
-import pettingzoo
-from pettingzoo.env_registry.exceptions import FailedToImport, PettingZooRegistryError
+from typing import TYPE_CHECKING, Any, Literal
 
 from kerasrl.envs.python.making import ENV_PATH
 from kerasrl.errors import ConfigError
+
+if TYPE_CHECKING:
+    from pettingzoo import EnvSpec
 
 _Interface = Literal["parallel", "aec"]
 _INTERFACES: tuple[_Interface, ...] = ("parallel", "aec")  # in the order of preference
@@ -16,11 +20,19 @@ _INTERFACES: tuple[_Interface, ...] = ("parallel", "aec")  # in the order of pre
 
 def is_users_id(name: str) -> bool:
     """A bare `rps` is never PettingZoo's own game: it is likelier a module that was not found."""
-    entry = _find(name)
+    entry = _find(name) if _has_registries() else None
     return entry is not None and not str(entry[1].entry_point).startswith("pettingzoo.")
 
 
 def make_registered(env_id: str, kwargs: dict[str, Any]) -> Any:
+    if not _has_registries():
+        raise ConfigError(
+            f"{ENV_PATH}: this PettingZoo is too old to know ids such as {env_id!r}. Name the "
+            "game's module, as in pettingzoo:tictactoe_v3, or run: pip install -U pettingzoo"
+        )
+    import pettingzoo
+    from pettingzoo.env_registry.exceptions import FailedToImport
+
     entry = _find(env_id)
     if entry is None:
         raise ConfigError(f"{ENV_PATH}: PettingZoo has no game {env_id!r}. {_advice(env_id)}")
@@ -30,7 +42,11 @@ def make_registered(env_id: str, kwargs: dict[str, Any]) -> Any:
         raise ConfigError(f"{ENV_PATH}: {error.__cause__}. {error}") from None
 
 
-def _find(env_id: str) -> tuple[_Interface, pettingzoo.EnvSpec] | None:
+def _has_registries() -> bool:
+    return importlib.util.find_spec("pettingzoo.env_registry") is not None
+
+
+def _find(env_id: str) -> tuple[_Interface, "EnvSpec"] | None:
     """The id may lack its version, and its namespace if only one has such a game."""
     namespaces = {known.rpartition("/")[0] for known in _known_ids()} - {""}
     for candidates in ([env_id], [f"{namespace}/{env_id}" for namespace in namespaces]):
@@ -40,7 +56,10 @@ def _find(env_id: str) -> tuple[_Interface, pettingzoo.EnvSpec] | None:
     return None
 
 
-def _entry(env_id: str) -> tuple[_Interface, pettingzoo.EnvSpec] | None:
+def _entry(env_id: str) -> tuple[_Interface, "EnvSpec"] | None:
+    import pettingzoo
+    from pettingzoo.env_registry.exceptions import PettingZooRegistryError
+
     for interface in _INTERFACES:
         try:
             return interface, pettingzoo.spec(interface, env_id)
@@ -50,6 +69,8 @@ def _entry(env_id: str) -> tuple[_Interface, pettingzoo.EnvSpec] | None:
 
 
 def _known_ids() -> set[str]:
+    import pettingzoo
+
     return {*pettingzoo.parallel_registry, *pettingzoo.aec_registry}
 
 

@@ -10,6 +10,7 @@ from kerasrl.envs.kinds import PETTINGZOO_MAKERS, Address
 from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.envs.python.environment import PythonEnvironment
 from kerasrl.envs.python.making import ENV_PATH, Maker, checked
+from kerasrl.envs.python.pettingzoo_ids import is_users_id, make_registered
 from kerasrl.errors import ConfigError
 from kerasrl.plugins import load_module, load_object
 
@@ -30,8 +31,6 @@ def open_pettingzoo(recipe: EnvRecipe) -> PythonEnvironment:
 def _make(address: Address, kwargs: dict[str, Any]) -> Any:
     if importlib.util.find_spec("pettingzoo") is None:
         raise ConfigError(f"{ENV_PATH}: PettingZoo is not installed. Run: pip install pettingzoo")
-    from kerasrl.envs.python.pettingzoo_ids import is_users_id, make_registered
-
     module, name = address
     env_id = name or module
     if not name and _is_id(module):

@@ -25,6 +25,10 @@ class Resets:
                 own = (sampler.seed % 2**32, zlib.crc32(name.encode("utf-8", "replace")))
                 self._generators[name] = np.random.default_rng([*self._entropy, *own])
 
+    @property
+    def parameters(self) -> Mapping[str, Sampler]:
+        return self._samplers
+
     def arguments(self, area: int) -> dict[str, Any]:
         """The keywords for this area's next `reset`."""
         seed = None

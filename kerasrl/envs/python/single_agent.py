@@ -10,6 +10,7 @@ from kerasrl.envs.protocol import Actions, Exchange, Records
 from kerasrl.envs.python.infos import InfoStatistics
 from kerasrl.envs.python.masks import mask_method
 from kerasrl.envs.python.observations import ObservationReader, Rows
+from kerasrl.envs.python.own_rewards import OwnRewards, with_scores
 from kerasrl.envs.python.resets import Resets
 from kerasrl.envs.python.signatures import flags_error, single_reward, step_error, unpack_reset
 from kerasrl.envs.python.wrapping import describe_source
@@ -33,6 +34,7 @@ class SingleAgentAreas:
         self._resets = resets
         self._settings = settings
         self._infos = InfoStatistics(settings.info_keys) if settings.info_keys else None
+        self._own_rewards = OwnRewards.of(copies)
         self._mask_methods = [mask_method(copy) for copy in copies]
         self._has_mask_method = any(self._mask_methods)
         self._ids = np.arange(len(copies), dtype=np.int64)
@@ -61,6 +63,8 @@ class SingleAgentAreas:
         ends: dict[int, bool] = {}  # area: whether a time limit ended it
         write, infos, has_branches = self._observations.write, self._infos, self._has_branches
         has_mask_method = self._has_mask_method
+        if own_rewards := self._own_rewards:
+            own_rewards.clear()
 
         for area, copy in enumerate(self._copies):
             result = copy.step(native_actions[area])
@@ -88,11 +92,14 @@ class SingleAgentAreas:
             if infos:
                 infos.add(info, area, area in ends)
 
+        scores = own_rewards.take(rewards) if own_rewards else None
         if ends:
             records = self._restart(ends, rows, rewards, masks)
         else:
             self._latest, stacked = rows, self._stack(masks, 0)
             records = Records(self._spec, 0, self._ids, rows, rewards, _NO_ENDS, stacked)
+        if scores is not None:
+            records = with_scores(records, scores)
         return Exchange({self._team: records}, infos.take() if infos else ())
 
     def _read_spaces(self) -> None:

@@ -8,22 +8,24 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from kerasrl.envs.protocol import Actions, Exchange, Records, remarks
 from kerasrl.envs.python.infos import InfoStatistics
+from kerasrl.envs.python.own_rewards import OwnRewards, with_scores
 from kerasrl.envs.python.resets import Resets
 from kerasrl.envs.python.signatures import unpack_reset
 from kerasrl.envs.python.vector_batches import read_numbers, write_actions
 from kerasrl.envs.python.vector_infos import split_info
 from kerasrl.envs.python.vector_views import FINAL_KEYS, View, ViewReader
 from kerasrl.envs.python.wrapping import describe_source
-from kerasrl.errors import EnvError
-from kerasrl.settings import EnvSettings
+from kerasrl.errors import ConfigError, EnvError
+from kerasrl.settings import ConstantSampler, EnvSettings
 from kerasrl.spaces.describing import describe_spaces
 from kerasrl.spaces.specs import TeamKey
 
 _NO_ENDS = np.zeros(0, bool)
-_STALE_PARAMETERS = (
-    "environment_parameters: this vector environment resets its copies itself, so it gets new "
-    "values only at the start and after a lesson with require_reset. For new values in each "
-    "episode, make it with the autoreset mode Disabled."
+_MAX_IDLE_STEPS = 100
+_STALE_SAMPLERS = (
+    "environment_parameters: this vector environment resets its copies itself, so a sampler is "
+    "drawn from only once in each lesson. For new values in each episode, make it with the "
+    "autoreset mode Disabled."
 )
 _CHANGED_BY_RESET = (
     "Resetting some copies of the vector environment changed what the others observe. If it "
@@ -53,6 +55,9 @@ class VectorAreas:
         self._team = team
         self._resets = resets
         self._mode = _autoreset_mode(environment)
+        self._is_mode_assumed = "autoreset_mode" not in environment.metadata
+        self._own_rewards = OwnRewards.of([environment])
+        self._idle_steps = 0
         self._count = count = _count_copies(environment, settings)
         self._spec = describe_spaces(
             environment.single_observation_space,
@@ -71,10 +76,11 @@ class VectorAreas:
         self._warned: set[str] = set()
 
     def start(self) -> Exchange:
-        arguments = self._resets.arguments(0)  # The environment derives each copy's seed from it.
-        if arguments["options"] and self._mode is not AutoresetMode.DISABLED:
-            self._warn(_STALE_PARAMETERS)
-        view = self._reader.read(*unpack_reset(self._environment.reset(**arguments)))
+        self._parameters = self._resets.parameters
+        is_constant = all(isinstance(x, ConstantSampler) for x in self._parameters.values())
+        if not is_constant and self._mode is not AutoresetMode.DISABLED:
+            self._warn(_STALE_SAMPLERS)
+        self._first = self._latest = view = self._reader.read(*unpack_reset(self._reset_all()))
         self._waiting = self._ids
         if self._infos:
             self._infos.clear()
@@ -88,15 +94,23 @@ class VectorAreas:
             self._actions = Actions(*(part.copy() for part in self._actions))
             self._actions.continuous[acting], self._actions.discrete[acting] = actions[self._team]
         batch = write_actions(self._actions, self._spec.actions, environment.single_action_space)
+        if self._own_rewards:
+            self._own_rewards.clear()
         observations, rewards, terminated, truncated, info = environment.step(batch)
         info = info or {}
+        if self._is_mode_assumed and any(key in info for key in FINAL_KEYS):
+            self._mode = AutoresetMode.SAME_STEP
 
         view = self._reader.read(observations, info)
         rewards = read_numbers(rewards, np.float32, count, "rewards")
         terminated = read_numbers(terminated, bool, count, "terminations")
         is_over = terminated | read_numbers(truncated, bool, count, "truncations")
+        scores = self._own_rewards.take(rewards) if self._own_rewards else rewards
+        self._idle_steps = 0 if len(acting) else self._idle_steps + 1
         if len(acting) < count:
-            rewards[np.delete(self._ids, acting)] = 0  # A wrapper may pay for the step that resets.
+            resetting = np.delete(self._ids, acting)
+            self._check_resets(resetting, view, scores, is_over)
+            rewards[resetting] = scores[resetting] = 0  # A wrapper may pay for that step.
         if self._infos:
             self._note_infos(self._infos, info, is_over)
 
@@ -106,7 +120,74 @@ class VectorAreas:
         else:
             self._waiting = self._ids
             records = self._records(view, rewards)
-        return Exchange({self._team: records}, self._infos.take() if self._infos else ())
+        self._latest = view
+        statistics = self._infos.take() if self._infos else ()
+        if self._resets.parameters != self._parameters and self._mode is not AutoresetMode.DISABLED:
+            records = self._restart(records, np.setdiff1d(acting, np.flatnonzero(is_over)))
+        if self._own_rewards:
+            records = with_scores(records, scores)
+        return Exchange({self._team: records}, statistics)
+
+    def _reset_all(self) -> Any:
+        arguments = self._resets.arguments(0)  # The environment derives each copy's seed from it.
+        try:
+            return self._environment.reset(**arguments)
+        except (TypeError, ValueError) as error:
+            if not arguments["options"] or "option" not in str(error).lower():
+                raise
+            raise ConfigError(
+                "environment_parameters cannot reach this vector environment, whose reset takes "
+                f"no such options, as EnvPool's does not: {error}\nRemove them, and give fixed "
+                "values in env_settings.env_kwargs."
+            ) from None
+
+    def _restart(self, records: Records, playing: np.ndarray) -> Records:
+        """Cuts the episodes of `playing` short: only a reset of all copies brings parameters."""
+        ends = records.num_ended
+        is_cut = np.isin(records.agent_ids[ends:], playing)
+        rows = np.concatenate((np.arange(ends), ends + np.flatnonzero(is_cut)))
+        fresh = self.start().records[self._team]
+        pairs = zip(records.observations, fresh.observations, strict=True)
+        masks = fresh.action_masks
+        return Records(
+            self._spec,
+            len(rows),
+            np.concatenate((records.agent_ids[rows], fresh.agent_ids)),
+            tuple(np.concatenate((old[rows], new)) for old, new in pairs),
+            np.concatenate((records.rewards[rows], fresh.rewards)),
+            np.concatenate((records.truncated, is_cut[is_cut])),
+            None if masks is None else np.pad(masks, [(len(rows), 0), (0, 0)], constant_values=1),
+        )
+
+    def _check_resets(
+        self, resetting: np.ndarray, view: View, rewards: np.ndarray, is_over: np.ndarray
+    ) -> None:
+        """Stops if a step that should only have reset these copies was a step of their game."""
+        if self._idle_steps > _MAX_IDLE_STEPS:
+            sign = "ends an episode, again and again"
+        elif not self._is_mode_assumed:
+            return
+        elif is_over[resetting].any():
+            sign = "ended another"
+        elif rewards[resetting].any():
+            sign = "paid a reward"
+        elif (self._shows_start(self._latest) & ~self._shows_start(view))[resetting].any():
+            sign = "moved on from the observation that episodes start with"
+        else:
+            return
+        raise EnvError(
+            "The vector environment seems to reset a copy in the step that ends its episode: the "
+            f"step after that {sign}. Say so in its class, with metadata = {{'autoreset_mode': "
+            "gymnasium.vector.AutoresetMode.SAME_STEP}. If that step only resets, write NEXT_STEP."
+        )
+
+    def _shows_start(self, view: View) -> np.ndarray:
+        """[N] bool: which copies show what all of them began with, if that was one observation."""
+        shows = np.full(self._count, self._count > 1)
+        for rows, first in zip(view.observations, self._first.observations, strict=True):
+            axes = tuple(range(1, rows.ndim))
+            shows &= (rows == first[0]).all(axis=axes) & (first == first[0]).all()
+        return shows
 
     def _cross_reset(
         self,
@@ -119,7 +200,9 @@ class VectorAreas:
     ) -> Records:
         """The final steps of the `ended` copies, followed by the copies that wait."""
         if self._mode is AutoresetMode.SAME_STEP:
-            finals = self._reader.read_finals(info, ended)
+            finals = self._reader.read_finals(
+                info, ended, None if truncated.any() else self._latest
+            )
         else:
             _reject_final_observations(info, self._mode)
             finals = tuple([rows[ended] for rows in view.observations])

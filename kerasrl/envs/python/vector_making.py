@@ -5,8 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
+from gymnasium.wrappers.vector import TransformReward
 
 from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.envs.python.resets import Resets
@@ -32,9 +34,19 @@ def vector_arguments(
 
 
 def make_vector(env_id: str | EnvSpec, /, **kwargs: Any) -> VectorEnv:
-    """Calls the id's vector entry point."""
+    """Calls the id's vector entry point.
+
+    ALE would clip rewards out of our sight. A wrapper does it instead, so that scores are whole.
+    """
+    spec = gymnasium.registry.get(env_id) if isinstance(env_id, str) else env_id
+    is_ale = spec is not None and str(spec.vector_entry_point).startswith("ale_py.")
+    clips = is_ale and kwargs.get("reward_clipping", True)
     try:
-        return gymnasium.make_vec(env_id, vectorization_mode="vector_entry_point", **kwargs)
+        made = gymnasium.make_vec(
+            env_id,
+            vectorization_mode="vector_entry_point",
+            **kwargs | ({"reward_clipping": False} if clips else {}),
+        )
     except gymnasium.error.Error as error:
         if "doesn't have a vector entry point" not in str(error):
             raise
@@ -42,3 +54,4 @@ def make_vector(env_id: str | EnvSpec, /, **kwargs: Any) -> VectorEnv:
             f"env_settings.vectorized: {getattr(env_id, 'id', env_id)} has no vector entry point. "
             "Remove the setting, and kerasrl steps the num_areas copies one by one."
         ) from None
+    return TransformReward(made, lambda rewards: np.clip(rewards, -1, 1)) if clips else made

@@ -44,13 +44,21 @@ class ViewReader:
             self._checked += 1
         return View(rows, self._masks(observations, info) if self._actions.branches else None)
 
-    def read_finals(self, info: Mapping[str, Any], ended: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Those of same-step autoreset. Gymnasium gives an object for each copy, ALE a batch."""
+    def read_finals(
+        self, info: Mapping[str, Any], ended: np.ndarray, stand_in: View | None
+    ) -> tuple[np.ndarray, ...]:
+        """Those of same-step autoreset. Gymnasium gives an object for each copy, ALE a batch.
+
+        Args:
+            stand_in: Serves if there are none. No value is estimated from a true end.
+        """
         finals = next((info[key] for key in FINAL_KEYS if key in info), None)
         is_unbatched = isinstance(finals, np.ndarray) and finals.dtype == object
         if finals is None or (is_unbatched and any(final is None for final in finals[ended])):
+            if stand_in:
+                return tuple([rows[ended] for rows in stand_in.observations])
             raise EnvError(
-                "The vector environment's autoreset mode is same-step, but an episode ended "
+                "The vector environment's autoreset mode is same-step, but an episode was cut off "
                 "without its final observation in info['final_obs']. Put it there, or correct "
                 "metadata['autoreset_mode']."
             )

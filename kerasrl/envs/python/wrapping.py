@@ -42,11 +42,7 @@ def wrap(environment: Any, wrappers: Sequence[Plugin]) -> Any:
 def describe_source(environment: Any, settings: EnvSettings) -> PythonSource:
     """What a model's metadata says of the environment. Options may be private, and stay out."""
     listed = [wrapper.import_path for wrapper in settings.wrappers]
-    built_in = [
-        normalizer.import_path
-        for normalizer in running_normalizers(environment)
-        if not normalizer.is_for_rewards and _name(normalizer.import_path) not in map(_name, listed)
-    ]
+    built_in = [x for x in running_normalizers(environment) if _name(x) not in map(_name, listed)]
     return PythonSource(settings.env_path, (*dict.fromkeys(built_in), *listed))
 
 
