@@ -3,8 +3,9 @@ import sys
 
 import pytest
 
-from kerasrl.errors import ConfigError, UserCodeError
-from kerasrl.plugins import load_module, load_object, user_code
+from kerasrl import plugins
+from kerasrl.errors import ConfigError, UntrustedCodeError, UserCodeError
+from kerasrl.plugins import load_module, load_object, require_trusted, trust, user_code
 
 MODULES = {
     "my_plugin": "class Outer:\n    answer = 42\n\ndef divide():\n    return 1 / 0\n",
@@ -65,3 +66,36 @@ def test_our_errors_and_interrupts_pass_unchanged(error):
     with pytest.raises(type(error)) as caught, user_code("Anything"):
         raise error
     assert caught.value is error
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        {"trainer_type": "theirs:Code"},
+        {"behaviors": {"options": {"network_settings": {"encoders": {"eye": "theirs:Code"}}}}},
+        {"reward_signals": {"new": {"import_path": "theirs:Code", "options": {"url": "a:b"}}}},
+        {"env_settings": {"wrappers": ["gymnasium.wrappers:TimeLimit", "theirs:Code"]}},
+        {"env_settings": {"side_channels": [{"import_path": "theirs:Code"}]}},
+        {"env_settings": {"env_path": "theirs:Code"}},
+        {"stats_writers": ["theirs:Code"], "env_settings": {"env_path": "gym:CartPole-v1"}},
+    ],
+)
+def test_stored_settings_name_code_only_once_it_is_trusted(stored, monkeypatch):
+    monkeypatch.setattr(plugins, "_trusted", {"theirs:Other"})
+    with pytest.raises(UntrustedCodeError, match="add --trust theirs:Code, or"):
+        require_trusted(stored, "The run")
+    trust("theirs:Code")
+    require_trusted(stored, "The run")
+
+
+@pytest.mark.parametrize(
+    ("name", "remedy"),
+    [
+        ("gymnasium.wrappers:RecordVideo", "gymnasium.wrappers:RecordVideo"),
+        ("gymnasium.wrappers:importlib.import_module", "gymnasium.wrappers:importlib"),
+        ("a:b; touch marker", "NAME"),
+    ],
+)
+def test_only_harmless_wrappers_pass_and_a_remedy_is_safe_to_paste(name, remedy):
+    with pytest.raises(UntrustedCodeError, match=f"add --trust {remedy}"):
+        require_trusted({"wrappers": [name]}, "The run")

@@ -13,7 +13,6 @@ import attrs
 from kerasrl.cli.play_flags import (
     add_playing_arguments,
     lineup_from_args,
-    open_task,
     task_from_args,
 )
 from kerasrl.errors import ConfigError
@@ -80,7 +79,7 @@ def _facts(summary: "DemoSummary") -> Iterator[tuple[str, object]]:
 def _record(args: argparse.Namespace) -> None:
     from kerasrl.demos.recorder import TeamRecorder
     from kerasrl.evaluation.lineup import team_label
-    from kerasrl.evaluation.playing import play
+    from kerasrl.evaluation.playing import open_task, play
 
     output = user_path(args.output).absolute()
     recorder = TeamRecorder(

@@ -197,6 +197,7 @@ class BehaviorSpec:
         source: None for Unity. Comparisons leave it out too.
         begins_blank: An agent was seen to begin an episode with only zeros for observations, as
             Unity also feeds a finished agent. Comparisons leave it out too.
+        package_version: That of the Unity package that is connected. It is not stored.
     """
 
     sensors: tuple[SensorSpec, ...]
@@ -204,6 +205,7 @@ class BehaviorSpec:
     target: ExportTarget = attrs.field(default=ExportTarget.UNITY, eq=False)
     source: PythonSource | None = attrs.field(default=None, eq=False)
     begins_blank: bool = attrs.field(default=False, eq=False)
+    package_version: str | None = attrs.field(default=None, eq=False)
 
     def describe(self) -> str:
         """One line, for messages that show both sides of a mismatch."""
@@ -222,7 +224,7 @@ class BehaviorSpec:
         return attrs.evolve(self, sensors=tuple(x.divided_by(1) for x in self.sensors))
 
     def to_json(self) -> dict[str, Any]:
-        data = _CONVERTER.unstructure(self)
+        data = _CONVERTER.unstructure(attrs.evolve(self, package_version=None))
         return {key: value for key, value in data.items() if value is not None}
 
     @staticmethod

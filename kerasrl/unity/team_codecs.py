@@ -77,8 +77,9 @@ class TeamCodecs:
         )
         actions = self._announced[name]
         encoder = ActionEncoder(name, actions, deprecated=self._peer.reads_deprecated_actions)
-        target = ExportTarget.of_package(self._peer.package_version)
-        spec = BehaviorSpec(decoder.sensors, actions, target)
+        version = self._peer.package_version
+        target = ExportTarget.of_package(version)
+        spec = BehaviorSpec(decoder.sensors, actions, target, package_version=version)
         self._teams[name] = _TeamCodec(parse_team_key(name), spec, decoder, encoder, first)
         return self._teams[name]
 

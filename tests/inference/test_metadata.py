@@ -6,6 +6,7 @@ import pytest
 
 from kerasrl.errors import ModelError
 from kerasrl.inference.metadata import Provenance, read_metadata, write_metadata
+from kerasrl.plugins import trust
 from kerasrl.settings import behavior_from_dict, settings_to_dict
 from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec
 
@@ -14,6 +15,7 @@ SPEC = BehaviorSpec((SensorSpec("vector", (3,)),), ActionSpec(1, low=(0.0,), hig
 
 def test_paths_and_users_code_appear_only_as_hashes():
     plugin = {"import_path": "secret_lab.nets:Secret", "options": {"secret_key": "secret"}}
+    trust("secret_lab.nets:Secret", "secret_lab:Eye")
     behavior = behavior_from_dict(
         {
             "init_path": "/home/secret/run",
