@@ -109,7 +109,7 @@ def _open_pettingzoo(recipe: "EnvRecipe") -> "Environment":
 
 
 def _open_factory(recipe: "EnvRecipe") -> "Environment":
-    from kerasrl.envs.python.factories import open_factory
+    from kerasrl.envs.python.gymnasium_ids import open_factory
 
     return open_factory(recipe)
 

@@ -1,5 +1,6 @@
 """Writes a policy as a SavedModel for TensorFlow Serving."""
 
+import json
 import keyword
 import re
 from collections.abc import Mapping, Sequence
@@ -10,13 +11,15 @@ import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
 from kerasrl.export.decision import Tensors, tensor_specs, trace_decision
-from kerasrl.export.serving_requests import write_requests
 from kerasrl.inference import contract, serving
 from kerasrl.networks.policy import Policy
 from kerasrl.networks.preprocessing import from_native
-from kerasrl.spaces.specs import SensorKind, SensorSpec
+from kerasrl.spaces.specs import BehaviorSpec, SensorKind, SensorSpec
 
 _CHECKPOINT = "variables/variables"
+
+WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"
+EXAMPLE_FILE = "example_request.json"
 
 
 class SavedModelWriter:
@@ -117,3 +120,41 @@ def _as_unity_observation(sensor: SensorSpec, values: tf.Tensor) -> tf.Tensor:
     values = from_native(sensor, values)
     is_turned = sensor.native and sensor.kind is SensorKind.IMAGE
     return tf.transpose(values, (0, 3, 1, 2)) if is_turned else values
+
+
+def write_requests(folder: Path, spec: BehaviorSpec, memory_size: int) -> None:
+    """Both ask about one agent that observes zeros and may take any action."""
+    observations = [np.zeros((1, *sensor.shape), sensor.dtype) for sensor in spec.sensors]
+    inputs = serving.serving_inputs(spec, observations)
+    inputs |= contract.state_inputs(spec.actions, None, np.zeros((1, memory_size)))
+
+    (folder / WARMUP_FILE).parent.mkdir(exist_ok=True)
+    with tf.io.TFRecordWriter(str(folder / WARMUP_FILE)) as writer:
+        for signature in (serving.DEFAULT_SIGNATURE, serving.SAMPLE_SIGNATURE):
+            writer.write(_prediction_log(signature, inputs))
+
+    instance = {name: batch[0].tolist() for name, batch in inputs.items()}
+    request = {"signature_name": serving.DEFAULT_SIGNATURE, "instances": [instance]}
+    (folder / EXAMPLE_FILE).write_text(json.dumps(request) + "\n", encoding="utf-8")
+
+
+def _prediction_log(signature: str, inputs: Mapping[str, np.ndarray]) -> bytes:
+    """A serialized `tensorflow.serving.PredictionLog`.
+
+    The package that has this class ties TensorFlow to one release, which is too much to ask for
+    a few nested fields.
+    """
+    request = _field(1, _field(3, signature.encode()))  # model_spec.signature_name
+    for name, values in inputs.items():
+        tensor = tf.make_tensor_proto(values).SerializeToString()
+        request += _field(2, _field(1, name.encode()) + _field(2, tensor))  # inputs[name]
+    return _field(6, _field(1, request))  # predict_log.request
+
+
+def _field(number: int, data: bytes) -> bytes:
+    """A length-delimited field. protobuf has no public way to write one without its class."""
+    return _varint(number << 3 | 2) + _varint(len(data)) + data
+
+
+def _varint(value: int) -> bytes:
+    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)

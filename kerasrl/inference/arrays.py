@@ -7,8 +7,7 @@ import attrs
 import numpy as np
 
 from kerasrl.envs.protocol import Actions
-from kerasrl.envs.python.vector_batches import BatchConverter, read_masks
-from kerasrl.envs.python.vector_infos import given_rows
+from kerasrl.envs.python.vector_batches import BatchConverter, given_rows, read_masks
 from kerasrl.errors import ModelError
 from kerasrl.spaces.converters import (
     MASK_KEY,

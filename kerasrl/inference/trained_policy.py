@@ -1,7 +1,7 @@
 """A trained policy for use in one's own program."""
 
 import functools
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -9,7 +9,6 @@ import numpy as np
 from kerasrl.envs.protocol import Actions
 from kerasrl.errors import ModelError
 from kerasrl.inference.arrays import Arrays, Info, Rows
-from kerasrl.inference.memories import Memories
 from kerasrl.inference.models import ExportedModel
 from kerasrl.spaces.specs import BehaviorSpec
 
@@ -152,3 +151,25 @@ class TrainedPolicy:
             return *self._arrays.read_each([observations], [info]), self._memories.recall([agent])
         rows = self._arrays.read_batch(observations, info, count)
         return *rows, self._memories.recall(range(count))
+
+
+class Memories:
+    """An agent that is new, or was forgotten, has a memory of zeros."""
+
+    def __init__(self, size: int) -> None:
+        self._blank = np.zeros(size, np.float32)
+        self._rows: dict[Hashable, np.ndarray] = {}
+
+    def recall(self, agents: Sequence[Hashable]) -> np.ndarray:
+        return np.array([self._rows.get(agent, self._blank) for agent in agents])
+
+    def store(self, agents: Sequence[Hashable], rows: np.ndarray) -> None:
+        if self._blank.size:
+            self._rows.update(zip(agents, rows, strict=True))
+
+    def forget(self, agents: Iterable[Hashable]) -> None:
+        for agent in agents:
+            self._rows.pop(agent, None)
+
+    def clear(self) -> None:
+        self._rows.clear()

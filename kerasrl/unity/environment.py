@@ -8,8 +8,7 @@ from typing import NoReturn
 from kerasrl.envs.protocol import Controller, EnvRecipe
 from kerasrl.errors import ConfigError, EditorStoppedError, EnvCrashError, EnvError
 from kerasrl.settings import Sampler
-from kerasrl.unity.executable import find_executable
-from kerasrl.unity.player import Player
+from kerasrl.unity.player import Player, find_executable
 from kerasrl.unity.ports import PortTakenError, hosts_for
 from kerasrl.unity.server import Handler, Server
 from kerasrl.unity.session import GameQuitError, Session

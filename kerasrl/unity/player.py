@@ -1,4 +1,4 @@
-"""The process of a built game: its command line, its logs and its end."""
+"""A built game: finding its program, and its process's command line, logs and end."""
 
 import contextlib
 import os
@@ -6,17 +6,20 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Protocol
 
 from kerasrl.envs.protocol import EnvRecipe
-from kerasrl.errors import EnvError
+from kerasrl.errors import ConfigError, EnvError
+from kerasrl.files import user_path
 from kerasrl.unity.watchdog import WatchedTree
 from kerasrl.windows.jobs import JobTree
 
 _TAIL_LINES = 30
 _TAIL_BYTES = 8192
+
+_SYSTEM_BY_SUFFIX = {".x86_64": "Linux", ".x86": "Linux", ".app": "macOS", ".exe": "Windows"}
 
 
 class ProcessTree(Protocol):
@@ -139,3 +142,46 @@ def _tail(file: IO[bytes]) -> str:
     file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
     lines = file.read().decode("utf-8", "replace").splitlines()
     return "\n".join([f"    {line}" for line in lines if line.strip()][-_TAIL_LINES:])
+
+
+def find_executable(env_path: str, *, platform: str = sys.platform) -> Path:
+    """The absolute path of the player that `env_path` names, with or without its suffix."""
+    given = Path(os.path.abspath(user_path(env_path.strip())))
+    stem = given.with_suffix("") if given.suffix.lower() in _SYSTEM_BY_SUFFIX else given
+    system = {"win32": "Windows", "darwin": "macOS"}.get(platform, "Linux")
+    for candidate in _candidates(given, stem, system):
+        if os.path.isfile(candidate):
+            return candidate
+    for suffix, built_for in _SYSTEM_BY_SUFFIX.items():
+        if built_for != system and os.path.exists(f"{stem}{suffix}"):
+            raise ConfigError(
+                f"env_path: {stem}{suffix} was built for {built_for}, and this is {system}. "
+                f"Build the game for {system}."
+            )
+    raise ConfigError(
+        f"env_path: there is no Unity player at {given}. Give --env the path of the built game, "
+        "or leave it out to train in the Editor."
+    )
+
+
+def _candidates(given: Path, stem: Path, system: str) -> Iterator[Path]:
+    suffixes = [suffix for suffix, built_for in _SYSTEM_BY_SUFFIX.items() if built_for == system]
+    if given.suffix.lower() in suffixes:
+        yield given
+    yield from (Path(f"{stem}{suffix}") for suffix in suffixes)
+    if system == "macOS":
+        programs = Path(f"{stem}.app", "Contents", "MacOS")
+        yield programs / stem.name
+        yield from _listing(programs)
+    for path in _listing(stem):
+        if path.suffix.lower() in suffixes and not path.name.startswith("UnityCrashHandler"):
+            yield path
+    # A script that starts the game.
+    yield stem
+
+
+def _listing(folder: Path) -> list[Path]:
+    try:
+        return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    except OSError:
+        return []

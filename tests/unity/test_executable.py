@@ -1,7 +1,7 @@
 import pytest
 
 from kerasrl.errors import ConfigError
-from kerasrl.unity.executable import find_executable
+from kerasrl.unity.player import find_executable
 
 
 def lay_out(folder, files):

@@ -11,11 +11,10 @@ import numpy as np
 from kerasrl.envs.protocol import Actions, Controller, EnvRecipe, Exchange
 from kerasrl.envs.python.making import Maker, make_copies
 from kerasrl.envs.python.multi_agent import MultiAgentAreas
-from kerasrl.envs.python.normalizers import check_normalizers
-from kerasrl.envs.python.resets import Resets
-from kerasrl.envs.python.seeding import GlobalGenerators
+from kerasrl.envs.python.seeding import GlobalGenerators, Resets
 from kerasrl.envs.python.single_agent import SingleAgentAreas
 from kerasrl.envs.python.vector import VectorAreas
+from kerasrl.envs.python.wrapping import check_normalizers
 from kerasrl.errors import KerasRLError, UserCodeError
 from kerasrl.plugins import user_code, user_code_error
 from kerasrl.settings import Sampler

@@ -1,4 +1,4 @@
-"""`gym:ID` and `gym:MODULE:ID`, of Gymnasium's registry, and `gym:MODULE:NAME`, a factory."""
+"""`gym:[MODULE:]ID`, and factories: `gym:MODULE:NAME`, or a function given to `kerasrl.train`."""
 
 import functools
 from collections.abc import Callable
@@ -9,8 +9,7 @@ import gymnasium
 from kerasrl.envs.kinds import Address
 from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.envs.python.environment import PythonEnvironment
-from kerasrl.envs.python.factories import factory_maker
-from kerasrl.envs.python.making import ENV_PATH, Maker
+from kerasrl.envs.python.making import ENV_PATH, Maker, checked, own_name
 from kerasrl.envs.python.vector_making import make_vector, vector_arguments
 from kerasrl.errors import ConfigError
 from kerasrl.plugins import load_module
@@ -67,3 +66,15 @@ def _make(make: Callable[..., Any], address: Address, kwargs: dict[str, Any]) ->
         if not gymnasium.envs.registration.ENV_ID_RE.fullmatch(env_id):
             raise ConfigError(f"{ENV_PATH}: {error}\nWrite an id like gym:CartPole-v1.") from None
         raise
+
+
+def open_factory(recipe: EnvRecipe) -> PythonEnvironment:
+    assert recipe.factory is not None
+    return PythonEnvironment(recipe, factory_maker(recipe.factory, recipe, subject="The factory"))
+
+
+def factory_maker(factory: Callable[..., object], recipe: EnvRecipe, *, subject: str) -> Maker:
+    def make(kwargs: dict[str, Any]) -> Any:
+        return checked(factory(**vector_arguments(recipe, factory) | kwargs), subject)
+
+    return Maker(make=make, name=own_name, subject=subject)

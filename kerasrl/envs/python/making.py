@@ -11,10 +11,9 @@ import gymnasium
 
 from kerasrl.envs.kinds import Address
 from kerasrl.envs.protocol import EnvRecipe
-from kerasrl.envs.python.layers import is_environment, layers
 from kerasrl.envs.python.seeding import seed_own_generators
 from kerasrl.envs.python.signatures import complete_resets
-from kerasrl.envs.python.wrapping import wrap
+from kerasrl.envs.python.wrapping import is_environment, layers, wrap
 from kerasrl.errors import ConfigError
 
 ENV_PATH = "env_path (--env)"  # how messages name the setting

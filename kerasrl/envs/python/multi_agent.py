@@ -12,10 +12,8 @@ from kerasrl.envs.protocol import Actions, Exchange, Records
 from kerasrl.envs.python.assignments import Assignments, space_of
 from kerasrl.envs.python.games import AgentReport, ScoredGame, as_game
 from kerasrl.envs.python.infos import InfoStatistics
-from kerasrl.envs.python.masks import agent_mask_method
-from kerasrl.envs.python.observations import ObservationReader, Rows
-from kerasrl.envs.python.resets import Resets
-from kerasrl.envs.python.seeding import seed_spaces
+from kerasrl.envs.python.observations import ObservationReader, Rows, agent_mask_method
+from kerasrl.envs.python.seeding import Resets, seed_spaces
 from kerasrl.errors import EnvError
 from kerasrl.settings import EnvSettings
 from kerasrl.spaces.converters import (

@@ -1,7 +1,8 @@
-"""Reads a Python environment's observations: the first with a check, and final ones leniently."""
+"""Reads what one agent of a Python environment shows: its observations and its action mask."""
 
+import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,14 @@ from gymnasium import spaces
 
 from kerasrl.envs.protocol import remarks
 from kerasrl.envs.python.first_steps import SpaceCheck
+from kerasrl.envs.python.wrapping import layers
 from kerasrl.errors import EnvError
 from kerasrl.spaces.converters import ObservationConverter
 from kerasrl.spaces.specs import SensorSpec
 
 Rows = Sequence[np.ndarray]  # per sensor [N, *shape]
+
+_METHODS = ("action_masks", "action_mask")  # The first is sb3-contrib's.
 
 
 class ObservationReader:
@@ -58,3 +62,44 @@ class ObservationReader:
 def _is_finite(rows: Rows, index: int) -> bool:
     """A dot product is the cheapest test. A row so large that it overflows is as good as lost."""
     return all(math.isfinite(np.vdot(sensor[index], sensor[index])) for sensor in rows)
+
+
+def mask_method(environment: Any) -> Callable[[], Any] | None:
+    """A Gymnasium environment's. One that needs an argument, as Taxi's does, is its own affair."""
+    method = _find(environment)
+    return method if method and _can_take(method) else None
+
+
+def agent_mask_method(environment: Any) -> Callable[[Hashable], Any] | None:
+    """A PettingZoo game's. It may take the agent, or return a dict by agent."""
+    method = _find(environment)
+    if method is None or _can_take(method, "agent"):
+        return method
+    if not _can_take(method):
+        return None
+
+    def mask_of(agent: Hashable) -> Any:
+        masks = method()
+        return masks[agent] if isinstance(masks, Mapping) and agent in masks else masks
+
+    return mask_of
+
+
+def _find(environment: Any) -> Callable[..., Any] | None:
+    """The outermost, since a wrapper that changes the actions must change the mask too."""
+    for layer in layers(environment):
+        for name in _METHODS:
+            # A property may not work before the first reset.
+            if not isinstance(getattr(type(layer), name, None), property):
+                method: object = getattr(layer, name, None)
+                if callable(method):
+                    return method
+    return None
+
+
+def _can_take(method: Callable[..., Any], *arguments: object) -> bool:
+    try:
+        inspect.signature(method).bind(*arguments)
+    except TypeError:
+        return False
+    return True

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasrl.envs.python.layers import layers
+from kerasrl.envs.python.wrapping import layers
 from kerasrl.errors import EnvError
 
 _RESET_KEYWORDS = frozenset({"seed", "options"})

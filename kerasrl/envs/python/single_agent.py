@@ -8,12 +8,10 @@ import numpy as np
 
 from kerasrl.envs.protocol import Actions, Exchange, Records
 from kerasrl.envs.python.infos import InfoStatistics
-from kerasrl.envs.python.masks import mask_method
-from kerasrl.envs.python.observations import ObservationReader, Rows
-from kerasrl.envs.python.own_rewards import OwnRewards, with_scores
-from kerasrl.envs.python.resets import Resets
+from kerasrl.envs.python.observations import ObservationReader, Rows, mask_method
+from kerasrl.envs.python.seeding import Resets
 from kerasrl.envs.python.signatures import flags_error, single_reward, step_error, unpack_reset
-from kerasrl.envs.python.wrapping import describe_source
+from kerasrl.envs.python.wrapping import OwnRewards, describe_source, with_scores
 from kerasrl.errors import EnvError
 from kerasrl.settings import EnvSettings
 from kerasrl.spaces.converters import ActionConverter, convert_action_mask, find_action_mask

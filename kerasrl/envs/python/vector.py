@@ -8,13 +8,11 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from kerasrl.envs.protocol import Actions, Exchange, Records, remarks
 from kerasrl.envs.python.infos import InfoStatistics
-from kerasrl.envs.python.own_rewards import OwnRewards, with_scores
-from kerasrl.envs.python.resets import Resets
+from kerasrl.envs.python.seeding import Resets
 from kerasrl.envs.python.signatures import unpack_reset
-from kerasrl.envs.python.vector_batches import read_numbers, write_actions
-from kerasrl.envs.python.vector_infos import split_info
+from kerasrl.envs.python.vector_batches import read_numbers, split_info, write_actions
 from kerasrl.envs.python.vector_views import FINAL_KEYS, View, ViewReader
-from kerasrl.envs.python.wrapping import describe_source
+from kerasrl.envs.python.wrapping import OwnRewards, describe_source, with_scores
 from kerasrl.errors import ConfigError, EnvError
 from kerasrl.settings import ConstantSampler, EnvSettings
 from kerasrl.spaces.describing import describe_spaces

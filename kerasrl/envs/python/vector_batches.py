@@ -153,3 +153,25 @@ def _misfit(source: NativeObservation, problem: str) -> EnvError:
         f"The vector environment's observation{place} {problem}. Make it a batch of "
         "single_observation_space, with a row for each of the num_envs copies."
     )
+
+
+def given_rows(info: Mapping[str, Any], key: str, count: int) -> np.ndarray:
+    """[count] bool: which copies have a value under `key`."""
+    if f"_{key}" in info:
+        return np.asarray(info[f"_{key}"], bool)
+    return np.full(count, info.get(key) is not None)
+
+
+def split_info(info: Mapping[str, Any], count: int) -> list[dict[str, Any]]:
+    """What each copy would have returned on its own."""
+    infos: list[dict[str, Any]] = [{} for _ in range(count)]
+    for key, values in info.items():
+        if str(key).startswith("_") and key[1:] in info:
+            continue
+        if isinstance(values, Mapping):
+            values = split_info(values, count)
+        elif not is_batch(values, count):
+            values = [values] * count
+        for row in np.flatnonzero(given_rows(info, key, count)).tolist():
+            infos[row][key] = values[row]
+    return infos

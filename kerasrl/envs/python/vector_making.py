@@ -11,7 +11,7 @@ from gymnasium.vector import VectorEnv
 from gymnasium.wrappers.vector import TransformReward
 
 from kerasrl.envs.protocol import EnvRecipe
-from kerasrl.envs.python.resets import Resets
+from kerasrl.envs.python.seeding import Resets
 from kerasrl.errors import ConfigError
 
 

@@ -8,9 +8,8 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from kerasrl.envs.python.first_steps import SpaceCheck
-from kerasrl.envs.python.masks import mask_method
-from kerasrl.envs.python.vector_batches import BatchConverter, read_masks, row_of
-from kerasrl.envs.python.vector_infos import given_rows
+from kerasrl.envs.python.observations import mask_method
+from kerasrl.envs.python.vector_batches import BatchConverter, given_rows, read_masks, row_of
 from kerasrl.errors import EnvError
 from kerasrl.spaces.converters import MASK_KEY
 from kerasrl.spaces.specs import BehaviorSpec

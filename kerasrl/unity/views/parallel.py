@@ -8,11 +8,9 @@ from pettingzoo import ParallelEnv
 
 from kerasrl.errors import EnvError
 from kerasrl.spaces.specs import TeamKey
-from kerasrl.unity.views.access import GameAccess
-from kerasrl.unity.views.reports import Choice, Report
-from kerasrl.unity.views.rosters import EveryEpisode, OneEpisodeEach, Roster
-from kerasrl.unity.views.seats import Seat
-from kerasrl.unity.views.stepping import SteppedGame
+from kerasrl.unity.views.seats import EveryEpisode, OneEpisodeEach, Roster, Seat
+from kerasrl.unity.views.stepping import GameAccess, SteppedGame
+from kerasrl.unity.views.translation import Choice, Report
 
 _Infos = dict[str, dict[str, Any]]
 

@@ -5,9 +5,8 @@ from typing import Any
 import gymnasium
 
 from kerasrl.errors import EnvError
-from kerasrl.unity.views.access import GameAccess
-from kerasrl.unity.views.reports import Report
-from kerasrl.unity.views.stepping import SteppedGame
+from kerasrl.unity.views.stepping import GameAccess, SteppedGame
+from kerasrl.unity.views.translation import Report
 
 
 class UnityGymEnv(GameAccess, gymnasium.Env[Any, Any]):

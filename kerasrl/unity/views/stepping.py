@@ -3,7 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Self
 
 import attrs
 import numpy as np
@@ -22,8 +22,7 @@ from kerasrl.unity.views.options import (
     read_parameters,
     read_recipe,
 )
-from kerasrl.unity.views.reports import Choice, Report, split_exchange
-from kerasrl.unity.views.translation import Translator
+from kerasrl.unity.views.translation import Choice, Report, Translator, split_exchange
 
 logger = logging.getLogger(__name__)
 
@@ -239,3 +238,22 @@ class SteppedGame:
             elif not report.has_ended:
                 reports.append(report.unpaid()._replace(is_first=True))
         return reports
+
+
+class GameAccess:
+    _game: SteppedGame
+
+    @property
+    def statistics(self) -> dict[str, list[float]]:
+        """What the game gave its StatsRecorder during the last `step` or `reset`, by key."""
+        return self._game.statistics
+
+    def set_parameters(self, parameters: ParameterValues) -> None:
+        """Changes these environment parameters, from the next `step` or `reset` on."""
+        self._game.set_parameters(parameters)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> Any:
+        self.close()  # type: ignore[attr-defined]

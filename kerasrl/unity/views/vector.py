@@ -8,10 +8,9 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
 from kerasrl.errors import EnvError
-from kerasrl.unity.views.access import GameAccess
-from kerasrl.unity.views.reports import Choice, Report
 from kerasrl.unity.views.seats import Seat, Seats
-from kerasrl.unity.views.stepping import SteppedGame
+from kerasrl.unity.views.stepping import GameAccess, SteppedGame
+from kerasrl.unity.views.translation import Choice, Report
 
 _Info = dict[str, Any]
 

@@ -4,8 +4,7 @@ from gymnasium import spaces
 
 from kerasrl.errors import EnvError
 from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec, TeamKey
-from kerasrl.unity.views.reports import Report
-from kerasrl.unity.views.translation import Translator
+from kerasrl.unity.views.translation import Report, Translator
 
 STATE = SensorSpec("state", (2,))
 
