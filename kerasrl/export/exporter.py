@@ -13,7 +13,6 @@ import tensorflow as tf
 
 from kerasrl.errors import ExportError
 from kerasrl.export import versions
-from kerasrl.export.autograph_files import removing_autograph_files
 from kerasrl.export.decision import trace_decision
 from kerasrl.export.onnx_template import OPSETS, OnnxTemplate
 from kerasrl.export.to_saved_model import SavedModelWriter, load_decision
@@ -25,6 +24,7 @@ from kerasrl.inference.onnx_model import OnnxModel
 from kerasrl.inference.packages import PACKAGE_NAMES, package_faults
 from kerasrl.inference.saved_model import SavedModel
 from kerasrl.inference.unity_check import check_for_unity
+from kerasrl.internals import removing_autograph_files
 from kerasrl.networks.policy import Policy
 from kerasrl.scratch import scratch_folder
 from kerasrl.spaces.specs import BehaviorSpec

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.core.protobuf import saved_model_pb2
 
 from kerasrl.export.decision import Tensors, tensor_specs, trace_decision
 from kerasrl.inference import contract, serving
+from kerasrl.internals import parse_saved_model
 from kerasrl.networks.policy import Policy
 from kerasrl.networks.preprocessing import from_native
 from kerasrl.spaces.specs import BehaviorSpec, SensorKind, SensorSpec
@@ -105,7 +105,7 @@ def _by_python_name(names: Sequence[str]) -> dict[str, str]:
 
 def _rename_inputs(graph_file: Path, names: Mapping[str, str]) -> None:
     """Gives a server the true names. Callers in Python keep the identifiers."""
-    saved = saved_model_pb2.SavedModel.FromString(graph_file.read_bytes())
+    saved = parse_saved_model(graph_file.read_bytes())
     for key in (serving.DEFAULT_SIGNATURE, serving.SAMPLE_SIGNATURE):
         inputs = saved.meta_graphs[0].signature_def[key].inputs
         tensors = {names[name]: tensor.SerializeToString() for name, tensor in inputs.items()}

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
-from tensorflow.core.protobuf import saved_model_pb2
 
 from kerasrl.envs.protocol import Actions
 from kerasrl.errors import ModelError
 from kerasrl.inference import contract, operators, serving
 from kerasrl.inference.contract import Port
 from kerasrl.inference.metadata import read_metadata
+from kerasrl.internals import parse_saved_model
 from kerasrl.plugins import require_named
 from kerasrl.scratch import scratch_folder
 
@@ -33,7 +33,7 @@ class SavedModelFiles:
             text = (folder / serving.METADATA_FILE).read_bytes()
             self.metadata, self.spec = read_metadata(text, folder)
             content = (folder / serving.GRAPH_FILE).read_bytes()
-            meta_graph = saved_model_pb2.SavedModel.FromString(content).meta_graphs[0]
+            meta_graph = parse_saved_model(content).meta_graphs[0]
             self.signatures, self.saver = meta_graph.signature_def, meta_graph.saver_def
             signature = self.signatures[serving.DEFAULT_SIGNATURE]  # Both have the same ports.
             self.inputs, self.outputs = _ports(signature.inputs), _ports(signature.outputs)
