@@ -18,6 +18,7 @@ DIGESTS = "digests.json"
 _SMALL = {"hidden_units": 16, "num_layers": 2, "normalize": True}
 _MEMORY = _SMALL | {"memory": {"memory_size": 16, "sequence_length": 4}}
 _PPO = {
+    "trainer_type": "ppo",
     "hyperparameters": {"batch_size": 64, "buffer_size": 256, "num_epoch": 2},
     "network_settings": _SMALL,
     "time_horizon": 16,
