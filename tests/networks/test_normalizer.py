@@ -62,3 +62,14 @@ def test_only_vectors_are_normalized_and_only_bytes_are_scaled():
     np.testing.assert_allclose(vector, expected, atol=1e-5)
     np.testing.assert_array_equal(entities, raw[3])
     np.testing.assert_array_equal(preprocessor([image, *raw[1:]])[0], image)
+
+
+def test_with_fits_range_rare_readings_stay_distinct_and_a_constant_one_keeps_its_size():
+    normalizer, rows = Normalizer(2, fits_range=True), np.zeros((10_000, 2))
+    rows[:2, 0], rows[:, 1] = [2, 3], 7
+    normalizer.update(rows)
+
+    found = normalizer(np.float32([[2, 7], [3, 9]]))
+
+    np.testing.assert_allclose(found, [[4.75 * 2 / 3, 0], [4.75, 2]], atol=1e-3)
+    np.testing.assert_allclose(normalizer.read_moments(), normalizer.moments(), rtol=1e-6)
