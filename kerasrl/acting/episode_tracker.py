@@ -111,7 +111,7 @@ class EpisodeTracker:
         ended["last_exchange"] = exchange
         ended["ended"] = True
         ended["truncated"] = records.truncated
-        ended["last_reward"] = records.rewards[:count]
+        ended["last_reward"] = _scores(records)[:count]
         if records.group_rewards is not None:
             ended["last_group_reward"] = records.group_rewards[:count]
         if not all(ended["playing"].tolist()) or len(set(slots.tolist())) < count:
@@ -141,7 +141,7 @@ class EpisodeTracker:
         slots = self.waiting
 
         keys = agents.advance(slots)
-        agents.rewards[slots] += records.rewards[first:]
+        agents.rewards[slots] += _scores(records)[first:]
         if records.group_rewards is not None:
             agents.group_rewards[slots] += records.group_rewards[first:]
         if self._has_groups:
@@ -185,6 +185,11 @@ class EpisodeTracker:
             first_exchanges=entries["first_exchange"].copy(),
             last_exchanges=entries["last_exchange"].copy(),
         )
+
+
+def _scores(records: Records) -> np.ndarray:
+    """The game's own rewards, before any wrapper clipped or shaped them."""
+    return records.rewards if records.scores is None else records.scores
 
 
 def _fullest_group_rewards(ended: np.ndarray) -> np.ndarray:
