@@ -12,7 +12,6 @@ from kerasrl.settings import RunSettings
 from kerasrl.settings.evaluation import MAX_EPISODE_STEPS
 
 if TYPE_CHECKING:
-    from kerasrl.envs.protocol import Environment
     from kerasrl.evaluation.lineup import Lineup
 
 
@@ -87,12 +86,6 @@ def task_from_args(args: argparse.Namespace, models: Sequence[Path] = ()) -> Run
         {key.removeprefix("env_settings.") for key in typed},
         args.config or None,
     )
-
-
-def open_task(settings: RunSettings) -> "contextlib.AbstractContextManager[Environment]":
-    from kerasrl.evaluation import playing  # TRANSITIONAL: import it from there.
-
-    return playing.open_task(settings)
 
 
 @contextlib.contextmanager

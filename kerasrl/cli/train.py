@@ -87,9 +87,13 @@ def _say_how_it_went(
 
 def _model_lines(behavior: "BehaviorResult") -> Iterator[str]:
     """Names the one file to ship, with its score."""
+    from kerasrl.inference.variants import package_files
+
     if not (model := behavior.onnx_to_ship):
         return
-    yield f"Model to ship: {model}"
+    # Without a game, nothing has told the Unity package, and some models differ between them.
+    files = [f"{path} for {package}" for package, path in package_files(model).items()]
+    yield f"Model to ship: {', or '.join(files) or model}"
     if behavior.score and behavior.score_source:
         mean, margin = behavior.score.mean, behavior.score.margin
         digits = 0 if behavior.score_source == "rating" else 3

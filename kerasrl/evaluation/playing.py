@@ -147,7 +147,12 @@ def open_task(
         # Frames need no screen, and SDL would print an error where it finds none.
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     recipe = EnvRecipe(
-        settings=env, engine=settings.engine_settings, seed=env.seed, render=render, factory=factory
+        settings=env,
+        engine=settings.engine_settings,
+        seed=env.seed,
+        render=render,
+        factory=factory,
+        trains=False,
     )
     parameters = settings.environment_parameters.items()
     with contextlib.closing(open_environment(recipe)) as environment:

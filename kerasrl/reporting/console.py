@@ -179,7 +179,7 @@ def _episodes(summary: "Summary") -> str:
 
     scalars = summary.scalars
     shares = [f"{scalars[x]:.0%} {x.partition('/')[2].lower()}" for x in OUTCOMES if x in scalars]
-    if scalars.get(TIME_LIMIT):
+    if scalars.get(TIME_LIMIT, 0) > 0.005:
         shares.append(f"{scalars[TIME_LIMIT]:.0%} at the time limit")
     count = f"Episodes: {summary.counts[_REWARD]}"
     return f"{count} ({', '.join(shares)})" if shares else count

@@ -156,12 +156,9 @@ class Judge:
             final: What is known of the policy at `step`, where training has ended.
         """
         best, history = self.winners.get(name) or self.records.get(name), self.histories[name]
-        if best and (best.step == step or not final):
-            chosen: Record | None = best
-        elif best and final and best.compares_with(final):
+        chosen = final or best
+        if best and final and best.step != step and best.compares_with(final):
             chosen = best if _is_better(best, final, len(history.scores)) else final
-        else:
-            chosen = final
         self.picks[name] = {
             "step": step,
             "record": chosen and chosen.to_json(),

@@ -115,7 +115,7 @@ class Scoreboard:
 
     def _consider(self, trainer: Trainer, record: Record) -> None:
         if not self._evaluations and self._judge.is_new_best(trainer.name, record):
-            policy = _as_shipped(trainer) if record.is_reward else None
+            policy = _as_shipped(trainer) if self._scorer.num_agents(trainer.name) else None
             self._judge.winners[trainer.name] = attrs.evolve(record, policy=policy)
 
     def _rating(self, trainer: Trainer) -> Record | None:
@@ -147,7 +147,8 @@ class Scoreboard:
             name: best.policy
             for name, score in finals.items()
             if (best := judge.records.get(name)) and best.policy
-            if best.step != trainers[name].step and best.score.mean > score.mean
+            if best.step != trainers[name].step
+            if best.score.mean > score.mean or not best.is_reward
         }
         for name, score in self._play(pool, rivals, wanted).items():
             judge.records[name] = Record("play", score, judge.records[name].step)
