@@ -1,22 +1,16 @@
 """Encoders that users write themselves."""
 
-import contextlib
-import random
-import threading
-from collections.abc import Iterator
-
 import keras
 import tensorflow as tf
-from keras.src.random import seed_generator
 
 from kerasrl.errors import ConfigError
+from kerasrl.internals import seeded_initializers
 from kerasrl.plugins import load_object, user_code
 from kerasrl.settings import Plugin
 from kerasrl.spaces.specs import SensorSpec
 
 _SETTING = "network_settings.encoders"
 _TRIAL_ROWS = 2
-_SEEDING = threading.Lock()
 
 
 class CustomEncoder(keras.layers.Layer):
@@ -26,7 +20,7 @@ class CustomEncoder(keras.layers.Layer):
         super().__init__(name=name)
         self._description = f"The encoder {plugin.import_path} of sensor {sensor.name!r}"
         create = load_object(plugin.import_path, setting=_SETTING)
-        with user_code(self._description), _seeded(seed):
+        with user_code(self._description), seeded_initializers(seed):
             layer = create(sensor.shape, **plugin.options)
             if not isinstance(layer, keras.layers.Layer):
                 raise ConfigError(
@@ -49,17 +43,3 @@ class CustomEncoder(keras.layers.Layer):
         with user_code(self._description):
             encoded = self.layer(observation)
         return tf.reshape(tf.cast(encoded, tf.float32), [-1, self.width])
-
-
-@contextlib.contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """Gives Keras' initializers their default seeds from a generator of their own.
-
-    They would use Python's global one, which a game may be using while an export builds a policy.
-    """
-    with _SEEDING:
-        original, seed_generator.python_random = seed_generator.python_random, random.Random(seed)
-        try:
-            yield
-        finally:
-            seed_generator.python_random = original

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import keras
 import tensorflow as tf
 
+from kerasrl.internals import child_layers, sync_trainable
 from kerasrl.networks.encoders import custom_encoder_for
 from kerasrl.networks.grids import find_grid
 from kerasrl.settings import NetworkSettings
@@ -26,8 +27,7 @@ def named_variables(layer: keras.layers.Layer, prefix: str) -> dict[str, tf.Vari
     for path, variable in _walk(layer, prefix):
         if id(variable) not in seen:
             seen.add(id(variable))
-            # Freezing a Keras layer does not reach the tf.Variable, by which optimizers go.
-            variable.value._trainable = variable.trainable
+            sync_trainable(variable)  # Optimizers go by the tf.Variable.
             named[path] = variable.value
     return named
 
@@ -55,7 +55,7 @@ def _is_convolved(sensor: SensorSpec, settings: NetworkSettings) -> bool:
 
 
 def _walk(layer: keras.layers.Layer, path: str) -> Iterator[tuple[str, keras.Variable]]:
-    children = layer._flatten_layers(include_self=False, recursive=False)
+    children = child_layers(layer)
     inherited = {id(variable) for child in children for variable in child.variables}
     own = [variable for variable in layer.variables if id(variable) not in inherited]
     for name, part in zip(_stable_names([*own, *children]), [*own, *children], strict=True):

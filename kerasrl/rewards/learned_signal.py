@@ -12,6 +12,7 @@ import tensorflow as tf
 from kerasrl.errors import ConfigError
 from kerasrl.experience.batches import Transitions
 from kerasrl.experience.trajectories import Trajectories
+from kerasrl.internals import borrowed_generators
 from kerasrl.networks.policy import Policy
 from kerasrl.networks.preprocessing import Preprocessor
 from kerasrl.networks.variables import named_variables, prefers_xla
@@ -22,7 +23,6 @@ from kerasrl.rewards.curiosity import Curiosity
 from kerasrl.rewards.gail import GAIL, ExpertSteps
 from kerasrl.rewards.protocol import RewardModel
 from kerasrl.rewards.rnd import RND
-from kerasrl.rewards.seeding import borrowed_generators
 from kerasrl.settings import (
     CuriositySettings,
     CustomSignalSettings,

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from kerasrl.errors import ConfigError
-from kerasrl.rewards.seeding import borrowed_generators
+from kerasrl.internals import borrowed_generators
 from tests.rewards.examples import (
     SEED,
     changed,
