@@ -29,6 +29,7 @@ AGENT = np.dtype(
         ("truncated", np.bool_),
         ("ended_group", np.bool_),
         ("group_size", np.int32),
+        ("previous_group", np.int64),
         ("last_reward", np.float32),
         ("last_group_reward", np.float32),
     ]

@@ -9,6 +9,7 @@ from kerasrl.experience.trajectories import Segments, Trajectories
 from kerasrl.spaces.specs import BehaviorSpec
 
 GROUP_IDS = 1 << 32  # Unity's are int32
+MAX_HELD_STEPS = 1000  # for each member, while ended ones wait for a survivor's step
 
 
 class Segmenter:
@@ -38,6 +39,7 @@ class Segmenter:
         self._group_offset = group_offset
         self._finished: list[np.ndarray] = []
         self._held = np.zeros(0, AGENT)
+        self._latest_stretches: dict[int, int] = {}  # of the groups that go on
         self._overfull_groups: np.ndarray | None = None
         self._exchanges_to_horizon = 0  # no segment can reach it sooner
 
@@ -123,7 +125,14 @@ class Segmenter:
         is_released = np.isin(self._held["group"], groups)
         entries, self._held = self._held[is_released], self._held[~is_released]
         released, stretches = np.unique(entries["group"], return_inverse=True)
-        entries["group"] = self._numbers.reserve(len(released)) + stretches
+        groups, first = entries["group"].copy(), self._numbers.reserve(len(released))
+        previous = [self._latest_stretches.pop(group, 0) for group in released.tolist()]
+        entries["previous_group"] = np.array(previous, np.int64)[stretches]
+        entries["group"] = first + stretches
+        cut = ~entries["ended"]
+        self._latest_stretches |= zip(
+            groups[cut].tolist(), entries["group"][cut].tolist(), strict=True
+        )
         self._finish(entries)
 
     def _find_overfull_groups(self) -> None:
@@ -131,7 +140,11 @@ class Segmenter:
         groups, index = np.unique(self._held["group"], return_inverse=True)
         sizes = np.zeros(len(groups), np.int64)
         np.maximum.at(sizes, index, self._held["group_size"])
-        is_overfull = np.bincount(index, _lengths(self._held)) >= sizes * self._horizon
+        # Their returns go on through a survivor, who must have a step in the same stretch.
+        agents = self._agents
+        has_step = np.isin(groups, agents.groups[agents.playing & (_lengths(agents.table) > 0)])
+        limits = sizes * np.where(has_step, self._horizon, max(self._horizon, MAX_HELD_STEPS))
+        is_overfull = np.bincount(index, _lengths(self._held)) >= limits
         if is_overfull.any():
             self._overfull_groups = groups[is_overfull]
             self._exchanges_to_horizon = 0
@@ -149,6 +162,7 @@ class Segmenter:
             episodes=entries["episode"].copy(),
             groups=groups,
             explored=entries["explores"].copy(),
+            previous_groups=entries["previous_group"].copy(),
         )
         rows, version = self.log.read(entries["segment_start"], segments)
         return Trajectories(rows, segments), version

@@ -12,12 +12,9 @@ import numpy as np
 
 from kerasrl.experience.trajectories import Trajectories
 
-_Cut = tuple[int, int]
-"""Where a segment ends and the next one begins: an episode and an exchange."""
-
-# An episode that a reset cuts off never comes back for its past, so the oldest cuts expire.
-_MAX_CUTS = 2**13
-_MAX_PAST_RECORDS = 2**9
+# A group that a reset cuts off never comes back for its history, so the oldest expire.
+_MAX_GROUPS = 2**12
+_MAX_HISTORY = 2**10  # records, besides the latest of each living member
 
 
 class TeamSteps(NamedTuple):
@@ -58,52 +55,39 @@ class _MemberRecords(NamedTuple):
             is_cut=is_final & ~table.per_row(segments.terminated | segments.truncated),
         )
 
-    def cuts(self, where: np.ndarray) -> list[_Cut]:
-        return list(zip(self.episodes[where].tolist(), self.exchanges[where].tolist(), strict=True))
 
+class _History(NamedTuple):
+    """A group's recent records, in order of time, with the totals up to each.
 
-class _Timeline(NamedTuple):
-    """Values in order of time."""
+    A member is told only how the group's total grows, so it counts from a zero of its own. Members
+    who report in the same exchange learn each other's zero, and from then on share an origin.
+    """
 
+    episodes: np.ndarray = np.zeros(0, np.int64)
     exchanges: np.ndarray = np.zeros(0, np.int64)
-    values: np.ndarray = np.zeros(0)
+    own_totals: np.ndarray = np.zeros(0)  # of all members' own rewards
+    group_totals: np.ndarray = np.zeros(0)
+    origins: np.ndarray = np.zeros(0, np.int64)  # earlier ones have lower numbers
+    is_alive: np.ndarray = np.zeros(0, bool)
+    is_told: np.ndarray = np.zeros(0, bool)  # it came with a group reward
+    is_open: np.ndarray = np.zeros(0, bool)  # its member's next segment will begin here
 
-    def extended(self, exchanges: np.ndarray, values: np.ndarray) -> "_Timeline":
-        exchanges = np.append(self.exchanges[-_MAX_PAST_RECORDS:], exchanges)
-        values = np.append(self.values[-_MAX_PAST_RECORDS:], values)
-        order = np.argsort(exchanges, kind="stable")
-        return _Timeline(exchanges[order], values[order])
-
-    def at(self, exchanges: np.ndarray) -> np.ndarray:
-        """NaN for an exchange that has no value."""
-        found = self.exchanges.searchsorted(exchanges)
-        is_held = np.append(self.exchanges, -1)[found] == exchanges
-        return np.where(is_held, np.append(self.values, 0.0)[found], np.nan)
-
-    def sum_until(self, exchanges: np.ndarray) -> np.ndarray:
-        return np.append(0.0, self.values.cumsum())[self.exchanges.searchsorted(exchanges, "right")]
-
-
-class _Past(NamedTuple):
-    """A group up to a cut. A step that was under way then has a share in it still to come."""
-
-    until: int = -1
-    rewards: _Timeline = _Timeline()  # the members' own
-    group_totals: _Timeline = _Timeline()
+    def select(self, at: np.ndarray) -> "_History":
+        return _History._make(column[at] for column in self)
 
 
 class TeamLedger:
     """Follows groups from table to table, which it must see in order."""
 
     def __init__(self) -> None:
-        self._pasts: dict[_Cut, _Past] = {}
+        self._histories: dict[int, _History] = {}
 
     def settle(self, table: Trajectories) -> TeamSteps:
         rows, everyone = table.rows, _MemberRecords.of(table)
         steps = TeamSteps(rows.rewards + rows.group_rewards, table.next_rows, ~table.terminates)
-        for at in _rows_of_each_group(table):
+        for group, previous, at in _rows_of_each_group(table):
             records = _MemberRecords._make(column[at] for column in everyone)
-            own_totals, group_totals = self._totals(records)
+            own_totals, group_totals = self._totals(records, group, previous)
             totals = own_totals + group_totals
             after = np.flatnonzero(~records.is_first)
             reached = _follow_survivors(records, group_totals)[after]
@@ -113,74 +97,99 @@ class TeamLedger:
             steps.goes_on[taken] = ~records.is_death[reached]
         return steps
 
-    def _totals(self, records: _MemberRecords) -> tuple[np.ndarray, np.ndarray]:
+    def _totals(
+        self, records: _MemberRecords, group: int, previous: int
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The members' own rewards up to each record, and the group's."""
-        exchanges, is_paid, is_alive = records.exchanges, records.rewards != 0, ~records.is_death
-        pasts = [self._pasts.pop(cut, _Past()) for cut in records.cuts(records.is_first)]
-        past = max(pasts, key=lambda past: past.until)
-        rewards = past.rewards.extended(exchanges[is_paid], records.rewards[is_paid])
-        group_totals = _group_totals(records, past.group_totals.at(exchanges[records.is_first]))
-
-        if cuts := records.cuts(records.is_cut):
-            told = past.group_totals.extended(exchanges[is_alive], group_totals[is_alive])
-            self._pasts.update(dict.fromkeys(cuts, _Past(int(exchanges.max()), rewards, told)))
-            while len(self._pasts) > _MAX_CUTS:
-                del self._pasts[next(iter(self._pasts))]
-        return rewards.sum_until(exchanges), group_totals
+        history, places = _extend(self._histories.pop(previous, _History()), records)
+        _share_origins(history)
+        if records.is_cut.any():
+            is_kept = history.is_open.copy()
+            is_kept[-_MAX_HISTORY:] = True
+            self._histories[group] = history.select(is_kept)
+            if len(self._histories) > _MAX_GROUPS:
+                del self._histories[next(iter(self._histories))]
+        return history.own_totals[places], _on_one_origin(history)[places]
 
 
-def _rows_of_each_group(table: Trajectories) -> Iterator[np.ndarray]:
-    """The members' rows, by arrival. Those who begin once all others have ended are a new group."""
+def _rows_of_each_group(table: Trajectories) -> Iterator[tuple[int, int, np.ndarray]]:
+    """Each group's number, its number before the last cut, and its members' rows by arrival."""
     segments, first_rows, final_rows = table.segments, table.first_rows, table.final_rows
-    began = table.rows.exchanges[first_rows]
-    ended = np.where(
-        segments.terminated | segments.truncated, table.rows.exchanges[final_rows], np.inf
-    )
     for group in dict.fromkeys(segments.groups[segments.groups != 0].tolist()):
         members = np.flatnonzero(segments.groups == group)
-        members = members[np.argsort(began[members], kind="stable")]
-        is_new = began[members[1:]] >= np.maximum.accumulate(ended[members])[:-1]
-        for together in np.split(members, np.flatnonzero(is_new) + 1):
-            yield np.concatenate([np.arange(first_rows[x], final_rows[x] + 1) for x in together])
+        members = members[np.argsort(table.rows.exchanges[first_rows[members]], kind="stable")]
+        rows = np.concatenate([np.arange(first_rows[x], final_rows[x] + 1) for x in members])
+        yield group, int(segments.previous_groups[members[0]]), rows
 
 
-def _group_totals(records: _MemberRecords, starts: np.ndarray) -> np.ndarray:
-    """The group's reward up to each record, given its total at each segment's start, or NaN.
+def _extend(past: _History, records: _MemberRecords) -> tuple[_History, np.ndarray]:
+    """Returns the history with these records, and the place of each in it."""
+    firsts, members = np.flatnonzero(records.is_first), records.is_first.cumsum() - 1
+    starts = np.zeros(len(firsts))
+    origins = past.origins.max(initial=0) + 1 + np.arange(len(firsts))
+    ends = np.flatnonzero(past.is_open)
+    resumed, at = np.nonzero(
+        (records.episodes[firsts, np.newaxis] == past.episodes[ends])
+        & (records.exchanges[firsts, np.newaxis] == past.exchanges[ends])
+    )
+    starts[resumed], origins[resumed] = past.group_totals[ends[at]], past.origins[ends[at]]
+    past.is_open[ends[at]] = False
+    told = records.group_rewards.cumsum()
 
-    A member is told only how the total grows. Where it began is worked out from the others.
-    """
-    totals = records.group_rewards.cumsum()
-    members = records.is_first.cumsum() - 1
-    totals += (np.nan_to_num(starts) - totals[records.is_first])[members]
-    if not totals.any():
-        return totals
-    is_known = ~np.isnan(starts)
-    is_known[0] |= not is_known.any()
-    for member in np.flatnonzero(~is_known):
-        own = members == member
-        totals[own] += _missed(records, totals, own, is_known[members])
-        is_known[member] = True
-    return totals
+    # A slow member's segment begins before the last cut, so its totals begin within the past.
+    order = np.argsort(records.exchanges, kind="stable")
+    own_totals = _total_at(
+        records.exchanges, records.exchanges[order], records.rewards[order].cumsum()
+    )
+    own_totals += _total_at(records.exchanges, past.exchanges, past.own_totals)
+
+    new = _History(
+        episodes=records.episodes,
+        exchanges=records.exchanges,
+        own_totals=own_totals,
+        group_totals=told + (starts - told[firsts])[members],
+        origins=origins[members],
+        is_alive=~records.is_death,
+        is_told=records.group_rewards != 0,
+        is_open=records.is_cut,
+    )
+    both = _History._make(map(np.concatenate, zip(past, new, strict=True)))
+    order = np.argsort(both.exchanges, kind="stable")
+    return both.select(order), np.argsort(order)[len(past.exchanges) :]
 
 
-def _missed(
-    records: _MemberRecords, totals: np.ndarray, own: np.ndarray, known: np.ndarray
-) -> float:
-    """How far a member's `own` totals lie below the `known` ones."""
+def _total_at(exchanges: np.ndarray, times: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """The latest of the running `totals` at each exchange, or the first, or 0 without any."""
+    if not len(totals):
+        return np.zeros(len(exchanges))
+    return totals[(times.searchsorted(exchanges, "right") - 1).clip(min=0)]
+
+
+def _share_origins(history: _History) -> None:
+    """Gives members who have reported in the same exchange one origin, in place."""
+    exchanges, totals, origins = history.exchanges, history.group_totals, history.origins
     # Records of one exchange agree, though one who dies may be reported too early to be told.
-    for is_sure in ~records.is_death, ~records.is_death | (records.group_rewards != 0):
-        ours, theirs = np.flatnonzero(own & is_sure), np.flatnonzero(known & is_sure)
-        _, here, there = np.intersect1d(
-            records.exchanges[ours], records.exchanges[theirs], return_indices=True
-        )
-        if len(here):
-            return float(totals[theirs[there[0]]] - totals[ours[here[0]]])
+    for is_sure in history.is_alive, history.is_alive | history.is_told:
+        sure = np.flatnonzero(is_sure)
+        pairs = np.stack([sure[:-1], sure[1:]])[:, np.diff(exchanges[sure]) == 0]
+        while (pairs := pairs[:, origins[pairs[0]] != origins[pairs[1]]]).size:
+            older, newer = sorted(pairs[:, 0], key=origins.__getitem__)
+            is_moved = origins == origins[newer]
+            totals[is_moved] += totals[older] - totals[newer]
+            origins[is_moved] = origins[older]
 
-    # Without one, the records leave it open. The median explains them with the least reward.
-    merged = np.flatnonzero(own | known)
-    merged = merged[np.argsort(records.exchanges[merged], kind="stable")]
-    turns = np.diff(known[merged].astype(int))
-    return float(np.median((np.diff(totals[merged]) * turns)[turns != 0]))
+
+def _on_one_origin(history: _History) -> np.ndarray:
+    """The group's totals, with an estimate of the distances between the origins that remain.
+
+    The records leave those open. The median explains them with the least reward.
+    """
+    totals, origins = history.group_totals.copy(), history.origins
+    for origin in np.unique(origins)[1:] if totals.any() else ():
+        merged = np.flatnonzero(origins <= origin)
+        turns = np.diff((origins[merged] < origin).astype(int))
+        totals[origins == origin] += np.median((np.diff(totals[merged]) * turns)[turns != 0])
+    return totals
 
 
 def _follow_survivors(records: _MemberRecords, group_totals: np.ndarray) -> np.ndarray:

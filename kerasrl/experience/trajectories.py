@@ -66,6 +66,10 @@ class Segments(_Table):
     explored: np.ndarray = attrs.Factory(  # [S] bool; as in `Episodes`
         lambda self: np.zeros(len(self.lengths), bool), takes_self=True
     )
+    # [S] int64; a group has a new number after each cut. This is the one before, or 0
+    previous_groups: np.ndarray = attrs.Factory(
+        lambda self: np.zeros(len(self.lengths), np.int64), takes_self=True
+    )
 
     def __len__(self) -> int:
         return len(self.lengths)

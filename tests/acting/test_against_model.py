@@ -83,6 +83,7 @@ class Model:
             self.waiting.append(self.agents[record.agent])
 
         full = [agent for agent in self.agents.values() if len(agent.rows) > self.horizon]
+        due &= {agent.group for agent in self.agents.values() if len(agent.rows) > 1}
         if self.together:
             due |= {agent.group for agent in full if agent.group}
         for agent in self.agents.values():

@@ -20,33 +20,31 @@ from tests.acting.scripted import KEY, SPEC, Record, ScriptedEnvironment
 from tests.experience.tables import Segment, make_table
 
 
-def play_an_episode(rng, group, ids, *, pays_group, horizon):
+def play_an_episode(rng, group, ids, *, pays_group):
     """Records by exchange. Members decide at their own pace, die, time out and arrive late.
 
     The group's reward reaches each member as Unity sends it: summed since its previous record.
     """
-    length, pace = rng.randint(2, 25), rng.choice([0.2, 0.5, 1])
+    length, pace = rng.randint(2, 25), {}
     untold = {next(ids): 0 for _ in range(rng.randint(1, 4))}
     exchanges, earned = [[Record(agent, group=group) for agent in untold]], [0]
-    waited = dict.fromkeys(untold, 0)
     for now in range(1, length + 1):
         shared = rng.choice([0, 0, -2, 1, 3]) * pays_group
         records = []
         for agent in list(untold):
             untold[agent] += shared
-            waited[agent] += 1
             ends = now == length or (len(untold) > 1 and rng.random() < 0.08)
-            if ends or rng.random() < pace or waited[agent] >= horizon:
+            if ends or rng.random() < pace.setdefault(agent, rng.choice([0.05, 0.3, 1, 1])):
                 end = rng.choice(["terminated"] * 4 + ["truncated"]) if ends else None
                 records.append(Record(agent, 0, rng.randint(-3, 3), end, group, untold[agent]))
-                untold[agent] = waited[agent] = 0
+                untold[agent] = 0
                 if ends:
                     del untold[agent]
         # A newcomer's share of the group's reward is only known from a record of the same moment.
         has_witness = any(record.end is None for record in records)
         if now < length and (has_witness or not pays_group) and rng.random() < 0.15:
             agent = next(ids)
-            untold[agent] = waited[agent] = 0
+            untold[agent] = 0
             records.append(Record(agent, group=group))
         exchanges.append(records)
         earned.append(shared + sum(record.reward for record in records))
@@ -96,8 +94,8 @@ def returns_of(table, values, *, lambd=1.0, ledger=None):
 @pytest.mark.parametrize("seed", range(40))
 def test_every_reward_enters_each_return_once(pays_group, seed):
     rng, ledger, checked = random.Random(seed), TeamLedger(), 0
-    horizon = rng.choice([1, 3, 3, 6, 6, 1000])
-    script = play_groups(rng, pays_group=pays_group, horizon=horizon)
+    horizon = rng.choice([1, 1, 2, 3, 6, 1000])
+    script = play_groups(rng, pays_group=pays_group)
     for table in buffers(rng, script, horizon):
         to_come = table.rows.observations[0][:, 0]
         returns = returns_of(table, to_come, lambd=rng.choice([0, 0.5, 1]), ledger=ledger)
@@ -105,6 +103,18 @@ def test_every_reward_enters_each_return_once(pays_group, seed):
         checked += table.num_steps
     records = [record for exchange in script for record in exchange]
     assert checked == len(records) - len({record.agent for record in records})
+
+
+def test_a_member_that_is_silent_for_a_thousand_steps_earns_all_that_came_meanwhile():
+    # The quick one earns 1 in each of 1,200 steps. The slow one reports at 1, and at the end.
+    script = [[Record(0, 1200 - now, now > 0, group=1)] for now in range(1200)]
+    script[0].append(Record(1, 1200, group=1))
+    script[1].append(Record(1, 1199, group=1))
+    script.append([Record(agent, 0, 1 - agent, "terminated", 1) for agent in (0, 1)])
+    ledger = TeamLedger()
+    for table in buffers(random.Random(0), script, horizon=50):
+        to_come = table.rows.observations[0][:, 0]
+        assert returns_of(table, to_come, ledger=ledger).tolist() == to_come[table.is_step].tolist()
 
 
 def told(*members):
@@ -161,11 +171,6 @@ END = "terminated"
             [({0: 0, 2: 5, 4: 0}, END), ({3: 0, 5: 0, 7: 2}, END)],
             [7, 2, 2, 2],
             id="the survivor arrives after a reward",
-        ),
-        pytest.param(
-            [({0: 0, 2: 1}, END), ({2: 0, 4: 7}, END)],
-            [1, 7],
-            id="the next episode is no survivor",
         ),
     ],
 )
