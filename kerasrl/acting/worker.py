@@ -4,6 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 from time import perf_counter
 
+import attrs
 import numpy as np
 
 from kerasrl.acting.agent_table import Numbers
@@ -77,6 +78,14 @@ class Worker:
             self._environment.run(self)
         self._interrupted = False
         return self._deliver(started, perf_counter() - run_started - self._acting_seconds)
+
+    def deliver_rest(self) -> Delivery:
+        """After the Editor has stopped: every step and ended episode that is not yet delivered."""
+        for team in self._teams.values():
+            team.catch_up()
+            if team.segmenter:
+                team.segmenter.cut_all()
+        return attrs.evolve(self._deliver(perf_counter(), 0.0), under_way={}, editor_stopped=True)
 
     def interrupt(self) -> None:
         """Makes the current or the next `collect` return soon. Safe in a signal handler."""

@@ -51,6 +51,8 @@ def _lasting_parts(orders: Orders) -> list[object]:
     parts: list[object] = [*orders.plans.values(), *orders.parameters.values()]
     for team in orders.teams.values():
         parts += [team.weights, team.normalizer]
+        if team.explorer and team.explorer.weights:
+            parts.append(team.explorer.weights)
     return parts
 
 

@@ -36,12 +36,15 @@ class LocalPool:
         except EnvCrashError as error:
             if self._interrupted:
                 raise
+            if isinstance(error, EditorStoppedError):
+                delivery = self._worker.deliver_rest()
+            else:
+                delivery = Delivery(worker_id=self._restarts.recipe.worker_id)
             with self._hangs.watching():
                 self._worker.close()
                 self._restarts.prepare(error)
                 self._worker = self._launch()
-            stopped = isinstance(error, EditorStoppedError)
-            return [Delivery(worker_id=self._restarts.recipe.worker_id, editor_stopped=stopped)]
+            return [delivery]
 
     def interrupt(self) -> None:
         self._interrupted = True

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from kerasrl.acting.orders import Delivery, Orders
 from kerasrl.envs.protocol import EnvRecipe
-from kerasrl.errors import EditorStoppedError, EnvCrashError
+from kerasrl.errors import EnvCrashError
 from kerasrl.pools.deltas import Delta, DeltaEncoder
 from kerasrl.pools.restarts import Restarts
 from kerasrl.pools.service import Launch, Report
@@ -138,13 +138,14 @@ class _WorkerSlot:
                 self._is_busy = False
                 return report.outcome
             if isinstance(report.outcome, EnvCrashError):
-                return self._replace(report.outcome, patiently=True)
+                self._replace(report.outcome, patiently=True)
+                return report.rest
             if report.outcome is not None:
                 raise report.outcome
         recipe, has_answered = self._restarts.recipe, self._exchanges > 0
         patience = allowed_silence(recipe, has_answered=has_answered, delay=2 * REPORT_SECONDS)
         if self._silence > patience:
-            return self._replace(EnvCrashError(self._describe_hang()), patiently=False)
+            self._replace(EnvCrashError(self._describe_hang()), patiently=False)
         return None
 
     def vacate(self, *, patiently: bool) -> None:
@@ -174,9 +175,6 @@ class _WorkerSlot:
             f"{self._silence:.0f} s. If it is only slow, raise --timeout-wait."
         )
 
-    def _replace(self, error: EnvCrashError, *, patiently: bool) -> Delivery | None:
+    def _replace(self, error: EnvCrashError, *, patiently: bool) -> None:
         self.vacate(patiently=patiently)
         self._restarts.prepare(error)
-        if isinstance(error, EditorStoppedError):
-            return Delivery(worker_id=self._restarts.recipe.worker_id, editor_stopped=True)
-        return None

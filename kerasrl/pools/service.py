@@ -12,7 +12,7 @@ import cloudpickle
 
 from kerasrl.acting.orders import Delivery
 from kerasrl.envs.protocol import EnvRecipe, remarks
-from kerasrl.errors import ConfigError, KerasRLError
+from kerasrl.errors import ConfigError, EditorStoppedError, KerasRLError
 from kerasrl.out_of_memory import describe_lack_of_memory
 from kerasrl.plugins import user_code
 from kerasrl.pools.deltas import Delta, DeltaDecoder
@@ -54,6 +54,7 @@ class Report(NamedTuple):
     outcome: Delivery | Exception | None = None
     exchanges: int = 0
     logs: tuple[logging.LogRecord, ...] = ()
+    rest: Delivery | None = None  # what was played before the Editor stopped
 
 
 class Service:
@@ -81,6 +82,8 @@ class Service:
             return self.report(self._failure)
         try:
             return self.report(self._worker.collect(self._decoder.decode(delta)))
+        except EditorStoppedError as error:
+            return self.report(error)._replace(rest=self._worker.deliver_rest())
         except Exception as error:
             return self.report(_portable(error))
 

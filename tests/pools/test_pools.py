@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import attrs
 import gymnasium
@@ -18,7 +19,9 @@ from kerasrl.acting.orders import Orders
 from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.errors import ConfigError, EditorStoppedError, EnvCrashError, EnvError, UserCodeError
 from kerasrl.pools import subprocesses, workers
-from kerasrl.pools.service import Launch
+from kerasrl.pools.local import LocalPool
+from kerasrl.pools.remote import RemotePool
+from kerasrl.pools.service import Launch, Service
 from kerasrl.pools.starting import start_pool
 from kerasrl.settings import EnvSettings
 from tests import signals
@@ -213,6 +216,44 @@ def test_no_segment_spans_a_restart_in_this_process(error, monkeypatch):
         assert pool.collect(orders)[0].editor_stopped == isinstance(error, EditorStoppedError)
         table = pool.collect(orders)[0].trajectories[KEY.behavior]
     assert table.rows.observations[0][:, 0].tolist() == [2, 3]
+
+
+class InThisProcess:
+    """A host whose workers answer at once."""
+
+    def start(self, launch, tell):
+        service = Service(launch)
+        return SimpleNamespace(
+            send=lambda delta: tell(service.collect(delta)),
+            is_placed=lambda: True,
+            close=lambda patiently: None,
+        )
+
+    def close(self):
+        pass
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_stopping_the_editor_loses_no_step_and_no_ended_episode(is_remote, monkeypatch):
+    def script():
+        yield [Record(0, 1.0), Record(1, 5.0)]
+        yield [Record(0, 2.0), Record(1, 6.0, reward=3.0, end="terminated")]
+        yield [Record(0, 3.0)]
+        raise EditorStoppedError("stopped")
+
+    monkeypatch.setattr(workers, "open_environment", lambda _: ScriptedEnvironment(script()))
+    monkeypatch.setattr(ScriptedEnvironment, "close", lambda _: None, raising=False)
+    monkeypatch.setattr(logging.getLogger(), "addHandler", lambda _: None)  # as a Service would
+    recipe = EnvRecipe(settings=EnvSettings())
+    pool = RemotePool([recipe], InThisProcess(), threaded=False) if is_remote else LocalPool(recipe)
+    with contextlib.closing(pool):
+        (delivery,) = pool.collect(make_orders({KEY: SPEC}))
+
+    table = delivery.trajectories[KEY.behavior]
+    assert table.rows.observations[0][:, 0].tolist() == [5, 6, 1, 2, 3]
+    assert table.segments.terminated.tolist() == [True, False]
+    assert delivery.episodes[KEY.behavior].rewards.tolist() == [3]
+    assert (delivery.editor_stopped, delivery.under_way) == (True, {})
 
 
 @pytest.mark.slow
