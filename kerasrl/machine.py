@@ -1,20 +1,29 @@
 """What this process may use of its machine."""
 
 import contextlib
+import itertools
 import math
 import os
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 _CGROUP = Path("/sys/fs/cgroup")
-# The limit, the use and the statistics, in cgroups version 2 and 1.
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+# The root, the limit, the use and the statistics, in cgroups version 2 and 1.
 _MEMORY_FILES = (
-    ("memory.max", "memory.current", "memory.stat"),
-    ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "memory/memory.stat"),
+    (".", "memory.max", "memory.current", "memory.stat"),
+    ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "memory.stat"),
 )
+
+
+class MemoryLimit(NamedTuple):
+    total: int
+    free: int
 
 
 def cpu_count() -> int:
@@ -38,25 +47,38 @@ def _cpu_quota() -> int | None:
 
 
 def free_memory() -> int:
-    """The bytes that this process may still take, given its container's limit and `ulimit -v`."""
-    limits = [psutil.virtual_memory().available, _free_in_container(), _free_address_space()]
-    return max(0, min(limit for limit in limits if limit is not None))
+    """The bytes that this process may still take, given its container's limit and `ulimit`."""
+    return max(0, min([psutil.virtual_memory().available, *(x.free for x in memory_limits())]))
 
 
-def _free_in_container() -> int | None:
-    for names in _MEMORY_FILES:
+def memory_limits() -> list[MemoryLimit]:
+    """The limits that end this process however much memory the machine has."""
+    return [*_cgroup_limits(), *_process_limits()]
+
+
+def _cgroup_limits() -> Iterator[MemoryLimit]:
+    """A container's is at the root. Slurm and systemd set theirs on the way down to our group."""
+    try:
+        groups = re.findall(r"(?m)^\d+:(?:memory)?:/(.*)$", _OWN_CGROUPS.read_text("utf-8"))
+    except OSError:
+        groups = []
+    folders = {Path(), *(x for group in groups for x in (Path(group), *Path(group).parents))}
+    for folder, (root, *names) in itertools.product(folders, _MEMORY_FILES):
         with contextlib.suppress(OSError, ValueError):  # No such file, or a limit of "max".
-            limit, used, statistics = ((_CGROUP / x).read_text(encoding="utf-8") for x in names)
+            limit, used, statistics = (
+                (_CGROUP / root / folder / x).read_text("utf-8") for x in names
+            )
             # Cached files count as used, but give way. Version 1 lists the totals last.
             cached = dict(re.findall(r"(?m)^(?:total_)?((?:in)?active_file) (\d+)$", statistics))
-            return int(limit) - int(used) + sum(map(int, cached.values()))
-    return None
+            yield MemoryLimit(int(limit), int(limit) - int(used) + sum(map(int, cached.values())))
 
 
-def _free_address_space() -> int | None:
+def _process_limits() -> Iterator[MemoryLimit]:
+    """Those of `ulimit -v` and `ulimit -d`."""
     if sys.platform == "linux":
         process = psutil.Process()
-        limit, _ = process.rlimit(psutil.RLIMIT_AS)
-        if limit != psutil.RLIM_INFINITY:
-            return int(limit - process.memory_info().vms)
-    return None
+        used = process.memory_info()
+        for kind, taken in (psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data):
+            limit, _ = process.rlimit(kind)
+            if limit != psutil.RLIM_INFINITY:
+                yield MemoryLimit(limit, limit - taken)

@@ -1,15 +1,22 @@
-"""Named arrays in .npz files, and the checksum of a file."""
+"""Named arrays in .npz files, plain or compressed, and the checksum of a file."""
 
+import contextlib
+import io
+import math
+import struct
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
+import zstandard
 
 from kerasrl.checkpoints.documents import DamagedError, damaged, unreadable
 
 _CHUNK_BYTES = 2**20
+_COMPRESSED = ".zst"
+_ZIP_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
 
 
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
@@ -17,14 +24,51 @@ def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
         np.savez(file, allow_pickle=False, **arrays)
 
 
-def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    try:
-        with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
-            return dict(archive)
-    except OSError as error:
-        raise unreadable(path, error) from error
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise DamagedError(f"{path} is damaged.") from error
+def compress_arrays(arrays: Mapping[str, np.ndarray]) -> bytes:
+    """Returns an .npz file whose members are .npy files compressed with Zstandard.
+
+    Images are stored as differences between neighboring colors and pixels, which shading keeps
+    small. Deflate would be three times slower, and its window cannot hold two camera frames.
+    """
+    members = {}
+    for name, array in arrays.items():
+        plain = io.BytesIO()
+        np.save(plain, _differences(array) if _is_images(array) else array, allow_pickle=False)
+        members[name + _COMPRESSED] = np.frombuffer(zstandard.compress(plain.getbuffer()), np.uint8)
+    file = io.BytesIO()
+    np.savez(file, allow_pickle=False, **members)
+    return file.getvalue()
+
+
+def read_arrays(path: Path, names: Collection[str] | None = None) -> dict[str, np.ndarray]:
+    """Reads all arrays of a plain or compressed file, or those of `names` that it has."""
+    with _reading(path), path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
+        members = {member.removesuffix(_COMPRESSED): member for member in archive}
+        return {
+            name: archive[member] if name == member else _decompress(archive[member])
+            for name, member in members.items()
+            if names is None or name in names
+        }
+
+
+def array_names(path: Path) -> list[str]:
+    with _reading(path), zipfile.ZipFile(path) as archive:
+        return [x.removesuffix(".npy").removesuffix(_COMPRESSED) for x in archive.namelist()]
+
+
+def read_rows(path: Path, name: str, rows: slice) -> np.ndarray:
+    """Reads some rows of an array in a plain file. `np.load` can only read all of them."""
+    with _reading(path), path.open("rb") as file, zipfile.ZipFile(file) as archive:
+        file.seek(archive.getinfo(f"{name}.npy").header_offset)
+        file.seek(sum(_ZIP_HEADER.unpack(file.read(_ZIP_HEADER.size))), io.SEEK_CUR)
+        np.lib.format.read_magic(file)
+        (length, *shape), _, dtype = np.lib.format.read_array_header_1_0(file)
+        start, stop, _ = rows.indices(length)
+        width = math.prod(shape)
+        values = np.fromfile(
+            file, dtype, (stop - start) * width, offset=start * width * dtype.itemsize
+        )
+        return values.reshape(stop - start, *shape)
 
 
 def file_checksum(path: Path) -> int:
@@ -37,9 +81,40 @@ def file_checksum(path: Path) -> int:
 
 def verify_file(path: Path, checksum: int) -> None:
     """Raises DamagedError unless the file is as it was written."""
-    try:
+    with _reading(path):
         is_whole = file_checksum(path) == checksum
-    except OSError as error:
-        raise unreadable(path, error) from error
     if not is_whole:
         raise damaged(path)
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise unreadable(path, error) from error
+    except (ValueError, KeyError, EOFError, zipfile.BadZipFile, zstandard.ZstdError) as error:
+        raise DamagedError(f"{path} is damaged.") from error
+
+
+def _is_images(array: np.ndarray) -> bool:
+    return array.dtype == np.uint8 and array.ndim == 4
+
+
+def _differences(images: np.ndarray) -> np.ndarray:
+    """[N, height, width, channels], modulo 256."""
+    colors = images.copy()
+    for channel in range(1, images.shape[3]):
+        colors[..., channel] -= images[..., channel - 1]
+    pixels = colors.copy()
+    pixels[:, :, 1:] -= colors[:, :, :-1]
+    return pixels
+
+
+def _decompress(member: np.ndarray) -> np.ndarray:
+    array: np.ndarray = np.load(io.BytesIO(zstandard.decompress(member.data)), allow_pickle=False)
+    if _is_images(array):
+        array = array.cumsum(axis=2, dtype=np.uint8)
+        for channel in range(1, array.shape[3]):
+            array[..., channel] += array[..., channel - 1]
+    return array

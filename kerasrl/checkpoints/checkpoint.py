@@ -14,13 +14,7 @@ from kerasrl.checkpoints import variable_files
 from kerasrl.checkpoints.array_files import file_checksum, read_arrays, verify_file, write_arrays
 from kerasrl.checkpoints.documents import DamagedError, read_document, unreadable, write_document
 from kerasrl.checkpoints.manifests import BEST_MARK, KEPT_MARK
-from kerasrl.checkpoints.replay_files import (
-    REPLAY,
-    REPLAY_PREFIX,
-    is_block,
-    read_replay,
-    write_replay,
-)
+from kerasrl.checkpoints.replay_files import REPLAY, ReplayWriter, is_block
 from kerasrl.files import sync_tree
 from kerasrl.spaces.specs import BehaviorSpec
 
@@ -42,9 +36,9 @@ class BehaviorState:
 
     Attributes:
         counters: Anything that JSON can hold.
-        arrays: Those named "replay/..." stay only in the behavior's newest two checkpoints.
         reward: The recent mean reward, if an episode has ended.
         learner_version: That of the learner's `LearnerState`.
+        replay: It stays only in the behavior's newest two checkpoints, and only if it fits.
     """
 
     step: int = attrs.field(converter=int)
@@ -55,6 +49,7 @@ class BehaviorState:
     settings: dict[str, Any]
     reward: float | None = attrs.field(default=None, converter=attrs.converters.optional(float))
     learner_version: int = 1
+    replay: ReplayWriter | None = None
 
 
 @attrs.frozen(kw_only=True)
@@ -90,11 +85,11 @@ class SavedBehavior:
         """What made it the best. One that holds no score went by its summary."""
         return self.counters.get("score", {"reward": self.reward})
 
-    def verify(self, *, replay: bool = True) -> None:
-        """Raises DamagedError unless every file is as it was written, a replay's blocks apart."""
-        for name in self._present_files():
-            if replay or name != REPLAY:
-                verify_file(self.path / name, self.files[name])
+    def verify(self) -> None:
+        """Raises DamagedError unless every file is as it was written, those of a replay apart."""
+        for name, checksum in self.files.items():
+            if name != REPLAY and not is_block(name):
+                verify_file(self.path / name, checksum)
 
     def read_variables(self) -> dict[str, np.ndarray]:
         try:
@@ -102,16 +97,8 @@ class SavedBehavior:
         except OSError as error:
             raise unreadable(self.path, error) from error
 
-    def read_arrays(self, *, replay: bool = True) -> dict[str, np.ndarray]:
-        """Reads the arrays, with the replay if that is wanted and has not been pruned."""
-        arrays = (
-            with_branches_joined(read_arrays(self.path / ARRAYS)) if ARRAYS in self.files else {}
-        )
-        return arrays | (read_replay(self) if replay and REPLAY in self._present_files() else {})
-
-    def _present_files(self) -> list[str]:
-        names = (name for name in self.files if not is_block(name))
-        return [name for name in names if name != REPLAY or (self.path / name).exists()]
+    def read_arrays(self) -> dict[str, np.ndarray]:
+        return with_branches_joined(read_arrays(self.path / ARRAYS)) if ARRAYS in self.files else {}
 
 
 def with_branches_joined(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -159,14 +146,12 @@ def write_checkpoint(
     """Fills the empty `folder`, forces it to the disk, and returns a checksum that covers all."""
     writer.write(state.variables, folder)
     names = list(variable_files.FILE_NAMES)
-    replay = {key: array for key, array in state.arrays.items() if key.startswith(REPLAY_PREFIX)}
-    others = {key: array for key, array in state.arrays.items() if key not in replay}
-    if others:
-        write_arrays(folder / ARRAYS, others)
+    if state.arrays:
+        write_arrays(folder / ARRAYS, state.arrays)
         names.append(ARRAYS)
     sync_tree(folder)
     files = {name: file_checksum(folder / name) for name in names}
-    files |= write_replay(folder, replay, previous)
+    files |= state.replay.write(folder, previous) if state.replay else {}
     description = {
         "behavior": behavior,
         "step": state.step,

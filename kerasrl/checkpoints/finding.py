@@ -45,7 +45,7 @@ def find_checkpoint(
     ]
     for saved in sorted(candidates, key=lambda saved: saved.serial, reverse=True):
         try:
-            saved.verify(replay=False)
+            saved.verify()
         except DamagedError as error:
             problems.append(str(error))
             continue

@@ -6,6 +6,7 @@ what a save is known to have written is ever deleted. Anything else in the way i
 """
 
 import contextlib
+import errno
 import itertools
 import logging
 import threading
@@ -37,6 +38,7 @@ from kerasrl.files import remove, rename
 logger = logging.getLogger(__name__)
 
 _DRAFT = ".saving"
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 class CheckpointStore:
@@ -95,6 +97,7 @@ class CheckpointStore:
         serial = self._last_serial + 1
         written: dict[str, Entry] = {}
         try:
+            self._make_room(behaviors, is_full=False)
             self._folder.saves.mkdir(parents=True, exist_ok=True)
             # A name that has become free since the resume may be taken by this very save.
             strays = [path for path in self._abandoned if path.exists()]
@@ -122,6 +125,11 @@ class CheckpointStore:
             for entry in written.values():
                 with contextlib.suppress(OSError):
                     remove(entry.path(self._folder.path))
+            if error.errno in _DISK_FULL and self._make_room(behaviors, is_full=True):
+                kinds = {"numbered": numbered, "stopped": stopped, "best": best}
+                return self.save(
+                    behaviors, run_state, **kinds, labels=labels, due_at=due_at, held=held
+                )
             raise CheckpointError(
                 f"Could not save the run in {self._folder.shown(self._folder.path)}: "
                 f"{error.strerror or error}. "
@@ -169,6 +177,15 @@ class CheckpointStore:
         """Whether a numbered checkpoint of this step is kept. Waits for pruning to end."""
         with self._pruning:
             return any(entry.step == step for entry in self.numbered(behavior))
+
+    def _make_room(self, behaviors: Mapping[str, BehaviorState], *, is_full: bool) -> bool:
+        """Lets replays give way to the weights. Returns whether any did."""
+        has_freed = False
+        for name, state in behaviors.items():
+            folders = (entry.path(self._folder.path) for entry in self._history.entries(name))
+            with contextlib.suppress(OSError):
+                has_freed |= bool(state.replay and state.replay.make_room(folders, is_full=is_full))
+        return has_freed
 
     def _open_newest(self, behavior: str) -> SavedBehavior | None:
         """The checkpoint that the next one can take a replay's unchanged blocks from."""

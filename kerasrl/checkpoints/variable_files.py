@@ -5,6 +5,7 @@ word, and files an optimizer's state by position.
 """
 
 import contextlib
+import errno
 import re
 import shutil
 from collections.abc import Iterator, Mapping
@@ -44,7 +45,8 @@ class VariableWriter:
             try:
                 self._checkpoint.write(str(place / _PREFIX))
             except tf.errors.OpError as error:
-                raise OSError(_reason(error)) from error
+                is_full = isinstance(error, tf.errors.ResourceExhaustedError)
+                raise OSError(errno.ENOSPC if is_full else errno.EIO, _reason(error)) from error
             _copy_files(place, folder)
 
 

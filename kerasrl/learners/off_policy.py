@@ -147,12 +147,11 @@ class OffPolicy:
         return variables | (self._cloning.optimizer.variables() if self._cloning else {})
 
     def save(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        counters, arrays = self.feed.save()
-        return {"updates": self.updates} | counters, arrays
+        return {"updates": self.updates} | self.feed.save(), {}
 
     def restore(self, counters: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
         self.updates = counters["updates"]
-        self.feed.restore(counters, arrays)
+        self.feed.restore(counters)
 
     def _draw(self, part: slice) -> _StoredSteps:
         setup, replay, count = self._setup, self.feed.replay, part.stop - part.start

@@ -154,6 +154,8 @@ class Learner(Protocol):
 class ReplayLearner(Protocol):
     """What a `Learner` that keeps old steps has besides."""
 
+    replay: Replay
+
     def adapt(self, change: GameChange) -> None:
         """Stops learning from the steps that no longer hold."""
 

@@ -13,7 +13,7 @@ from kerasrl.experience.game_change import GameChange, PlayedSteps
 from kerasrl.experience.team_rewards import TeamSteps
 from kerasrl.experience.trajectories import Trajectories
 from kerasrl.learners.protocol import LearnerSetup
-from kerasrl.learners.replay_size import replay_capacity
+from kerasrl.learners.replay_size import MOST_MEMORY, sized_replay
 from kerasrl.optimization.schedules import FINAL_LEARNING_RATE, scheduled
 from kerasrl.rewards.streams import RewardStreams, draw_seeds
 from kerasrl.settings import ReplaySettings
@@ -25,8 +25,6 @@ BLOCK = 32
 
 REFILL_BATCHES = 10
 """A trained policy must not be bent to the first few steps of an empty replay."""
-
-_REPLAY = "replay/"
 
 
 class UpdateRatio:
@@ -65,11 +63,11 @@ class ReplayFeed:
         streams: RewardStreams,
         steps_per_update: float,
         *,
-        memory_share: float | None = None,
+        memory_share: float = MOST_MEMORY,
     ) -> None:
         self._settings: ReplaySettings = setup.settings.hyperparameters
         self._setup, self._streams = setup, streams
-        self.replay = setup.replay(capacity=replay_capacity(setup, memory_share))
+        self.replay = sized_replay(setup, memory_share)
         self.ratio = UpdateRatio(steps_per_update)
         self.warm_up_left = self._settings.buffer_init_steps
         self._reward_ratio = UpdateRatio(self._settings.reward_signal_steps_per_update)
@@ -118,31 +116,24 @@ class ReplayFeed:
         wanted = min(self._settings.buffer_init_steps, self._refill())
         self.warm_up_left = max(self.warm_up_left, wanted - self.replay.usable_steps)
 
-    def save(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        counters = {
+    def save(self) -> dict[str, Any]:
+        """Returns the counters. The trainer saves the replay, and loads it before `restore`."""
+        return {
             "warm_up_left": self.warm_up_left,
+            "replay_steps": self.replay.num_steps,
             "unspent_steps": str(self.ratio.unspent),
             "unspent_reward_steps": str(self._reward_ratio.unspent),
         }
-        arrays = self.replay.arrays() if self._settings.save_replay_buffer else {}
-        return counters, {_REPLAY + name: array for name, array in arrays.items()}
 
-    def restore(self, counters: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
-        replay = {k.removeprefix(_REPLAY): x for k, x in arrays.items() if k.startswith(_REPLAY)}
-        if self.replay.fits(replay):
-            self.replay.restore(replay)
-            self.warm_up_left = counters["warm_up_left"]
+    def restore(self, counters: Mapping[str, Any]) -> None:
+        if self.replay.size:
+            lost = min(counters["replay_steps"], self._refill()) - self.replay.num_steps
+            self.warm_up_left = max(counters["warm_up_left"], lost)
             self.ratio.unspent = Fraction(counters["unspent_steps"])
             self._reward_ratio.unspent = Fraction(counters["unspent_reward_steps"])
         elif counters["updates"]:
             self.warm_up_left = max(self._settings.buffer_init_steps, self._refill())
-            logger.info(
-                "%s, so learning goes on after %d new steps.",
-                "The saved replay holds other types of observation than the environment now sends"
-                if replay
-                else "The checkpoint has no replay (save_replay_buffer: true keeps it)",
-                self.warm_up_left,
-            )
+            logger.info("Learning goes on after %d new steps.", self.warm_up_left)
 
     def _refill(self) -> int:
         return min(REFILL_BATCHES * self._settings.batch_size, self._settings.buffer_size)

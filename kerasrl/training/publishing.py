@@ -196,7 +196,7 @@ class Publisher:
 
 def _read_model(checkpoint: Path, game: BehaviorSpec | None) -> _Model:
     saved = open_checkpoint(checkpoint)
-    saved.verify(replay=False)
+    saved.verify()
     if game and game.fits(saved.spec):
         saved = attrs.evolve(saved, spec=as_fed_by(game, saved.spec))
     values = saved.read_variables().items()

@@ -55,6 +55,7 @@ class BehaviorRegistry:
         self.self_play = SelfPlay(settings.env_settings.seed)
         self._settings = settings
         self._sources = WeightSources(settings, folder, began_from)
+        self._folder = folder
         self._started_in = folder.started_in
         self._saved = saved
         self._handovers = handovers or {}
@@ -171,6 +172,7 @@ class BehaviorRegistry:
             should_stop=self._should_stop,
             is_pretrained=source is not None,
             peers=1 + sum(not peer.frozen for peer in peers),
+            folder=None if self._folder.is_read_only else self._folder.behavior(name),
         )
         if trainer.learner:
             actions = trainer.policy.spec.actions

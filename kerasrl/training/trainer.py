@@ -4,6 +4,7 @@ import contextlib
 import functools
 import logging
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,9 @@ import tensorflow as tf
 
 from kerasrl.acting.orders import BehaviorPlan, TeamOrders, Weights
 from kerasrl.background import Executor
-from kerasrl.checkpoints.checkpoint import BehaviorState
+from kerasrl.checkpoints.checkpoint import BehaviorState, SavedBehavior
+from kerasrl.checkpoints.replay_files import ReplayWriter
+from kerasrl.checkpoints.replay_loading import load_replay
 from kerasrl.errors import TrainingError
 from kerasrl.experience.game_change import GameChange
 from kerasrl.experience.statistics import Aggregation
@@ -69,6 +72,7 @@ class Trainer:
         should_stop: Callable[[], bool],
         is_pretrained: bool = False,
         peers: int = 1,
+        folder: Path | None = None,
     ) -> None:
         self.name = name
         self.settings = settings
@@ -105,6 +109,10 @@ class Trainer:
             self.learner = self._algorithm.make_learner(setup) if learns else None
             self.variables |= self.learner.variables() if self.learner else {}
         self._replay_learner = self.learner if isinstance(self.learner, ReplayLearner) else None
+        self._replay_writer: ReplayWriter | None = None
+        if folder and self._replay_learner and settings.hyperparameters.save_replay_buffer:
+            size = sum(x.shape.num_elements() * x.dtype.size for x in self.variables.values())
+            self._replay_writer = ReplayWriter(self._replay_learner.replay, folder, size)
         self._graph: ActingGraph | None = None
         self._weights: Weights | None = None
         self._normalizer: Weights | None = None
@@ -196,6 +204,8 @@ class Trainer:
                 normalizer.update(rows)
             self._normalizer = None
         self.learner.store(trajectories)
+        if self._replay_writer:
+            self._replay_writer.write_ahead()
         self.step += trajectories.num_steps
         self.statistics.add("Policy/Staleness", self.learner.updates - policy_version)
 
@@ -292,7 +302,15 @@ class Trainer:
             settings=settings_to_dict(self.settings),
             reward=self.mean_reward,
             learner_version=self._algorithm.state.version,
+            replay=self._replay_writer,
         )
+
+    def restore_replay(self, saved: SavedBehavior) -> None:
+        """Fills the learner's replay, if it has one. Call it before `restore_progress`."""
+        if self._replay_learner:
+            blocks = load_replay(saved, self._replay_learner.replay)
+            if self._replay_writer:
+                self._replay_writer.blocks = blocks
 
     def restore_progress(
         self,

@@ -47,6 +47,7 @@ def resume(
         values = _fresh_where_unfit(trainer, values)
     restore(saved, trainer.variables, required_prefixes=["policy"], values=values)
     arrays = saved.read_arrays() if trainer.learner else {}
+    trainer.restore_replay(saved)
     counters = saved.counters
     if trainer.learner and counters["learner"]:
         counters = counters | {"learner": trainer.learner.save()[0] | counters["learner"]}

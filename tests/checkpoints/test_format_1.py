@@ -25,7 +25,7 @@ def test_a_run_of_format_1_resumes(tmp_path, asked, step):
     saved = run.behaviors["A"]
     assert (run.run_state, saved.counters) == ({"lesson": step}, {"updates": step})
     assert (saved.step, saved.reward, saved.is_best) == (step, step / 2, step == 1)
-    np.testing.assert_equal(saved.read_arrays(), {"replay/rewards": [0, 1, 2], "ratings": [1200]})
+    np.testing.assert_equal(saved.read_arrays(), {"ratings": [1200]})
     network = behavior_from_dict(saved.settings).network_settings
     variables = named_variables(Policy(saved.spec, network, seed=0), "policy")
     restore(saved, variables, required_prefixes=["policy"])

@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import sys
-import tracemalloc
 
 import attrs
 import numpy as np
@@ -37,7 +36,7 @@ def test_everything_comes_back(tmp_path, results):
     variables["step"] = tf.Variable(step, dtype=tf.int64)
     arrays = {
         "league/0/policy/kernel": np.arange(3),
-        "replay/pixels": np.eye(2, dtype=np.uint8)[:, ::-1],
+        "pixels": np.eye(2, dtype=np.uint8)[:, ::-1],
     }
     saving = attrs.evolve(state(step, arrays=arrays, reward=np.float32(0.5)), variables=variables)
     generator = np.random.default_rng(1).bit_generator.state
@@ -99,35 +98,13 @@ def test_a_step_saved_twice_counts_once_and_the_later_wins(tmp_path):
     assert value_of(resumed(tmp_path, 20).behaviors["A"]) == 3
 
 
-def test_only_the_newest_two_checkpoints_keep_the_replay(tmp_path):
-    arrays = {"replay/rewards": np.ones(2), "snapshot": np.ones(2)}
-    with opened(tmp_path) as store:
-        for step in (1, 2, 3):
-            store.save({"A": state(step, keep=5, arrays=arrays)}, {}, numbered=["A"])
-
-    held = [set(resumed(tmp_path, step).behaviors["A"].read_arrays()) for step in (1, 2, 3)]
-    assert held == [{"snapshot"}, set(arrays), set(arrays)]
-
-
-def test_a_large_replay_is_written_without_a_copy(tmp_path):
-    replay = np.zeros(96 * 2**20, np.uint8)
-    with opened(tmp_path) as store:
-        store.save({"A": state(1)}, {})
-        tracemalloc.start()
-        store.save({"A": state(2, arrays={"replay/pixels": replay})}, {})
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-    shutil.rmtree(tmp_path / "run")
-    assert peak < replay.nbytes / 2
-
-
 def test_a_behavior_that_has_not_reappeared_is_carried_forward(tmp_path):
     with opened(tmp_path) as store:
-        store.save({"Late": state(3, arrays={"replay/x": np.ones(1)})}, {})
+        store.save({"Late": state(3, arrays={"x": np.ones(1)})}, {})
     save_steps(tmp_path, range(10, 60, 10), resume=True)
 
     late = resumed(tmp_path).behaviors["Late"]
-    assert (value_of(late), list(late.read_arrays())) == (3, ["replay/x"])
+    assert (value_of(late), list(late.read_arrays())) == (3, ["x"])
 
 
 @pytest.mark.slow
@@ -225,14 +202,14 @@ def flip_a_bit(path):
         "A/A-20/variables.index",
         "A/A-20/variables.data-00000-of-00001",
         "A/A-20/checkpoint.json",
-        "A/A-20/replay.npz",
+        "A/A-20/arrays.npz",
         "run_logs/saves/save-000002.json",
     ],
 )
 def test_damage_falls_back_and_says_so(tmp_path, caplog, file, damage):
     with opened(tmp_path) as store:
         for step in (10, 20):
-            saving = state(step, keep=1, arrays={"replay/x": np.ones(9)})
+            saving = state(step, keep=1, arrays={"x": np.ones(9)})
             store.save({"A": saving}, {"lesson": step}, numbered=["A"])
     damage(tmp_path / "run" / file)
 

@@ -1,15 +1,16 @@
 import collections
-import io
 import tracemalloc
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kerasrl.experience.replay import Replay
+from kerasrl.experience.replay_restoring import restore_rows
 from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec
 from tests.experience.tables import SEGMENTS, SPEC, Segment, make_table, with_rows
+from tests.experience.test_replay_model import saved_rows
 
 TABLES = st.lists(SEGMENTS, min_size=1, max_size=5)
 CAPACITIES = st.integers(1, 60)
@@ -76,6 +77,10 @@ def assert_holds_the_newest(replay, history):
     return held[0][0][0]
 
 
+def restore(replay, saved):
+    restore_rows(replay, saved_rows(saved, np.arange(saved.size)))
+
+
 def new_pair(capacity, length):
     replay = Replay(SPEC, capacity=capacity, memory_size=2, length=length)
     return replay, History(capacity, length)
@@ -98,7 +103,7 @@ def test_which_steps_it_holds(capacity, length, segments, expected, restored):
     first = new_pair(100, 1)[0] if restored else replay
     feed(first, history, [Segment(3)] * segments)
     if restored:
-        replay.restore(first.arrays())
+        restore(replay, first)
 
     assert [[row for row, *_ in chunk] for chunk in sorted(draw(replay, 200))] == expected
 
@@ -112,43 +117,31 @@ def test_it_holds_the_newest_chunks_while_it_grows_and_wraps(tables, capacity, l
         assert_holds_the_newest(replay, history)
 
 
-@pytest.mark.slow
-@given(TABLES, CAPACITIES, LENGTHS, CAPACITIES, LENGTHS, SEGMENTS)
-def test_it_is_restored_into_any_capacity_and_length(tables, capacity, length, room, cut, more):
-    replay, history = new_pair(capacity, length)
+@settings(max_examples=40)
+@given(TABLES, CAPACITIES, LENGTHS, LENGTHS)
+def test_a_resume_cuts_the_chunks_to_a_new_length(tables, capacity, length, cut):
+    replay, history = new_pair(1000, length)
     for segments in tables:
         feed(replay, history, segments)
-    file = io.BytesIO()
-    np.savez(file, **replay.arrays())
-    saved = dict(np.load(io.BytesIO(file.getvalue()), allow_pickle=False))
+    restored, kept = new_pair(capacity, cut)
 
-    restored, kept = new_pair(room, cut)
-    assert restored.fits(saved)
-    restored.restore(saved)
+    restore(restored, replay)
 
-    oldest = assert_holds_the_newest(replay, history)
+    oldest = restored.rows.rewards.min()
     kept.segments = [
         ([row for row in rows if row >= oldest], terminated)
         for rows, terminated in history.segments
         if rows[-1] > oldest
     ]
-    if (kept.capacity, cut) == (history.capacity, length):  # It is then the very same ring.
-        kept = history
-    assert_holds_the_newest(restored, kept)
-    feed(restored, kept, more)
-    assert_holds_the_newest(restored, kept)
+    assert sorted(draw(restored, 20 * len(kept.chunks()))) == kept.chunks()
+    assert restored.num_steps >= min(kept.capacity, replay.num_steps)
 
 
-def test_many_segments_are_restored_in_order():
-    replay, history = new_pair(5000, 2)
-    feed(
-        replay,
-        history,
-        [Segment(1 + i % 3, "terminated" if i % 5 else "horizon") for i in range(600)],
-    )
-    restored, _ = new_pair(5000, 2)
-    restored.restore(replay.arrays())
-    np.testing.assert_equal(restored.arrays(), replay.arrays())
+def test_one_usable_step_among_many_is_found():
+    replay, history = new_pair(10**6, 1)
+    feed(replay, history, [Segment(50_000)])
+    replay.revise(0, lambda at: (np.zeros(len(at.rows)), at.rows == 7))
+    assert set(replay.draw_starts(np.random.default_rng(0), 512, newest=100)) == {7}
 
 
 def test_short_chunks_are_drawn_as_often_as_long_ones():
@@ -161,10 +154,10 @@ def test_short_chunks_are_drawn_as_often_as_long_ones():
 def test_whatever_it_has_lent_out_survives_its_growth():
     replay, history = new_pair(10**6, 1)
     feed(replay, history, [Segment(3)])
-    saved, view = replay.arrays(), replay.rows.rewards[:4]
+    view = replay.rows.rewards[:4]
     feed(replay, history, [Segment(50_000)])
-    assert saved["observations_0"][:, 0].tolist() == view.tolist() == [0, 1, 2, 3]
-    assert replay.arrays()["rewards"].tolist() == list(range(50_005))
+    assert view.tolist() == [0, 1, 2, 3]
+    assert replay.rows.rewards[: replay.size].tolist() == list(range(50_005))
 
 
 def test_a_huge_capacity_takes_only_the_memory_of_what_it_holds():

@@ -1,19 +1,16 @@
 import json
-import logging
-import re
-import types
 from fractions import Fraction
 
 import numpy as np
-import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kerasrl.experience.replay_restoring import restore_rows
 from kerasrl.learners import from_replay
 from kerasrl.learners.replay_feed import UpdateRatio
-from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec
 from tests.experience.tables import SPEC, Segment, make_table
+from tests.experience.test_replay_model import saved_rows
 from tests.learners.bench import Bench, EagerSetup, behavior, make_setup
 
 
@@ -36,7 +33,10 @@ def deliver(bench, steps):
     return bench.learner.updates
 
 
-def resume(bench, into):
+def resume(bench, into, *, rows=slice(0)):
+    """With these `rows` of the replay."""
+    if len(numbers := np.arange(bench.learner.replay.size)[rows]):
+        restore_rows(into.learner.replay, saved_rows(bench.learner.replay, numbers))
     counters, arrays = bench.learner.save()
     into.learner.restore(json.loads(json.dumps(counters)), arrays)
     return into
@@ -121,8 +121,7 @@ def test_with_a_saved_replay_a_resume_goes_on_as_if_it_had_never_stopped(stop_at
     given = {"buffer_init_steps": 20, "steps_per_update": 3, "save_replay_buffer": True}
     first = counting_bench(**given)
     deliver(first, stop_at)
-    second = resume(first, into=counting_bench(**given))
-    np.testing.assert_equal(second.learner.replay.arrays(), first.learner.replay.arrays())
+    second = resume(first, into=counting_bench(**given), rows=slice(None))
     for steps in range(stop_at + 1, stop_at + 20):
         assert deliver(second, 1) == updates_after(steps - 20, 3)
 
@@ -133,40 +132,14 @@ def test_with_a_saved_replay_a_resume_goes_on_as_if_it_had_never_stopped(stop_at
 def test_without_a_saved_replay_it_refills_and_then_owes_nothing(given, refill):
     first = counting_bench(**given)
     updates = deliver(first, 100)
-    assert not first.learner.save()[1]
     second = resume(first, into=counting_bench(**given))
     assert second.learner.steps_wanted() == refill
     assert deliver(second, refill) == updates > 0
     assert deliver(second, 5) == updates + 4
 
 
-def test_a_saved_replay_of_other_pixels_is_left_behind(caplog):
-    first, second = (
-        counting_bench(
-            BehaviorSpec((SensorSpec("camera", (20, 20, 1), dtype),), ActionSpec(1)),
-            save_replay_buffer=True,
-        )
-        for dtype in ("uint8", "float32")
-    )
-    deliver(first, 20)
-    with caplog.at_level(logging.INFO, "kerasrl"):
-        resume(first, into=second)
-    assert (second.learner.replay.num_steps, second.learner.steps_wanted()) == (0, 80)
-    assert "other types of observation" in caplog.text
-
-
-def test_a_replay_that_will_not_fit_is_announced_with_a_size_that_would(caplog, monkeypatch):
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: types.SimpleNamespace(available=8e9))
-    spec = BehaviorSpec((SensorSpec("camera", (100, 100, 1), "uint8"),), ActionSpec(1))
-
-    def warning(buffer_size, max_steps):
-        caplog.clear()
-        other = {"max_steps": max_steps, "time_horizon": 4}
-        counting_bench(spec, buffer_size=buffer_size, other=other)
-        return caplog.text
-
-    # 2 million steps in segments of 4 take 2.5 million pictures of 10 kB.
-    text = warning(2 * 10**6, 10**7)
-    assert "25.0 GB, but only 8.0 GB" in text
-    assert not warning(int(re.search(r"buffer_size to (\d+)", text)[1]), 10**7)
-    assert not warning(2 * 10**6, 10**5)
+def test_a_replay_that_has_lost_most_of_its_steps_is_refilled_too():
+    first = counting_bench()
+    deliver(first, 100)
+    second = resume(first, into=counting_bench(), rows=slice(-31, None))
+    assert second.learner.steps_wanted() == 10 * 8 - 30

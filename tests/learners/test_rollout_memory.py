@@ -94,8 +94,30 @@ def test_free_memory_keeps_to_the_containers_limit(files, expected, tmp_path, mo
     assert machine.free_memory() == expected
 
 
+@pytest.mark.parametrize(
+    ("line", "folder", "names"),
+    [
+        ("0::/job/step", "job", ("max", "current")),
+        ("4:memory:/job", "memory/job", ("limit_in_bytes", "usage_in_bytes")),
+    ],
+)
+def test_free_memory_keeps_to_a_limit_on_the_way_to_its_own_group(
+    line, folder, names, tmp_path, monkeypatch
+):
+    (tmp_path / folder).mkdir(parents=True)
+    for name, text in zip((*names, "stat"), ("1000", "700", ""), strict=True):
+        (tmp_path / folder / f"memory.{name}").write_text(text, encoding="utf-8")
+    (tmp_path / "own").write_text(f"5:devices:/other\n{line}\n", encoding="utf-8")
+    monkeypatch.setattr(machine, "_CGROUP", tmp_path)
+    monkeypatch.setattr(machine, "_OWN_CGROUPS", tmp_path / "own")
+    assert machine.free_memory() == 300
+
+
 @linux_only
-def test_free_memory_keeps_to_the_limit_on_address_space(monkeypatch):
-    monkeypatch.setattr(psutil.Process, "rlimit", lambda *_: (5000, 9000))
-    monkeypatch.setattr(psutil.Process, "memory_info", lambda _: SimpleNamespace(vms=3000))
-    assert machine.free_memory() == 2000
+@pytest.mark.parametrize(("kind", "expected"), [("RLIMIT_AS", 2000), ("RLIMIT_DATA", 4000)])
+def test_free_memory_keeps_to_ulimit(kind, expected, monkeypatch):
+    limits = {getattr(psutil, kind): 5000}
+    monkeypatch.setattr(psutil.Process, "rlimit", lambda _, x: (limits.get(x, -1), -1))
+    used = SimpleNamespace(vms=3000, data=1000)
+    monkeypatch.setattr(psutil.Process, "memory_info", lambda _: used)
+    assert machine.free_memory() == expected

@@ -68,11 +68,9 @@ def _parts(item, *, has_attributes):
         return enumerate(item)
     if not has_attributes:
         return ()
-    if isinstance(item, Replay):  # A resume turns the ring, so that its oldest row is first.
-        held = item.arrays()
-        oldest = held.pop("oldest")
-        ordered = {name: np.roll(column, -oldest, axis=0) for name, column in held.items()}
-        return [*ordered.items(), ("num_steps", item.num_steps)]
+    if isinstance(item, Replay):  # A resume may turn the ring, and cuts the episodes under way.
+        ring = item.ring
+        return [*ring.read(ring.columns, ring.start, ring.end).items(), ("steps", item.num_steps)]
     names = [*getattr(item, "__dict__", ()), *getattr(item, "__slots__", ())]
     return [(name, getattr(item, name)) for name in sorted(names) if not name.startswith("__")]
 

@@ -21,7 +21,7 @@ NOT_SAVED = {
         "BehaviorRegistry._saved",
         "Trainer.first_step",
     ),
-    *("Run._saved", "Saver._ever_saved"),
+    *("ReplayWriter", "Run._saved", "Saver._ever_saved"),
     # Worked out again from what is saved.
     *("Trainer._weights", "Trainer._normalizer", "Trainer._graph", "Trainer._passed"),
     *("Weights.version", "Rows.memory", "OfflineCloning.validation_loss"),

@@ -127,7 +127,9 @@ def test_a_policy_of_raw_vectors_is_kept_through_a_resume_before_its_first_updat
 
 
 def test_the_behaviors_that_learn_by_auto_share_a_quarter_of_the_memory(monkeypatch, tmp_path):
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=4 * 9 * 23 * 100))
+    monkeypatch.setattr(
+        psutil, "virtual_memory", lambda: SimpleNamespace(total=4 * 73 * 900, available=10**9)
+    )
     others = {"Ppo": {"trainer_type": "ppo"}, "Frozen": {"frozen": True, "init_path": "old"}}
     settings = load_settings(
         {
@@ -142,5 +144,5 @@ def test_the_behaviors_that_learn_by_auto_share_a_quarter_of_the_memory(monkeypa
 
     trainer = registry.add_behavior("A", SPEC, among={"A", "B", *others})
 
-    # A row has 23 bytes, and eight steps take nine rows. So 800 steps fit, of which B has half.
-    assert trainer.learner.replay.arrays()["ring"][0] == 400
+    # A row has 73 bytes. So 900 rows fit, of which B has half.
+    assert trainer.learner.replay.ring.limit == 450

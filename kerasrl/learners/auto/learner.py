@@ -212,7 +212,6 @@ class Auto:
         return variables
 
     def save(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        counters, arrays = self._feed.save()
         own = {
             "updates": self.updates,
             "step": self._step,
@@ -220,10 +219,10 @@ class Auto:
             "progress": attrs.asdict(self._stuck.progress),
             "temperature": self._cooling.temperature,
         }
-        return counters | own, arrays
+        return self._feed.save() | own, {}
 
     def restore(self, counters: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
-        self._feed.restore(counters, arrays)
+        self._feed.restore(counters)
         self.updates, self._step = counters["updates"], counters["step"]
         self._counters = _Counters(**counters["counts"])
         self._stuck.progress = Progress(**counters["progress"])
