@@ -61,7 +61,8 @@ class SavedBehavior:
         files: Each file's CRC-32.
         due_at: The multiples of `checkpoint_interval` that it was made for. A round of play
             overshoots them, but users name the checkpoint by them too.
-        mlagents_checksum: That of the `checkpoint.pt` which lay beside it when it was written.
+        mlagents_checksum: That of the `checkpoint.pt` beside it when it was written, or 0.
+            None in earlier formats.
     """
 
     path: Path
@@ -79,6 +80,11 @@ class SavedBehavior:
     due_at: Sequence[int] = ()
     learner_version: int = 1
     mlagents_checksum: int | None = None
+
+    @property
+    def is_mlagents(self) -> bool:
+        """Whether `path` is a .pt file, whose variables `kerasrl.mlagents` reads."""
+        return self.path.suffix == ".pt" and not self.files
 
     @property
     def score(self) -> Mapping[str, Any]:

@@ -10,7 +10,7 @@ import threading
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kerasrl.checkpoints.checkpoint import DESCRIPTION, SavedBehavior, open_checkpoint
 from kerasrl.checkpoints.documents import DamagedError
@@ -18,10 +18,14 @@ from kerasrl.checkpoints.manifests import Manifest, list_manifests, read_manifes
 from kerasrl.errors import CheckpointError
 from kerasrl.files import percent_escape, rename, safe_name, user_path
 
+if TYPE_CHECKING:
+    from kerasrl.settings import CheckpointSettings
+
 logger = logging.getLogger(__name__)
 
 LOGS, CONFIGURATION, SERVING = "run_logs", "configuration.yaml", "saved_model"
-BEST = "-best"
+# How the names of a model's other forms end, before ".onnx".
+BEST, DETERMINISTIC, PACKAGE_2, PACKAGE_3 = "-best", "-deterministic", "-package-2", "-package-3"
 REPLACED, REPLACING, ABANDONED = ".replaced", ".replacing", ".abandoned"
 # TensorBoard shows every file with "tfevents" in its name, however deep it lies.
 EVENTS, HIDDEN_EVENTS = "events.out.tfevents.", "events.out.replaced."
@@ -67,10 +71,10 @@ class RunFolder:
 
     @staticmethod
     def around(path: Path) -> "RunFolder | None":
-        """Returns the run that `path` is or lies in. None for a file that was copied out of it."""
+        """Returns the run that `path` is or lies in, if that has its configuration."""
         path = path.resolve()
         folders = map(RunFolder, (path, *path.parents[:_MAX_DEPTH]) if path.exists() else ())
-        return next((folder for folder in folders if folder.is_run()), None)
+        return next((folder for folder in folders if os.path.isfile(folder.configuration)), None)
 
     @property
     def logs(self) -> Path:
@@ -192,6 +196,11 @@ def run_path(results_dir: str, run_id: str) -> Path:
     return user_path(results_dir) / safe_name(run_id)
 
 
+def find_own_settings(start: "CheckpointSettings") -> Path | None:
+    """Returns the file with the settings of the run that is about to be resumed, if it has one."""
+    return RunFolder(run_path(start.results_dir, start.run_id)).own_settings()
+
+
 def run_or_path(text: str, results_dir: str = "results") -> Path:
     """Returns what a command's argument names: a path that exists, or else a run by its id."""
     path, by_id = user_path(text), run_path(results_dir, text)
@@ -225,6 +234,11 @@ def numbered_model_path(home: Path, step: int) -> Path:
 def kept_model_path(home: Path, label: str, step: int) -> Path:
     words = "-".join(re.findall(r"\w+", label))[:_MAX_LABEL]
     return home / f"{home.name}-{words}-{step}.onnx"
+
+
+def original_stem(stem: str) -> str:
+    """Returns the stem of the file that a package's or a deterministic one was made from."""
+    return re.sub(rf"({DETERMINISTIC})?({PACKAGE_2}|{PACKAGE_3})?\Z", "", stem)
 
 
 def serving_path(home: Path) -> Path:

@@ -11,6 +11,7 @@ import shutil
 from pathlib import Path
 
 from kerasrl.checkpoints.array_files import file_checksum
+from kerasrl.checkpoints.checkpoint import DESCRIPTION, SavedBehavior
 from kerasrl.checkpoints.folder import CONFIGURATION, LOGS, next_folder
 from kerasrl.files import remove, rename, sync_tree
 
@@ -23,7 +24,7 @@ _REPLACEABLE = (
 
 
 def find_torch_files(run: Path) -> dict[str, dict[int | None, Path]]:
-    """Each behavior's, by the step in their names. That of `checkpoint.pt` is None."""
+    """Returns each behavior's, by the step in their names. That of `checkpoint.pt` is None."""
     found: dict[str, dict[int | None, Path]] = {}
     for path in sorted(run.glob("[!.]*/*.pt")):
         numbered = re.fullmatch(rf"{re.escape(path.parent.name)}-([0-9]+)\.pt", path.name)
@@ -32,16 +33,29 @@ def find_torch_files(run: Path) -> dict[str, dict[int | None, Path]]:
     return found
 
 
-def torch_checksum(home: Path) -> int | None:
-    """Returns the checksum of ML-Agents' newest checkpoint in a behavior's folder, if any."""
+def torch_checksum(home: Path) -> int:
+    """Returns the checksum of ML-Agents' newest checkpoint in a behavior's folder, or 0."""
     try:
         return file_checksum(home / NEWEST)
     except OSError:
-        return None
+        return 0
+
+
+def is_superseded(saved: SavedBehavior) -> bool:
+    """Whether ML-Agents has saved this behavior since we wrote this checkpoint."""
+    home = saved.path.parent
+    if not (home / NEWEST).is_file() or not any(home.glob("*-[0-9]*.pt")):
+        return False
+    if saved.mlagents_checksum is not None:
+        return torch_checksum(home) != saved.mlagents_checksum
+    # Copying a folder loses its times, so they count only for a file that we did not go on from.
+    if _is_same(home / NEWEST, home.parent / _COPIES / "1" / home.name / NEWEST):
+        return False
+    return (home / NEWEST).stat().st_mtime > (saved.path / DESCRIPTION).stat().st_mtime
 
 
 def find_originals(run: Path) -> Path | None:
-    """The copy of the run as ML-Agents left it. None also if that has trained on since."""
+    """Returns the copy of the run as ML-Agents left it, unless that has trained on since."""
     copies = [path for path in (run / _COPIES).glob("[0-9]*") if path.name.isdecimal()]
     last = max(copies, key=lambda path: int(path.name), default=None)
     marks = run.glob(f"[!.]*/{NEWEST}")
@@ -49,7 +63,7 @@ def find_originals(run: Path) -> Path | None:
 
 
 def as_mlagents_left(behavior: Path) -> Path:
-    """A behavior's folder, or its copy once training has gone on and replaced its models."""
+    """Returns a behavior's folder, or its copy once training has replaced its models."""
     home = behavior.resolve()
     copy = find_originals(home.parent)
     return copy / home.name if copy else behavior

@@ -13,9 +13,8 @@ import attrs
 from kerasrl.checkpoints.checkpoint import DESCRIPTION, SavedBehavior, open_checkpoint
 from kerasrl.checkpoints.documents import DamagedError
 from kerasrl.checkpoints.folder import ABANDONED, RunFolder, run_path
-from kerasrl.checkpoints.handovers import Handover
 from kerasrl.checkpoints.manifests import Entry, History, Manifest, list_manifests, read_manifest
-from kerasrl.checkpoints.originals import find_torch_files
+from kerasrl.checkpoints.originals import find_torch_files, is_superseded
 from kerasrl.checkpoints.pruning import find_copies, find_strays
 from kerasrl.errors import CheckpointError, ConfigError
 
@@ -24,11 +23,10 @@ logger = logging.getLogger(__name__)
 
 @attrs.frozen
 class SavedRun:
-    """`handovers` are the behaviors that only ML-Agents has saved."""
+    """What a run goes on from. It is empty for a new one."""
 
     run_state: dict[str, Any]
     behaviors: Mapping[str, SavedBehavior]
-    handovers: Mapping[str, Handover] = attrs.field(factory=dict)
 
     @property
     def resumes(self) -> int:
@@ -36,7 +34,7 @@ class SavedRun:
         return self.run_state.get("resumes", -1) + 1
 
     def step(self, behavior: str) -> int:
-        return (self.behaviors.get(behavior) or self.handovers[behavior]).step
+        return self.behaviors[behavior].step
 
 
 class Choice(NamedTuple):
@@ -67,7 +65,10 @@ class CannotResume(ConfigError):
 
 
 def choose_save(folder: RunFolder, step: int | None, required: Collection[str]) -> Choice:
-    """The newest whole save, or the newest whole one with a checkpoint of, or due at, `step`."""
+    """Chooses the newest whole save, or the newest with a checkpoint of, or due at, `step`.
+
+    A behavior that ML-Agents has saved since the newest is left out of it.
+    """
     paths = list_manifests(folder.saves)
     if not paths and (step is None or find_torch_files(folder.path)):
         _check_never_saved(folder)
@@ -94,6 +95,8 @@ def choose_save(folder: RunFolder, step: int | None, required: Collection[str]) 
         elif step is not None and len(behaviors) > 1:
             logger.info("Going back to %s.", manifest.describe())
         _warn_of_differences(folder, manifest, behaviors)
+        if step is None:
+            behaviors = {name: x for name, x in behaviors.items() if not is_superseded(x)}
         history = saves.history(behaviors)
         serials = [other.serial for other in manifests if other.serial <= manifest.serial]
         abandoned = sorted(set(folder.saves.glob("save-*")) - {paths[n] for n in serials})

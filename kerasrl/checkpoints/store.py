@@ -49,6 +49,7 @@ class CheckpointStore:
         self._history = History()
         self._pruner = Pruner(folder, self._history, ())
         self._abandoned: list[Path] = []
+        self._has_resumed = False
         self._last_serial = max(list_manifests(folder.saves), default=0)
         self._writers: defaultdict[str, VariableWriter] = defaultdict(VariableWriter)
         self._pruning = threading.Lock()
@@ -66,6 +67,7 @@ class CheckpointStore:
         choice = choose_save(self._folder, step, required)
         self._history, self._abandoned = choice.history, choice.abandoned
         self._pruner = Pruner(self._folder, choice.history, choice.manifests)
+        self._has_resumed = True
         return choice.run
 
     def save(
@@ -92,7 +94,7 @@ class CheckpointStore:
         """
         if self._folder.is_read_only:
             return
-        if self._last_serial and not self._history.checkpoints:
+        if self._last_serial and not (self._has_resumed or self._history.checkpoints):
             self.resume()  # Or the run's earlier checkpoints would be taken for strays.
         serial = self._last_serial + 1
         written: dict[str, Entry] = {}

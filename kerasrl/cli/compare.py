@@ -133,7 +133,7 @@ def _arrange(
     args: argparse.Namespace, contestants: Sequence["Contestant"]
 ) -> tuple[RunSettings, "Tournament"]:
     """The first run among the models gives the task, and the models of the other behaviors."""
-    from kerasrl.cli.contestants import behavior_within
+    from kerasrl.checkpoints.finding import behavior_within
     from kerasrl.evaluation.lineup import Lineup
     from kerasrl.evaluation.tournament import Rules, Tournament
     from kerasrl.training.trained_task import find_run

@@ -13,7 +13,7 @@ import attrs
 
 from kerasrl.cli.unity_package import add_unity_package
 from kerasrl.errors import ConfigError, ExportError
-from kerasrl.files import safe_name, user_path
+from kerasrl.files import user_path
 from kerasrl.held_models import newest_model
 from kerasrl.scratch import scratch_folder
 from kerasrl.spaces.specs import BehaviorSpec, ExportTarget
@@ -55,6 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from kerasrl.checkpoints.folder import RunFolder
     from kerasrl.checkpoints.open_run import locked
 
     checkpoints = _choose(args)
@@ -62,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
     run_folder = checkpoints[0].path.parent.parent
     try:
         with contextlib.ExitStack() as held:
-            if destination is None and _is_run(run_folder):
+            if destination is None and RunFolder(run_folder).is_run():
                 remedy = "Wait until it ends, or publish somewhere else with --to DIR."
                 held.enter_context(locked(run_folder, remedy))
             for saved in checkpoints:
@@ -77,16 +78,13 @@ def run(args: argparse.Namespace) -> int:
 
 def _choose(args: argparse.Namespace) -> list["SavedBehavior"]:
     """One checkpoint of each behavior that is meant, all found before anything is written."""
-    from kerasrl.checkpoints.finding import find_behaviors, find_checkpoint
-    from kerasrl.checkpoints.folder import run_path
+    from kerasrl.checkpoints.finding import find_checkpoint
+    from kerasrl.checkpoints.folder import RunFolder, run_or_path
 
-    path = user_path(args.run)
-    if not os.path.exists(path) and os.path.isdir(by_id := run_path("results", args.run)):
-        path = by_id
-    path = Path(os.path.abspath(path))
+    path = Path(os.path.abspath(run_or_path(args.run)))
     names: list[str | None] = [args.behavior]
     if args.behavior is None:
-        names = [*find_behaviors(path)] or names
+        names = [*RunFolder(path).behaviors()] or names
     if args.to is not None and len(names) > 1:
         raise ConfigError(
             f"--to serves one model, but {path} has the behaviors "
@@ -110,6 +108,7 @@ def _export(saved: "SavedBehavior", destination: Path | None, args: argparse.Nam
     from kerasrl.backend import start_tensorflow
 
     start_tensorflow("cpu")
+    from kerasrl.checkpoints.finding import is_newest, model_paths
     from kerasrl.checkpoints.folder import serving_path
     from kerasrl.export.policy_copy import PolicyCopy
     from kerasrl.inference import variants
@@ -120,14 +119,14 @@ def _export(saved: "SavedBehavior", destination: Path | None, args: argparse.Nam
     spec = attrs.evolve(spec, target=args.unity_package or spec.target)
     policy = PolicyCopy(saved.behavior, spec, saved.settings)
     export = functools.partial(policy.export, saved.read_variables(), saved.step)
-    paths, version = [] if destination else _onnx_paths(saved, best=args.best), None
+    paths, version = [] if destination else model_paths(saved, best=args.best), None
     if args.deterministic:
         with scratch_folder() as scratch:
             export([scratch / "model.onnx"], None, None)
             paths = [variants.write_deterministic(read_onnx(scratch / "model.onnx"), paths[0])]
     else:
         # A server takes the highest version, so only the newest checkpoint gets one unasked.
-        is_served = args.serve or _is_newest(saved)
+        is_served = args.serve or is_newest(saved)
         own_base_path = serving_path(saved.path.parent) if is_served else None
         version = export(paths, destination or own_base_path, None)
     for path in filter(None, [*map(newest_model, paths), version]):
@@ -148,20 +147,12 @@ def _has_assumed_scale(spec: BehaviorSpec) -> bool:
     return any(sensor.divisor_is_assumed for sensor in spec.sensors)
 
 
-def _is_newest(saved: "SavedBehavior") -> bool:
-    from kerasrl.checkpoints.finding import find_checkpoint
-
-    home = saved.path.parent
-    return not _is_run(home.parent) or find_checkpoint(home, None).serial == saved.serial
-
-
 def _with_latest_game(saved: "SavedBehavior") -> BehaviorSpec:
     """Its spec, for the package and the order of sensors that its run was last resumed with."""
-    from kerasrl.checkpoints.finding import find_checkpoint
+    from kerasrl.checkpoints.finding import newest_beside
     from kerasrl.spaces.alignment import as_fed_by
 
-    home = saved.path.parent
-    game = find_checkpoint(home, None).spec if _is_run(home.parent) else saved.spec
+    game = newest_beside(saved).spec
     return as_fed_by(game, saved.spec) if game.fits(saved.spec) else saved.spec
 
 
@@ -181,23 +172,3 @@ def _describe_package(spec: BehaviorSpec, files: Mapping[str, Path], *, is_chose
         else "Its inputs are the same for every package."
     )
     return f"The ONNX file is for Unity's ML-Agents {name} ({reason}). {others}"
-
-
-def _onnx_paths(saved: "SavedBehavior", *, best: bool) -> list[Path]:
-    """An older checkpoint never takes the place of the run's own model."""
-    from kerasrl.checkpoints import folder
-
-    home = saved.path.parent
-    if not _is_run(home.parent):
-        return [home / f"{safe_name(saved.behavior)}-{saved.step}.onnx"]
-    paths = [folder.best_model_path(home)] if best else []
-    if _is_newest(saved):
-        paths.append(folder.model_path(home))
-    if saved.is_numbered or not paths:
-        paths.append(folder.numbered_model_path(home, saved.step))
-    return paths
-
-
-def _is_run(folder: Path) -> bool:
-    """False around a checkpoint that was copied out of its run."""
-    return (folder / "run_logs").is_dir()

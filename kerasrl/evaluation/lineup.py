@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from kerasrl.acting.choices import Choices
+from kerasrl.checkpoints.finding import on_disk
 from kerasrl.envs.python.wrapping import warn_of_missing_wrappers
 from kerasrl.errors import ModelError
-from kerasrl.inference.models import ExportedModel, find_model, load_model, on_disk
+from kerasrl.inference.models import ExportedModel, find_model, load_model
 from kerasrl.spaces.alignment import align
 from kerasrl.spaces.specs import BehaviorSpec, TeamKey
 

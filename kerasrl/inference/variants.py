@@ -1,11 +1,11 @@
 """Other forms of an exported ONNX file: one for each Unity package, and one without noise."""
 
 import json
-import re
 from pathlib import Path
 
 import onnx
 
+from kerasrl.checkpoints.folder import DETERMINISTIC, PACKAGE_2, PACKAGE_3
 from kerasrl.files import remove
 from kerasrl.held_models import newest_model, write_model
 from kerasrl.inference import contract, entities, onnx_file
@@ -14,14 +14,7 @@ from kerasrl.inference.onnx_model import recorded_metadata
 from kerasrl.inference.packages import PACKAGE_NAMES
 from kerasrl.spaces.specs import ExportTarget
 
-_PACKAGE_SUFFIXES = {ExportTarget.UNITY_2: "-package-2", ExportTarget.UNITY_3: "-package-3"}
-_DETERMINISTIC_SUFFIX = "-deterministic"
-_SUFFIXES = re.compile(f"({_DETERMINISTIC_SUFFIX})?({'|'.join(_PACKAGE_SUFFIXES.values())})?\\Z")
-
-
-def original_stem(stem: str) -> str:
-    """Returns the stem of the file that a variant was made from."""
-    return _SUFFIXES.sub("", stem)
+_PACKAGE_SUFFIXES = {ExportTarget.UNITY_2: PACKAGE_2, ExportTarget.UNITY_3: PACKAGE_3}
 
 
 def package_files(path: Path) -> dict[str, Path]:
@@ -58,7 +51,7 @@ def write_deterministic(model: onnx.ModelProto, original: Path) -> Path:
         source = contract.DETERMINISTIC + name
         graph.node.append(onnx.helper.make_node("Identity", [source], [name], name=name))
     onnx_file.drop_unused(graph)
-    path = original.with_stem(original.stem + _DETERMINISTIC_SUFFIX)
+    path = original.with_stem(original.stem + DETERMINISTIC)
     write_model(path, model.SerializeToString())
     return path
 

@@ -7,32 +7,39 @@ from pathlib import Path
 
 import attrs
 
+from kerasrl.checkpoints.checkpoint import SavedBehavior
 from kerasrl.errors import ModelError
 from kerasrl.inference.models import load_model
 from kerasrl.mlagents.names import Arrays
+from kerasrl.mlagents.runs import read_modules
+from kerasrl.mlagents.variables import read_actor
 from kerasrl.networks.attention import ENTITY_WIDTH
+from kerasrl.networks.body import Body
 from kerasrl.networks.encoders import ObservationEncoder
 from kerasrl.networks.growth.matching import match_scene
 from kerasrl.networks.growth.origins import SceneMatch
-from kerasrl.networks.policy import Policy
-from kerasrl.settings.mapping import InitMapping
+from kerasrl.settings import BehaviorSettings, NetworkSettings
 from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorKind, SensorSpec
 
 Sensors = tuple[SensorSpec, ...]
 
 
-def match_trained_scene(
-    checkpoint: Path, actor: Arrays, policy: Policy, mapping: InitMapping | None
-) -> SceneMatch | None:
-    """None if no sensors are found that would give this `actor`, which is under our names."""
-    for sensors in _candidates(checkpoint, actor, policy.spec):
+def find_trained_scene(
+    saved: SavedBehavior, today: BehaviorSpec, settings: BehaviorSettings, *, may_differ: bool
+) -> BehaviorSpec:
+    """Returns the scene of a .pt file. Its sensors are today's, unless others are found to fit.
+
+    Args:
+        may_differ: Other sensors are looked for. They have no names.
+    """
+    network = attrs.evolve(settings.network_settings, encoders={})
+    actor = read_actor(saved.path, read_modules(saved.path), Body(today.sensors, network, seed=0))
+    actions = _trained_actions(actor)
+    for sensors in _candidates(saved.path, actor, today) if may_differ else ():
         if _would_give(actor, sensors):
-            nameless = tuple(SensorSpec("", sensor.shape) for sensor in sensors)
-            match = match_scene(
-                policy.spec, BehaviorSpec(nameless, trained_actions(actor)), mapping
-            )
-            return _with_goals(match, actor, policy)
-    return None
+            nameless = BehaviorSpec(tuple(SensorSpec("", x.shape) for x in sensors), actions)
+            return _with_goals(match_scene(today, nameless, settings.init_mapping), actor, network)
+    return attrs.evolve(today, actions=actions)
 
 
 def _candidates(checkpoint: Path, actor: Arrays, today: BehaviorSpec) -> Iterator[Sensors]:
@@ -80,24 +87,22 @@ def _first_inputs(actor: Arrays) -> int:
     return len(actor.get("body/hyper/generator/bias", ())) // max(units, 1)
 
 
-def trained_actions(actor: Arrays) -> ActionSpec:
+def _trained_actions(actor: Arrays) -> ActionSpec:
     names = (f"head/branch_{index}/bias" for index in itertools.count())
     branches = tuple(len(actor[name]) for name in itertools.takewhile(actor.__contains__, names))
     return ActionSpec(len(actor.get("head/mean/bias", ())), branches)
 
 
-def _with_goals(match: SceneMatch, actor: Arrays, policy: Policy) -> SceneMatch:
+def _with_goals(match: SceneMatch, actor: Arrays, network: NetworkSettings) -> BehaviorSpec:
     """A model does not mark its goals. They are today's, and removed ones if those are too few."""
     today = {origin: x.is_goal for origin, x in zip(match.sensors, match.new.sensors, strict=True)}
     width = len(actor.get("body/hyper/dense_0/kernel", ()))
-    if not width and policy.settings.goal_conditioning_type == "hyper":
-        return match
+    if not width and network.goal_conditioning_type == "hyper":
+        return match.old
     old = match.old.sensors
     removed = [index for index in range(len(old)) if index not in today]
     for goals in ([], *([index] for index in removed), removed):
-        marked = (attrs.evolve(x, is_goal=today.get(i, i in goals)) for i, x in enumerate(old))
-        match = attrs.evolve(match, old=attrs.evolve(match.old, sensors=tuple(marked)))
-        settings = attrs.evolve(policy.settings, encoders={})
-        if not width or ObservationEncoder(match.old.sensors, settings, seed=0).goal_width == width:
+        marked = tuple(attrs.evolve(x, is_goal=today.get(i, i in goals)) for i, x in enumerate(old))
+        if not width or ObservationEncoder(marked, network, seed=0).goal_width == width:
             break
-    return match
+    return attrs.evolve(match.old, sensors=marked)

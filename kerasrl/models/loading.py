@@ -1,20 +1,24 @@
 """Finds the Keras networks behind a file."""
 
+import json
+import zipfile
 from pathlib import Path
 
 import keras
 
 from kerasrl.backend import start_tensorflow
 from kerasrl.checkpoints.finding import find_checkpoint
-from kerasrl.checkpoints.restoring import restore
 from kerasrl.errors import ConfigError, ModelError
 from kerasrl.held_models import meant_path
 from kerasrl.inference.models import read_origin
 from kerasrl.models.networks import KerasNetworks
 from kerasrl.models.policy_model import PolicyModel
 from kerasrl.networks.policy import Policy
+from kerasrl.networks.restoring import assign, policy_differences
 from kerasrl.networks.variables import named_variables
 from kerasrl.settings import behavior_from_dict
+
+_MAX_CONFIG_BYTES = 2**24
 
 
 def networks_behind(model: Path) -> KerasNetworks:
@@ -37,18 +41,34 @@ def networks_behind(model: Path) -> KerasNetworks:
     settings, weights = behavior_from_dict(saved.settings), saved.read_variables()
     policy = Policy(saved.spec, settings.network_settings, head=settings.algorithm.head, seed=0)
     weights = settings.algorithm.state.upgraded(weights, saved.learner_version, saved.path)
-    own = {name: value for name, value in weights.items() if name.startswith("policy/")}
-    restore(saved, named_variables(policy, "policy"), required_prefixes=["policy"], values=own)
+    variables = named_variables(policy, "policy")
+    if differences := policy_differences(weights, variables):
+        raise ModelError(
+            f"The policy in {saved.path} is not the one that its settings build now:\n"
+            f"{differences}\nIf it has an encoder of your own, use the code that trained it."
+        )
+    assign(weights, variables)
     return KerasNetworks(policy, settings, weights)
 
 
 def load_keras_file(path: Path) -> KerasNetworks:
+    _require_policy(path)
     start_tensorflow()
     try:
         model = keras.saving.load_model(path, compile=False)
     except Exception as error:  # Keras raises errors of every class, and wraps ours at length.
         reason = str(error).rpartition("Exception encountered: ")[2]
         raise ModelError(f"{path} cannot be loaded: {reason}") from error
-    if not isinstance(model, PolicyModel):
-        raise ModelError(f"{path} holds no kerasrl policy. Save what keras_model() returns.")
     return KerasNetworks(model.policy)
+
+
+def _require_policy(path: Path) -> None:
+    """Refuses any other model before Keras builds whatever layers its file lists."""
+    try:
+        with zipfile.ZipFile(path) as archive, archive.open("config.json") as file:
+            config = json.loads(file.read(_MAX_CONFIG_BYTES))
+        kind = config["module"], config["class_name"], config["registered_name"]
+    except (OSError, ValueError, LookupError, TypeError, RuntimeError, zipfile.BadZipFile) as error:
+        raise ModelError(f"{path} cannot be loaded: it is no whole .keras file.") from error
+    if kind != (PolicyModel.__module__, "PolicyModel", "kerasrl>PolicyModel"):
+        raise ModelError(f"{path} holds no kerasrl policy. Save what keras_model() returns.")

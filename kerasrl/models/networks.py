@@ -135,6 +135,7 @@ class KerasNetworks:
         if action_masks is None:
             action_masks = np.ones((len(memory), self.spec.actions.num_choices))
         floats = [x / np.float32(255) if x.dtype == np.uint8 else x for x in observations]
+        floats = [x / sensor.divisor for x, sensor in zip(floats, self.spec.sensors, strict=True)]
         return tf.nest.map_structure(
             lambda x: tf.constant(np.asarray(x, np.float32)), (floats, action_masks, memory)
         )

@@ -4,11 +4,12 @@ from typing import Any, Self
 
 import keras
 import tensorflow as tf
-from keras.src.saving.serialization_lib import in_safe_mode
 
 from kerasrl.inference.serving import serving_ports
+from kerasrl.internals import in_safe_mode
 from kerasrl.networks.policy import GREEDY_TEMPERATURE, Policy
 from kerasrl.networks.preprocessing import from_native
+from kerasrl.plugins import named_code, trust
 from kerasrl.settings import behavior_from_dict, settings_to_dict
 from kerasrl.spaces.specs import BehaviorSpec, SensorSpec
 
@@ -68,13 +69,9 @@ class PolicyModel(keras.Model):
         if config["format"] > _FORMAT:
             raise ValueError("A later version of kerasrl saved this model. Upgrade kerasrl.")
         given = {"network_settings": config["network_settings"]}
+        if not in_safe_mode():
+            trust(*named_code(given))
         settings = behavior_from_dict(given).network_settings
-        if settings.encoders and in_safe_mode():
-            names = ", ".join(plugin.import_path for plugin in settings.encoders.values())
-            raise ValueError(
-                f"This model imports and runs {names}. If you trust the file, load it with "
-                "keras.saving.load_model(path, safe_mode=False)."
-            )
         spec = BehaviorSpec.from_json(config["spec"])
         return cls(Policy(spec, settings, head=config["head"], seed=0), name=config["name"])
 
@@ -85,7 +82,8 @@ class _Sensors(keras.layers.Layer):
         self._sensors = sensors
 
     def call(self, arrays: list[tf.Tensor]) -> list[tf.Tensor]:
-        return list(map(from_native, self._sensors, arrays))
+        pairs = zip(self._sensors, arrays, strict=True)
+        return [from_native(sensor, array) / sensor.divisor for sensor, array in pairs]
 
 
 class _Actions(keras.layers.Layer):

@@ -37,7 +37,7 @@ def _to_answer(value: object) -> str:
 
 @attrs.frozen(kw_only=True, field_transformer=typed)
 class CheckpointSettings:
-    """Where the run is kept and how it starts. Resuming wins over `initialize_from`."""
+    """Where the run is kept and how it starts. A save wins over `initialize_from`."""
 
     run_id: str = "ppo"
     initialize_from: str | None = None
@@ -54,7 +54,6 @@ class CheckpointSettings:
     def __attrs_post_init__(self) -> None:
         if self.resume or self.load_model or self.resume_step is not None:
             object.__setattr__(self, "resume", True)
-            object.__setattr__(self, "initialize_from", None)
 
 
 @attrs.frozen(kw_only=True, field_transformer=typed)

@@ -29,8 +29,8 @@ from kerasrl.training.remaining import (
     without_outdated_targets,
 )
 from kerasrl.training.results import TrainingResult, read_results
+from kerasrl.training.starting import find_saves, secure_start
 from kerasrl.training.stopping import StopRequest
-from kerasrl.training.takeover import secure_originals, with_mlagents_progress
 
 logger = logging.getLogger(__name__)
 
@@ -55,13 +55,9 @@ def launch(
         store = CheckpointStore(folder)
         saved = SavedRun({}, {})
         if folder.is_resumed:
-            saved = store.resume(
-                settings.checkpoint_settings.resume_step, required=settings.behaviors
-            )
-            saved = without_outdated_targets(settings, folder, saved)
-            saved = with_mlagents_progress(settings, folder, saved)
+            saved = without_outdated_targets(settings, folder, find_saves(settings, folder, store))
         left = find_remaining(settings, saved)
-        finished_by_us = left.finished - saved.handovers.keys()
+        finished_by_us = {name for name in left.finished if store.newest(name)}
         if left.is_over:
             _say_it_is_over(left, saved)
             if all(is_exported(folder, store, name) for name in finished_by_us):
@@ -77,7 +73,7 @@ def launch(
                 )
 
         check_networks(settings, saved, left)
-        secure_originals(folder)
+        secure_start(settings, folder)
         recipes = _recipes(settings, folder, saved, factory)  # Before any plug-in can chdir.
         evaluator = None
         if settings.evaluation and not settings.checkpoint_settings.inference:
@@ -111,7 +107,7 @@ def launch(
             if pool is None:
                 names = sorted(finished_by_us if left.is_over else settings.behaviors)
                 for name in names:
-                    spec = saved.behaviors[name].spec if name in saved.behaviors else None
+                    spec = saved.behaviors[name].spec if store.newest(name) else None
                     run.registry.add_behavior(name, spec, among={*names, *saved.behaviors})
         run.train(pool)
         trainers = run.registry.trainers
@@ -138,7 +134,7 @@ def _refuse_hopeless(settings: RunSettings) -> None:
     given = settings.checkpoint_settings
     if settings.evaluation and not given.inference:
         settings.evaluation.refuse_editor(settings.env_settings)
-    if given.initialize_from:
+    if given.initialize_from and not given.resume:
         source = source_path(given.results_dir, given.initialize_from)
         if not source.exists():
             raise ConfigError(

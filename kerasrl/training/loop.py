@@ -127,7 +127,7 @@ class Loop:
             self._diagnosis.meet(delivery)
             with self._timers.timed("starting"):
                 self._registry.add_teams(delivery.new_teams)
-        delivery = self._scheduler.watch(delivery)
+        delivery = self._scheduler.watch(self._registry.screen(delivery))
         self._judge_and_save()  # Before learning changes the policies that earned these results.
         self._diagnosis.look(delivery)
         for name, trainer in self._registry.trainers.items():

@@ -23,11 +23,11 @@ from kerasrl.errors import KerasRLError
 from kerasrl.export.policy_copy import POLICY_PREFIX, PolicyCopy
 from kerasrl.files import remove
 from kerasrl.held_models import newest_model, write_model
+from kerasrl.inference.entities import entity_inputs
+from kerasrl.inference.variants import write_package_files
 from kerasrl.reporting.status import TrainingStatus
-from kerasrl.scratch import scratch_folder
 from kerasrl.spaces.alignment import as_fed_by
 from kerasrl.spaces.specs import BehaviorSpec
-from kerasrl.training.scoring.judge import saved_score
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ MAX_PENDING = 8  # Beyond so many jobs, training waits for the oldest.
 
 
 class Export(NamedTuple):
-    """A checkpoint's numbered model, and the best model if it is the best checkpoint.
+    """A checkpoint's numbered model, its kept ones, and the best model if it is the best.
 
     Attributes:
         is_served: It also becomes `<Behavior>.onnx` and a SavedModel version, which go together.
@@ -113,13 +113,16 @@ class Publisher:
             logger.warning("The list of exported models was not updated: %s", error)
 
     def _paths(self, export: Export) -> list[Path]:
-        """The files that should hold this model, and do not."""
+        """Returns the files that should hold this model, and do not."""
         (behavior, entry, is_served, _), folder, paths = export, self._folder, []
         if any(kept.serial == entry.serial for kept in self._store.numbered(behavior)):
             paths.append(folder.numbered_model(behavior, entry.step))
             paths += [folder.model(behavior)] if is_served else []
         if (best := self._store.best(behavior)) and best.serial == entry.serial:
             paths.append(folder.best_model(behavior))
+        for kept in self._store.kept(behavior):
+            if kept.serial == entry.serial:
+                paths += [folder.kept_model(behavior, label, kept.step) for label in kept.labels]
         return [path for path in paths if self._written.get(path, 0) < entry.serial]
 
     def _export(self, export: Export) -> None:
@@ -136,13 +139,17 @@ class Publisher:
                 with contextlib.suppress(OSError):
                     remove(numbered)
         self._written |= dict.fromkeys(paths, entry.serial)
+        for path in {folder.model(behavior), folder.best_model(behavior)}.intersection(paths):
+            if model.saved.spec.target.is_unity and entity_inputs(model.saved.spec):
+                write_package_files(path)
         # A file that was held open stays listed as it is, so that a resume writes it.
         replaced = [path for path in paths if newest_model(path) == path]
         if (path := folder.model(behavior)) in replaced:
             self._status.set(behavior, "final_checkpoint", self._describe(entry, path))
         if (path := folder.best_model(behavior)) in replaced:
-            reward = {"reward": saved_score(model.saved).reward}
+            reward = {"reward": model.saved.score.get("reward")}
             self._status.set(behavior, "best_checkpoint", self._describe(entry, path) | reward)
+            self._status.write()  # At once: the next export may take long.
         level = logging.INFO if numbered in paths else logging.DEBUG
         logger.log(level, "Exported %s", folder.shown(newest_model(paths[0])))
 
@@ -160,8 +167,7 @@ class Publisher:
             convert(self._folder.serving(behavior), policy.kept_versions)
             self._served[behavior] = model
         else:
-            with scratch_folder() as unserved:
-                convert(unserved, None)
+            convert(None, None)
 
     def _policy(self, behavior: str, saved: SavedBehavior) -> PolicyCopy:
         """Kept, as only its first export is slow. One from before a resume may not fit."""
@@ -205,7 +211,8 @@ def _read_model(checkpoint: Path, game: BehaviorSpec | None) -> _Model:
 
 def _is_built_alike(one: SavedBehavior, other: SavedBehavior) -> bool:
     """Specs are compared as stored, since their `==` leaves out the export's target."""
-    return one.spec.to_json() == other.spec.to_json() and one.settings == other.settings
+    first, second = ((x.spec.to_json(), x.settings, x.learner_version) for x in (one, other))
+    return first == second
 
 
 def _report_failure(export: Export, error: BaseException) -> None:

@@ -6,25 +6,25 @@ from collections.abc import Callable, Mapping
 
 import attrs
 
-from kerasrl.acting.orders import BehaviorPlan, TeamOrders
+from kerasrl.acting.orders import BehaviorPlan, Delivery, TeamOrders
 from kerasrl.checkpoints.checkpoint import BehaviorState, SavedBehavior
-from kerasrl.checkpoints.folder import RunFolder
-from kerasrl.checkpoints.handovers import Handover
+from kerasrl.checkpoints.open_run import OpenRun
 from kerasrl.envs.kinds import find_kind
 from kerasrl.errors import ConfigError
 from kerasrl.export.exporter import check_exportable
 from kerasrl.inference.operators import SENTIS
 from kerasrl.learners.action_bounds import check_action_bounds
+from kerasrl.networks.growth.readings import ReadingCheck, ReadingRecord
 from kerasrl.rewards.experts import DemonstrationCache
 from kerasrl.settings import RunSettings
 from kerasrl.settings.values import closest
-from kerasrl.spaces.alignment import as_fed_by, in_order_of
+from kerasrl.spaces.alignment import as_fed_by, as_mlagents_read, in_order_of
 from kerasrl.spaces.specs import BehaviorSpec, ExportTarget, TeamKey
-from kerasrl.training import handover_loading, weight_loading
+from kerasrl.training import weight_loading
 from kerasrl.training.scheduling.league import League
 from kerasrl.training.scheduling.self_play import SelfPlay
+from kerasrl.training.starting import WeightSources
 from kerasrl.training.trainer import Trainer
-from kerasrl.training.weight_sources import WeightSources
 
 logger = logging.getLogger(__name__)
 
@@ -35,30 +35,26 @@ class BehaviorRegistry:
     Args:
         saved: The behaviors of the save that the run resumes from.
         on_new_trainer: Called once a trainer has its weights and its step.
-        began_from: The --initialize-from with which the run began, for behaviors that come late.
-        handovers: The behaviors that go on from ML-Agents' checkpoints.
     """
 
     def __init__(
         self,
         settings: RunSettings,
-        folder: RunFolder,
+        folder: OpenRun,
         saved: Mapping[str, SavedBehavior],
         *,
         should_stop: Callable[[], bool],
         on_new_trainer: Callable[[Trainer], None],
-        began_from: str | None = None,
-        handovers: Mapping[str, Handover] | None = None,
     ) -> None:
         self.trainers: dict[str, Trainer] = {}
         self.plans: dict[str, BehaviorPlan] = {}
         self.self_play = SelfPlay(settings.env_settings.seed)
         self._settings = settings
-        self._sources = WeightSources(settings, folder, began_from)
+        self._sources = WeightSources(settings, folder, has_saves=bool(saved))
         self._folder = folder
-        self._started_in = folder.started_in
         self._saved = saved
-        self._handovers = handovers or {}
+        self._seen: dict[str, ReadingRecord] = {}
+        self._checks: dict[str, ReadingCheck] = {}
         self._should_stop = should_stop
         self._on_new_trainer = on_new_trainer
         self._keys: list[TeamKey] = []
@@ -101,7 +97,7 @@ class BehaviorRegistry:
     def add_behavior(self, name: str, spec: BehaviorSpec | None, *, among: set[str]) -> Trainer:
         """Without a `spec`, the behavior is as its demonstrations show it."""
         # The settings' relative paths are read here, and a game may have changed the directory.
-        with contextlib.chdir(self._started_in):
+        with contextlib.chdir(self._folder.started_in):
             trainer = self.trainers[name] = self._make_trainer(name, spec, among)
         self._on_new_trainer(trainer)
         return trainer
@@ -130,20 +126,41 @@ class BehaviorRegistry:
             if key not in self._unconfirmed
         }
 
+    def screen(self, delivery: Delivery) -> Delivery:
+        """Records what the behaviors see, and withholds it from one whose scene is being checked.
+
+        Raises:
+            MappingNeeded: A behavior's readings are not those that its weights were trained on.
+        """
+        passed = {}
+        for name, steps in delivery.trajectories.items():
+            check = self._checks.get(name)
+            if check and check.add(steps, delivery.episodes.get(name)):
+                del self._checks[name]
+            if not self._is_held(name):
+                self._seen[name].add(steps)
+                passed[name] = steps
+        return attrs.evolve(delivery, trajectories=passed)
+
     def states(self) -> dict[str, BehaviorState]:
-        """A frozen behavior's earlier checkpoint is left standing, with all that it had learned."""
+        """Returns what there is to save.
+
+        A frozen behavior's earlier checkpoint is left standing, with all that it had learned. One
+        whose scene is being checked has none, so that a resume checks it again.
+        """
         states = {}
         for name, trainer in self.trainers.items():
-            if trainer.learner or name not in {*self._saved, *self._handovers}:
-                states[name] = state = trainer.state()
+            if (trainer.learner or name not in self._saved) and not self._is_held(name):
+                state = trainer.state()
+                counters, arrays = state.counters, {**state.arrays, **self._seen[name].arrays()}
                 if league := self.self_play.leagues.get(name):
-                    counters, arrays = league.save()
-                    states[name] = attrs.evolve(
-                        state,
-                        counters={**state.counters, "league": counters},
-                        arrays={**state.arrays, **arrays},
-                    )
+                    ratings, snapshots = league.save()
+                    counters, arrays = counters | {"league": ratings}, arrays | snapshots
+                states[name] = attrs.evolve(state, counters=counters, arrays=arrays)
         return states
+
+    def _is_held(self, name: str) -> bool:
+        return name in self._checks and self._checks[name].holds_training
 
     def _make_trainer(self, name: str, spec: BehaviorSpec | None, among: set[str]) -> Trainer:
         run = self._settings
@@ -151,20 +168,22 @@ class BehaviorRegistry:
         settings = run.for_behavior(name, only_behavior=is_only, game_behaviors=among)
         if is_only and name not in run.behaviors and len(run.behaviors) == 1:
             self._config_names[name] = next(iter(run.behaviors))
-        saved = self._saved.get(name) or self._handovers.get(name)
+        saved = self._saved.get(name)
         resumed = None if settings.frozen and settings.init_path else saved
         expected = among if name in self._config_names else {*among, *run.behaviors}
-        source = (
-            None if resumed else self._sources.find(name, settings.init_path, expected=expected)
-        )
+        source = None if resumed else self._sources.find(name, settings, expected=expected)
         trained = resumed or source
         demonstrations = DemonstrationCache(run.env_settings.image_order)
         spec = spec or demonstrations.describe(str(settings.demo_path), settings.demo_pairing)
+        if trained:
+            spec = (
+                as_mlagents_read(spec) if trained.is_mlagents else in_order_of(trained.spec, spec)
+            )
         others = (run.behaviors.get(x, run.default_settings) for x in among - {name})
         peers = [x for x in others if x and x.trainer_type == settings.trainer_type]
         trainer = Trainer(
             name,
-            in_order_of(trained.spec, spec) if isinstance(trained, SavedBehavior) else spec,
+            spec,
             settings,
             seed=run.env_settings.seed,
             learns=not (settings.frozen or run.checkpoint_settings.inference),
@@ -181,18 +200,21 @@ class BehaviorRegistry:
             _report_foreign_operators(trainer)
 
         league = League(settings.self_play) if settings.self_play and trainer.learner else None
-        if isinstance(resumed, Handover):
-            handover_loading.take_over(trainer, resumed, league, run.checkpoint_settings)
-        elif resumed:
-            arrays = weight_loading.resume(trainer, resumed, run.checkpoint_settings)
-            if league and "league" in resumed.counters:
-                league.restore(resumed.counters["league"], arrays)
+        if resumed:
+            seen = weight_loading.resume(trainer, resumed, run.checkpoint_settings, league)
+        elif source:
+            check = weight_loading.initialize(trainer, source)
+            seen = check.inherited()
+            if trainer.wants_experience:
+                self._checks[name] = check
+            if saved:  # Its curves go on from where it was frozen.
+                weight_loading.restore_progress(trainer, saved, {})
         else:
-            weight_loading.initialize(trainer, source)
-            if isinstance(saved, Handover):
-                handover_loading.take_progress(trainer, saved)
-            elif saved:  # Its curves go on from where it was frozen.
-                trainer.restore_progress(saved.step, saved.reward, saved.counters, {})
+            _check_untrained(trainer)
+            seen = ReadingRecord(trainer.policy.spec)
+        if demonstrations.loaded:
+            seen.mark_incomplete()
+        self._seen[name] = seen
         if league:
             self.self_play.add_behavior(name, trainer, league)
         return trainer
@@ -204,6 +226,15 @@ class BehaviorRegistry:
         weight_loading.check_same_scene(trainer, spec, trained, self._settings.checkpoint_settings)
         trainer.policy.spec = as_fed_by(spec, trained)
         self._unconfirmed.remove(key)
+
+
+def _check_untrained(trainer: Trainer) -> None:
+    if trainer.settings.frozen:
+        raise ConfigError(f"'{trainer.name}' is frozen but has no weights. Give it an init_path.")
+    if not trainer.learner:
+        logger.warning(
+            "'%s' plays untrained. Add --resume or --initialize-from to load a model.", trainer.name
+        )
 
 
 def _report_foreign_operators(trainer: Trainer) -> None:

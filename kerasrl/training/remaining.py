@@ -12,9 +12,9 @@ from kerasrl.envs.kinds import find_kind
 from kerasrl.inference.serving import list_versions
 from kerasrl.reporting.status import TrainingStatus
 from kerasrl.settings import BehaviorSettings, RunSettings
-from kerasrl.training.changes import check_same_network
 from kerasrl.training.scoring.judge import meets_target
 from kerasrl.training.scoring.task import has_other_goal
+from kerasrl.training.starting import check_same_network
 
 
 @attrs.frozen(kw_only=True)
@@ -64,15 +64,7 @@ def find_remaining(settings: RunSettings, saved: SavedRun) -> Remaining:
             at_plateau.add(name)
         else:
             unfinished.add(name)
-    for name, handover in saved.handovers.items():
-        given = _settings_of(name, settings, is_only=False)
-        if given is None or given.frozen or settings.checkpoint_settings.inference:
-            continue
-        if handover.step >= given.max_steps:
-            at_max_steps[name] = given.max_steps
-        else:
-            unfinished.add(name)
-    known = {*saved.behaviors, *saved.handovers, *saved.run_state.get("configured", ())}
+    known = {*saved.behaviors, *saved.run_state.get("configured", ())}
     has_new = not is_only and not known.issuperset(settings.behaviors)
     return Remaining(
         unfinished=frozenset(unfinished),

@@ -106,10 +106,10 @@ def read_results(
                 kept_onnx=list(filter(None, map(if_there, kept))),
                 best_predates_resume=bool(best and began and best.serial <= began.serial),
             )
-        elif resumed and (handover := resumed.handovers.get(name)):
+        elif resumed and (theirs := resumed.behaviors.get(name)):
             results[name] = BehaviorResult(
-                step=handover.step,
-                mean_reward=handover.reward,
+                step=theirs.step,
+                mean_reward=theirs.reward,
                 best_reward=None,
                 reached_target=False,
                 onnx=if_there(folder.model(name)),

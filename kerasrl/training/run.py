@@ -7,7 +7,7 @@ from typing import Any
 
 from kerasrl.acting.orders import Pool
 from kerasrl.checkpoints.checkpoint import BehaviorState
-from kerasrl.checkpoints.folder import RunFolder
+from kerasrl.checkpoints.open_run import OpenRun
 from kerasrl.checkpoints.store import CheckpointStore, SavedRun
 from kerasrl.diagnosis.findings import Findings
 from kerasrl.diagnosis.watch import Diagnosis
@@ -48,7 +48,7 @@ class Run:
     def __init__(
         self,
         settings: RunSettings,
-        folder: RunFolder,
+        folder: OpenRun,
         store: CheckpointStore,
         saved: SavedRun,
         *,
@@ -61,7 +61,6 @@ class Run:
     ) -> None:
         self._settings, self._stop, self._timers, self._saved = settings, stop, timers, saved
         given, game = settings.checkpoint_settings, settings.env_settings
-        self._began_from = given.initialize_from or saved.run_state.get("initialize_from")
         self._reports = Reports(folder, settings, timers, writers)
         self.registry = BehaviorRegistry(
             settings,
@@ -69,8 +68,6 @@ class Run:
             saved.behaviors,
             should_stop=stop.is_set,
             on_new_trainer=self._welcome,
-            began_from=self._began_from,
-            handovers=saved.handovers,
         )
         is_one_game = find_kind(game.env_path).has_named_agents
         games = game.num_envs * game.num_areas if is_one_game else None
@@ -123,9 +120,6 @@ class Run:
             stop=stop,
             unfinished=unfinished,
         )
-        if given.initialize_from:
-            # --resume drops that flag, so without a save it would start from random weights.
-            self._saver.hasten_autosave()
 
     @explaining_lack_of_memory()
     def train(self, pool: Pool | None) -> None:
@@ -152,7 +146,6 @@ class Run:
         """Everything that a resume needs."""
         own = {
             "resumes": self._saved.resumes,
-            "initialize_from": self._began_from,
             "configured": list(self._settings.behaviors),
             "task": self._task(),
         }

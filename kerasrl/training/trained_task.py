@@ -9,11 +9,12 @@ from typing import Any
 import attrs
 import gymnasium
 
-from kerasrl.checkpoints.reached import Reached, find_reached
+from kerasrl.checkpoints.finding import Reached, find_reached, on_disk
+from kerasrl.checkpoints.folder import RunFolder
 from kerasrl.envs.kinds import find_kind, is_same_environment
 from kerasrl.errors import ConfigError, ModelError
 from kerasrl.files import user_path
-from kerasrl.inference.models import find_model, on_disk, read_origin
+from kerasrl.inference.models import find_model, read_origin
 from kerasrl.plugins import named_code, require_trusted, trust
 from kerasrl.settings import EnvSettings, Parameter, RunSettings, changed_settings, resolve_seeds
 from kerasrl.settings.loading import Source, load_task
@@ -33,9 +34,6 @@ TASK_KEYS = (
     "info_keys",
     *LATER_ENV_SETTINGS,
 )
-# The furthest down is <run>/<Behavior>/saved_model/<version>/saved_model.pb.
-_MAX_MODEL_DEPTH = 4
-_CONFIGURATION = "configuration.yaml"
 
 
 @attrs.frozen
@@ -123,16 +121,15 @@ def choose_task(
 
 def find_run(model: Path) -> Path | None:
     """The folder of the run that a model lies in."""
-    model = on_disk(model).resolve()
-    folders = (model, *model.parents[:_MAX_MODEL_DEPTH]) if model.exists() else ()
-    return next((x for x in folders if os.path.isfile(x / _CONFIGURATION)), None)
+    folder = RunFolder.around(on_disk(model))
+    return folder.path if folder else None
 
 
 def find_trained_task(model: Path) -> TrainedTask | None:
     """None for a model outside a run's folder."""
-    if (folder := find_run(model)) is None:
+    if (folder := RunFolder.around(on_disk(model))) is None:
         return None
-    model, configuration = on_disk(model).resolve(), folder / _CONFIGURATION
+    model, configuration = on_disk(model).resolve(), folder.configuration
     try:
         run = load_task(configuration)
     except ConfigError as error:

@@ -1,29 +1,36 @@
-"""Gives a trainer its weights: those of this run's last save, of another run, or ML-Agents'."""
+"""Gives a trainer the weights of a checkpoint: its run's own, or another run's.
 
+This is the one restore path. A checkpoint of ML-Agents', or of an earlier version of a learner,
+differs only in how `_read` comes by its variables.
+"""
+
+import contextlib
 import logging
-from pathlib import Path
+from collections.abc import Mapping
+from typing import Any
 
+import attrs
 import numpy as np
 
 from kerasrl.checkpoints.checkpoint import SavedBehavior
-from kerasrl.checkpoints.restoring import restore
 from kerasrl.errors import ConfigError
 from kerasrl.inference.entities import entity_inputs
 from kerasrl.inference.packages import PACKAGE_NAMES
-from kerasrl.mlagents.importing import import_mlagents
-from kerasrl.networks.growth.copying import grow
+from kerasrl.mlagents.scenes import find_trained_scene
+from kerasrl.mlagents.variables import read_torch_variables
+from kerasrl.networks.growth.copying import forget_readings, grow
 from kerasrl.networks.growth.matching import match_scene
 from kerasrl.networks.growth.origins import SceneMatch
+from kerasrl.networks.growth.readings import ReadingCheck, ReadingRecord
 from kerasrl.networks.growth.report import report_match
 from kerasrl.networks.head_conversion import convert_gaussian_head
 from kerasrl.networks.policy import action_limit
 from kerasrl.networks.rescaling import can_rescale
-from kerasrl.settings import (
-    CheckpointSettings,
-    behavior_from_dict,
-)
+from kerasrl.networks.restoring import POLICY, assign, name_parts, policy_differences
+from kerasrl.settings import BehaviorSettings, CheckpointSettings, behavior_from_dict
 from kerasrl.spaces.specs import BehaviorSpec, ExportTarget
-from kerasrl.training.changes import (
+from kerasrl.training.scheduling.league import League
+from kerasrl.training.starting import (
     changes_network,
     changes_since,
     check_same_network,
@@ -31,38 +38,62 @@ from kerasrl.training.changes import (
     refusal,
 )
 from kerasrl.training.trainer import Trainer
-from kerasrl.training.weight_sources import WeightSource
 
 logger = logging.getLogger(__name__)
 
+Arrays = dict[str, np.ndarray]
+
+_NORMALIZERS = f"{POLICY}preprocessor/"
+
 
 def resume(
-    trainer: Trainer, saved: SavedBehavior, run: CheckpointSettings
-) -> dict[str, np.ndarray]:
-    """Continues from this run's own checkpoint, under today's settings. Returns its arrays."""
+    trainer: Trainer, saved: SavedBehavior, run: CheckpointSettings, league: League | None = None
+) -> ReadingRecord:
+    """Continues from this run's own checkpoint, under today's settings.
+
+    Returns:
+        What its weights have seen.
+
+    Raises:
+        CannotResume: The network or the scene has changed. Nothing has been assigned.
+    """
     check_same_network(saved, trainer.settings, run)
+    saved, then, values = _read(trainer, saved, is_resumed=True)
     check_same_scene(trainer, trainer.policy.spec, saved.spec, run)
-    values = _needed_values(trainer, saved)
-    if _is_outdated(trainer, saved):
-        values = _fresh_where_unfit(trainer, values)
-    restore(saved, trainer.variables, required_prefixes=["policy"], values=values)
-    arrays = saved.read_arrays() if trainer.learner else {}
-    trainer.restore_replay(saved)
-    counters = saved.counters
-    if trainer.learner and counters["learner"]:
-        counters = counters | {"learner": trainer.learner.save()[0] | counters["learner"]}
-    trainer.restore_progress(saved.step, saved.reward, counters, arrays)
-    logger.info("Resuming '%s' from step %d.", trainer.name, saved.step)
+    if differences := policy_differences(values, trainer.variables):
+        problem = f"{_other_network(trainer, saved, differences)} Or, to keep all that still fits,"
+        raise refusal(problem, trainer.settings, run)
+    fresh = _assign(trainer, saved, values)
+    arrays = saved.read_arrays()
+    if not saved.is_mlagents:
+        trainer.restore_replay(saved)
+    restore_progress(trainer, saved, arrays)
+    if league and "league" in saved.counters:
+        league.restore(
+            league.save()[0] | saved.counters["league"], _with_snapshots(trainer, arrays)
+        )
+
+    whose = " of ML-Agents' checkpoint" if saved.is_mlagents else ""
+    logger.info("Resuming '%s' from step %d%s.%s", trainer.name, saved.step, whose, _afresh(fresh))
     if changes := changes_since(saved, trainer.settings):
         logger.info("These settings have changed, and apply from now on:\n%s", listed(changes))
     _warn_of_another_package(trainer, saved)
-    return arrays
+    return ReadingRecord.of_checkpoint(saved.spec, then, arrays, values)
+
+
+def restore_progress(trainer: Trainer, saved: SavedBehavior, arrays: Arrays) -> None:
+    """Restores all but the variables. A counter that the checkpoint lacks stays as it starts."""
+    fresh = trainer.state().counters
+    counters: dict[str, Any] = fresh | saved.counters
+    if fresh["learner"] and counters["learner"]:
+        counters["learner"] = fresh["learner"] | counters["learner"]
+    trainer.restore_progress(saved.step, saved.reward, counters, arrays)
 
 
 def check_same_scene(
     trainer: Trainer, spec: BehaviorSpec, trained: BehaviorSpec, run: CheckpointSettings
 ) -> None:
-    """A run has one scene, since its checkpoints, replay and opponents all depend on it."""
+    """Refuses another scene, since a run's checkpoints, replay and opponents depend on its own."""
     if not spec.fits(trained):
         raise refusal(
             f"'{trainer.name}' now has {spec.describe()}, but it was trained with "
@@ -73,64 +104,108 @@ def check_same_scene(
         )
 
 
-def initialize(trainer: Trainer, source: WeightSource | None) -> None:
-    """Starts from another run's weights, if there are any."""
-    if source is None:
-        if trainer.settings.frozen:
-            raise ConfigError(
-                f"'{trainer.name}' is frozen but has no weights. Give it an init_path."
-            )
-        if not trainer.learner:
-            logger.warning(
-                "'%s' plays untrained. Add --resume or --initialize-from to load a model.",
-                trainer.name,
-            )
-        return
-    if isinstance(source, Path):
-        match = import_mlagents(source, trainer.variables, trainer.policy, trainer.settings)
-        losses = _expect_raw_vectors(trainer, match) or []
-    else:
-        match, losses = _start_from_ours(trainer, source)
-    report_match(trainer.name, match, losses)
+def initialize(trainer: Trainer, source: SavedBehavior) -> ReadingCheck:
+    """Starts from another run's weights, whose scene may have been another.
 
-
-def _start_from_ours(trainer: Trainer, source: SavedBehavior) -> tuple[SceneMatch, list[str]]:
-    """Returns how the scenes were matched, and any other reasons why skill is lost."""
-    policy, settings, then = trainer.policy, trainer.settings, behavior_from_dict(source.settings)
+    Returns:
+        The check that its first steps must pass, with what the weights have seen.
+    """
+    policy, settings = trainer.policy, trainer.settings
+    source, then, values = _read(trainer, source, is_resumed=False)
     match = match_scene(policy.spec, source.spec, settings.init_mapping, policy.settings)
-    values = convert_gaussian_head(
-        _needed_values(trainer, source),
-        source.spec.actions,
-        action_limit(then.network_settings, False),
-        policy,
-        match.continuous,
-    )
-    state, is_same = settings.algorithm.state, then.trainer_type == settings.trainer_type
-    values = grow(
-        values, trainer.variables, match, trained=then, settings=settings, growth=state.growth
-    )
-    own = state.of_one_run + (() if is_same else state.of_this_learner)
-    values |= {k: x.numpy() for k, x in trainer.variables.items() if k.startswith(own)}
-    if _is_outdated(trainer, source) or not is_same:
-        values = _fresh_where_unfit(trainer, values)
-    required = [] if trainer.learner else ["policy"]
-    misfits = restore(source, trainer.variables, required_prefixes=required, values=values)
-    logger.info("'%s' starts from %s.", trainer.name, source.path)
+    seen = ReadingRecord.of_checkpoint(source.spec, then, source.read_arrays(), values)
+    values = _adapted(trainer, values, match, then, seen.constants(then.network_settings))
+
+    differences = policy_differences(values, trainer.variables)
+    # ML-Agents' settings were taken to be today's, so a difference shows the translation wrong.
+    if differences and (source.is_mlagents or not trainer.learner):
+        remedy = " If the sensors have changed, keep ML-Agents' .onnx file, which tells the old."
+        raise ConfigError(
+            _other_network(trainer, source, differences) + remedy * source.is_mlagents
+        )
+    of_one_run = settings.algorithm.state.of_one_run
+    fresh = [name for name in _assign(trainer, source, values) if not name.startswith(of_one_run)]
+    logger.info("'%s' starts from %s.%s", trainer.name, source.path, _afresh(fresh))
+
     changes = [change for change in changes_since(source, settings) if changes_network(change[0])]
     losses = _expect_raw_vectors(trainer, match)
     if losses is not None:
         changes = [change for change in changes if change[0] != "network_settings.normalize"]
-        misfits = [name for name in misfits if "/preprocessor/" not in name]
     losses = losses or []
     if changes:
         logger.warning(
             "Its network was trained with other settings, so it may act differently:\n%s",
             listed(changes),
         )
-    has_other_activation = then.network_settings.activation != policy.settings.activation
-    if has_other_activation or any(name.startswith("policy/") for name in misfits):
+    if differences or then.network_settings.activation != policy.settings.activation:
         losses.append("parts of its policy do not fit today's network_settings or trainer_type")
-    return match, losses
+    report_match(trainer.name, match, losses)
+    return ReadingCheck(trainer.name, match, settings, seen, source.reward)
+
+
+def _read(
+    trainer: Trainer, saved: SavedBehavior, *, is_resumed: bool
+) -> tuple[SavedBehavior, BehaviorSettings, Arrays]:
+    """Returns a checkpoint with its scene, its settings, and its variables under today's names."""
+    then = behavior_from_dict(saved.settings)
+    if saved.is_mlagents:
+        spec, settings = trainer.policy.spec, trainer.settings
+        scene = find_trained_scene(saved, spec, settings, may_differ=not is_resumed)
+        saved = attrs.evolve(saved, spec=scene)
+    values = read_torch_variables(saved) if saved.is_mlagents else saved.read_variables()
+    return saved, then, then.algorithm.state.upgraded(values, saved.learner_version, saved.path)
+
+
+def _adapted(
+    trainer: Trainer,
+    values: Arrays,
+    match: SceneMatch,
+    then: BehaviorSettings,
+    constants: Mapping[tuple[int, int], float],
+) -> Arrays:
+    """Returns what a new run takes of another's variables, fitted to its scene and its learner."""
+    settings, variables = trainer.settings, trainer.variables
+    state = settings.algorithm.state
+    values = forget_readings(values, constants, match.old, then, state.growth)
+    limit = action_limit(then.network_settings, False)
+    values = convert_gaussian_head(
+        values, match.old.actions, limit, trainer.policy, match.continuous
+    )
+    values = grow(values, variables, match, trained=then, settings=settings, growth=state.growth)
+    is_same = then.trainer_type == settings.trainer_type
+    own = state.of_one_run + (() if is_same else state.of_this_learner)
+    values = {name: value for name, value in values.items() if not name.startswith(own)}
+    if settings.algorithm.always_normalizes:  # `_expect_raw_vectors` makes up for those it lacks.
+        values = {k: x.numpy() for k, x in variables.items() if k.startswith(_NORMALIZERS)} | values
+    return values
+
+
+def _assign(trainer: Trainer, saved: SavedBehavior, values: Arrays) -> list[str]:
+    """Assigns what fits, and names the rest. An ensemble that has grown repeats its one member."""
+    if saved.learner_version < trainer.settings.algorithm.state.version:
+        for name in values.keys() & trainer.variables.keys():
+            with contextlib.suppress(ValueError):
+                if not name.startswith(POLICY):
+                    values[name] = np.broadcast_to(values[name], trainer.variables[name].shape)
+    return assign(values, trainer.variables)
+
+
+def _with_snapshots(trainer: Trainer, arrays: Arrays) -> Arrays:
+    """Completes the opponents that were saved before the policy had all of today's variables."""
+    snapshots = {name.partition("/weights/")[0] for name in arrays if "/weights/" in name}
+    latest = trainer.team_orders().weights.arrays if snapshots else {}
+    return {f"{x}/weights/{name}": latest[name] for x in snapshots for name in latest} | arrays
+
+
+def _other_network(trainer: Trainer, saved: SavedBehavior, differences: str) -> str:
+    return (
+        f"The network in {saved.path} is not the one that '{trainer.name}' has now:\n"
+        f"{differences}\nUse the scene, trainer_type and network_settings of that run."
+    )
+
+
+def _afresh(names: list[str]) -> str:
+    return f" These start afresh: {name_parts(names)}." if names else ""
 
 
 def _warn_of_another_package(trainer: Trainer, saved: SavedBehavior) -> None:
@@ -146,37 +221,11 @@ def _warn_of_another_package(trainer: Trainer, saved: SavedBehavior) -> None:
         )
 
 
-def _is_outdated(trainer: Trainer, saved: SavedBehavior) -> bool:
-    return saved.learner_version < trainer.settings.algorithm.state.version
-
-
-def _fresh_where_unfit(trainer: Trainer, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Gives the learner's variables that `values` do not fit their present, untrained values."""
-    fitted = {name: x for name, x in values.items() if name.startswith("policy/")}
-    for name, variable in trainer.variables.items():
-        if not name.startswith("policy/"):
-            fits = name in values and values[name].shape == variable.shape
-            fitted[name] = values[name] if fits else variable.numpy()
-    return fitted
-
-
-def _needed_values(trainer: Trainer, saved: SavedBehavior) -> dict[str, np.ndarray]:
-    values = saved.read_variables()
-    algorithm = behavior_from_dict(saved.settings).algorithm
-    values = algorithm.state.upgraded(values, saved.learner_version, saved.path)
-    if trainer.learner and not algorithm.is_offline:
-        return values
-    return {
-        name: value
-        for name, value in values.items()
-        if name.startswith("policy/") or name in trainer.variables
-    }
-
-
 def _expect_raw_vectors(trainer: Trainer, match: SceneMatch) -> list[str] | None:
-    """For a policy without statistics, under an algorithm that insists on them: what that costs.
+    """Prepares a policy without statistics for a learner that insists on them.
 
-    None for any other policy.
+    Returns:
+        Why that costs its skill, if it does. None for any other policy.
     """
     normalizers = trainer.policy.preprocessor.normalizers.items()
     is_raw = any(not x.count.numpy() for i, x in normalizers if match.sensors[i] is not None)

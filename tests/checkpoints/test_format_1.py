@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from kerasrl.checkpoints.restoring import restore
 from kerasrl.networks.policy import Policy
+from kerasrl.networks.restoring import assign
 from kerasrl.networks.variables import named_variables
 from kerasrl.settings import behavior_from_dict
 from tests.checkpoints.runs import resumed
@@ -28,6 +28,6 @@ def test_a_run_of_format_1_resumes(tmp_path, asked, step):
     np.testing.assert_equal(saved.read_arrays(), {"ratings": [1200]})
     network = behavior_from_dict(saved.settings).network_settings
     variables = named_variables(Policy(saved.spec, network, seed=0), "policy")
-    restore(saved, variables, required_prefixes=["policy"])
+    assign(saved.read_variables(), variables)
     assert not variables.pop("policy/preprocessor/normalizer_0/missed").numpy().any()
     assert all((variable.numpy() == step).all() for variable in variables.values())

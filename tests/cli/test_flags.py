@@ -85,9 +85,9 @@ def test_only_typed_flags_win_over_the_file(parse):
     ("line", "written", "expected"),
     [
         ("--initialize-from a", "resume: true", (False, None, "a")),
-        ("--resume", "initialize_from: a", (True, None, None)),
-        ("--resume --initialize-from a", "", (True, None, None)),
-        ("", "resume: true, initialize_from: a", (True, None, None)),
+        ("--resume", "initialize_from: a", (True, None, "a")),
+        ("--resume --initialize-from a", "", (True, None, "a")),
+        ("", "resume: true, initialize_from: a", (True, None, "a")),
         ("--load", "", (True, None, None)),
         ("--resume-step 0", "", (True, 0, None)),
         ("--resume", "resume_step: 5", (True, None, None)),

@@ -1,5 +1,3 @@
-import logging
-
 import attrs
 import numpy as np
 import onnx
@@ -11,12 +9,14 @@ from kerasrl.errors import ConfigError
 from kerasrl.export.exporter import export_policy
 from kerasrl.inference.metadata import Provenance
 from kerasrl.inference.models import load_model
-from kerasrl.mlagents.importing import find_mlagents_checkpoint, import_mlagents
+from kerasrl.mlagents.runs import open_torch_checkpoint
 from kerasrl.mlagents.torch_files import read_torch_file
+from kerasrl.mlagents.variables import read_torch_variables
 from kerasrl.networks.critic import Critic, ValueHeads
 from kerasrl.networks.policy import Policy
+from kerasrl.networks.restoring import assign, policy_differences
 from kerasrl.networks.variables import named_variables
-from kerasrl.settings import NetworkSettings, load_settings
+from kerasrl.settings import NetworkSettings, behavior_from_dict, load_settings, settings_to_dict
 from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec
 from tests.mlagents.torch_writer import archive, entries
 from tests.networks.examples import EMPTY, ENTITIES, GOAL, VECTOR, random_observations
@@ -27,6 +27,15 @@ SENSOR = "network_body.observation_encoder.processors"
 HIDDEN = "network_body._body_endoder"
 
 
+def import_mlagents(checkpoint, variables, policy, **hyperparameters):
+    given = {"trainer_type": "ppo", "network_settings": settings_to_dict(policy.settings)}
+    today = behavior_from_dict(given | {"hyperparameters": hyperparameters})
+    saved = attrs.evolve(open_torch_checkpoint(checkpoint, "A", today), spec=policy.spec)
+    values = read_torch_variables(saved)
+    assert not policy_differences(values, variables)
+    assign(values, variables)
+
+
 def policy_of_run(folder):
     name = folder.name.split("-")[0]
     config = yaml.safe_load((folder / "configuration.yaml").read_text(encoding="utf-8"))
@@ -35,7 +44,7 @@ def policy_of_run(folder):
     if name == "Grid":  # A model file does not say which sensor is a goal.
         spec = attrs.evolve(spec, sensors=(spec.sensors[0], GOAL))
     policy = Policy(spec, behavior.network_settings, head=behavior.algorithm.head, seed=0)
-    return policy, find_mlagents_checkpoint(folder, name), folder / f"{name}.onnx"
+    return policy, folder / name / "checkpoint.pt", folder / f"{name}.onnx"
 
 
 def random_inputs(session, step):
@@ -102,14 +111,11 @@ def test_imported_probabilities_agree_and_not_just_the_likeliest_choice(run, rea
         np.testing.assert_allclose(np.exp(ours), theirs, rtol=0, atol=1e-5)
 
 
-def test_a_real_critic_and_normalizer_are_carried_over(real, caplog):
+def test_a_real_critic_and_normalizer_are_carried_over(real):
     policy, checkpoint, _ = policy_of_run(real / "runs" / "Balance")
     critic = Critic(policy.spec.sensors, policy.settings, ["extrinsic", "gail"], seed=0)
     variables = named_variables(policy, "policy") | named_variables(critic, "critic")
-    with caplog.at_level(logging.INFO):
-        import_mlagents(checkpoint, variables, policy)
-    assert "the normalizers and the critic" in caplog.text
-    assert "Left behind: the step count, the optimizers' state." in caplog.text
+    import_mlagents(checkpoint, variables, policy)
 
     state = read_torch_file(checkpoint)["Optimizer:critic"]
     mean, squares, count = (
@@ -152,10 +158,10 @@ def make_policy(sensors=(VECTOR,), **options):
 
 @pytest.fixture
 def load(tmp_path):
-    def write_and_import(saved, policy, others=None):
+    def write_and_import(saved, policy, others=None, **hyperparameters):
         (tmp_path / "checkpoint.pt").write_bytes(archive(entries(saved)))
         variables = named_variables(policy, "policy") | (others or {})
-        import_mlagents(tmp_path / "checkpoint.pt", variables, policy)
+        import_mlagents(tmp_path / "checkpoint.pt", variables, policy, **hyperparameters)
 
     return write_and_import
 
@@ -219,7 +225,7 @@ def test_a_goal_network_of_two_layers_beside_an_empty_sensor(load):
     ("was_shared", "is_shared", "is_taken"),
     [(True, True, True), (True, False, True), (False, False, True), (False, True, False)],
 )
-def test_value_heads_go_only_where_their_body_goes(load, caplog, was_shared, is_shared, is_taken):
+def test_value_heads_go_only_where_their_body_goes(load, was_shared, is_shared, is_taken):
     heads = layer("value_heads.value_heads.extrinsic", 1, 4)
     heads |= layer("value_heads.value_heads.curiosity", 1, 4)
     saved = {"Policy": actor() | (heads if was_shared else {}), "Module:Curiosity": {}}
@@ -229,34 +235,8 @@ def test_value_heads_go_only_where_their_body_goes(load, caplog, was_shared, is_
         ours = named_variables(ValueHeads(4, ["extrinsic"], seed=0), "critic/heads")
     else:
         ours = named_variables(Critic((VECTOR,), policy.settings, ["extrinsic"], seed=0), "critic")
-    with caplog.at_level(logging.INFO):
-        load(saved, policy, ours)
+    load(saved, policy, ours, shared_critic=is_shared)
     assert ours["critic/heads/extrinsic/bias"].numpy().any() == is_taken
-    left = "the value head for curiosity" if is_taken else "the critic"
-    assert f"{left}, the Curiosity network." in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"hidden_units": 6}, r"dense_0/kernel is \[5, 4\] there and \[5, 6\] here"),
-        ({"num_layers": 2}, "dense_1/kernel is absent there"),
-        ({"normalize": True}, "normalizer_0/mean is absent there"),
-        ({"activation": "tanh"}, "activation is swish there and tanh here"),
-    ],
-)
-def test_another_network_is_refused_untouched(load, options, message):
-    policy = make_policy(**options)
-    with pytest.raises(ConfigError, match=message):
-        load({"Policy": actor()}, policy)
-    assert not policy.head.choices.bias.numpy().any()
-
-
-def test_other_branches_with_as_many_choices_are_refused(load):
-    settings = NetworkSettings(hidden_units=4, num_layers=1)
-    policy = Policy(BehaviorSpec((VECTOR,), ActionSpec(0, (2, 1))), settings, seed=0)
-    with pytest.raises(ConfigError, match=r"branches are \[3\] there and \[2, 1\] here"):
-        load({"Policy": actor()}, policy)
 
 
 @pytest.mark.parametrize(
@@ -271,12 +251,3 @@ def test_other_branches_with_as_many_choices_are_refused(load):
 def test_other_contents_are_refused(load, saved, message):
     with pytest.raises(ConfigError, match=message):
         load(saved, make_policy())
-
-
-def test_a_checkpoint_is_found_from_the_run_the_behavior_or_itself(tmp_path):
-    file = tmp_path / "Walker" / "checkpoint.pt"
-    file.parent.mkdir()
-    file.touch()
-    for path in (tmp_path, file.parent, file):
-        assert find_mlagents_checkpoint(path, "Walker") == file
-    assert find_mlagents_checkpoint(tmp_path, "Crawler") is None

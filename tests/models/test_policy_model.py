@@ -70,12 +70,13 @@ def test_a_unity_behaviors_inputs_are_in_the_games_order():
         np.testing.assert_allclose(outputs[f"probabilities_{index}"], tf.nn.softmax(logits), 1e-5)
 
 
-def test_a_file_imports_no_encoder_unless_it_is_trusted(tmp_path):
+def test_a_file_imports_no_encoder_unless_it_is_trusted(tmp_path, monkeypatch):
     encoders = {"vector": Plugin(import_path="tests.export.policies:gelu_encoder")}
     model, path = PolicyModel(make_policy(encoders=encoders)), tmp_path / "own.keras"
     model.save(path)
+    monkeypatch.setattr("kerasrl.plugins._trusted", set())
 
-    with pytest.raises(kerasrl.KerasRLError, match=r"runs tests\.export.*safe_mode=False"):
+    with pytest.raises(kerasrl.KerasRLError, match=r"would run .tests\.export.*kerasrl\.trust"):
         kerasrl.load_policy(path)
     observations = np.ones((1, 5))
     loaded = keras.saving.load_model(path, safe_mode=False)

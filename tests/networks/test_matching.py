@@ -44,6 +44,12 @@ def mapping(**given):
         pytest.param([("a", 3), ("b", 2)], [("b", 2), ("c", 3)], (1, 0), id="renamed"),
         pytest.param([("a", 3), ("b", 2)], [("b", 2), ("c", 4)], (1, N), id="replaced"),
         pytest.param([("VectorSensor_size2", 2)], [("a", 2), stack(2, 3)], (N, 0), id="Unity's"),
+        pytest.param(
+            [("VectorSensor_size8", 8)],
+            [("VectorSensor", 3), ("VectorSensor_size9", 9)],
+            (N, 0),
+            id="a component that shares its stem",
+        ),
         pytest.param([8], [("rays", 6), ("state", 8)], (N, 0), id="nameless, by size"),
         pytest.param([8], [("rays", 6), ("state", 10)], (N, 0), id="nameless, grown"),
         pytest.param([8, 8], [("a", 8), ("b", 10)], (0, 1), id="nameless, in order"),
@@ -85,6 +91,7 @@ def test_gymnasiums_stacked_frames_and_action_keys():
     [
         (scene(3), scene(("a b", 3), ("no", 3)), "sensors", (0, N)),
         (scene(("a", 3)), scene(("b", 4)), "sensors", (0,)),
+        (scene(stack(2, 3)), scene(stack(2, 4), stack(3, 3)), "sensors", (0, N)),
         (scene(4), scene(stack(4, 2)), "readings", ((N, N, N, N, 0, 1, 2, 3),)),
         (
             scene(("RayPerceptionSensor", 9)),

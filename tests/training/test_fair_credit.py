@@ -3,13 +3,12 @@
 import attrs
 import numpy as np
 import pytest
-
-from kerasrl.settings import BehaviorSettings, behavior_from_dict, load_settings, settings_to_dict
 from kerasrl.training.scoring.cohorts import Cohorts
+
+from kerasrl.settings import BehaviorSettings, behavior_from_dict, settings_to_dict
 from kerasrl.training.scoring.judge import Judge, Score, meets_target
 from kerasrl.training.scoring.task import has_other_rewards
-from kerasrl.training.weight_sources import WeightSources
-from tests.checkpoints.runs import folder_of, save_steps, state
+from tests.checkpoints.runs import state
 from tests.training.contests import episodes
 
 
@@ -49,15 +48,3 @@ def test_tuning_how_a_reward_signal_learns_keeps_the_best(change, is_other):
     then, now = (behavior_from_dict({"reward_signals": {"rnd": x}}) for x in ({}, change))
     saved = attrs.evolve(state(1), settings=settings_to_dict(then))
     assert has_other_rewards(saved, now) == is_other
-
-
-@pytest.mark.parametrize("listed", [{}, {"A": {}, "New": {}}])
-def test_a_default_init_path_gives_a_new_behavior_nobodys_weights(tmp_path, caplog, listed):
-    old = str(save_steps(tmp_path, [5]).parent)
-    run = load_settings({"default_settings": {"init_path": old}, "behaviors": listed})
-    sources = WeightSources(run, folder_of(tmp_path, "new"), None)
-
-    assert sources.find("A", old, expected={"A", "New"}).step == 5
-    assert sources.find("New", old, expected={"A", "New"}) is None
-    assert "no behavior 'New', so that one starts afresh" in caplog.text
-    assert sources.find("New", f"{old}/A", expected={"A", "New"}).step == 5

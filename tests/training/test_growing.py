@@ -12,15 +12,20 @@ import yaml
 from kerasrl.checkpoints.checkpoint import open_checkpoint, write_checkpoint
 from kerasrl.checkpoints.resuming import CannotResume
 from kerasrl.checkpoints.variable_files import VariableWriter
+from kerasrl.errors import CheckpointError, ConfigError
 from kerasrl.experience.batches import Transitions
 from kerasrl.inference.models import load_model
+from kerasrl.mlagents.runs import open_torch_checkpoint
 from kerasrl.networks.actions import flat_actions
+from kerasrl.networks.growth.readings import ReadingRecord
 from kerasrl.networks.rescaling import update_keeping_outputs
+from kerasrl.plugins import named_code, trust
 from kerasrl.rewards.experts import DemonstrationCache
 from kerasrl.settings import CheckpointSettings, behavior_from_dict
 from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec
 from kerasrl.training import weight_loading
 from kerasrl.training.trainer import Trainer
+from tests.experience.tables import Segment, make_table
 from tests.mlagents.test_importing import HIDDEN, SENSOR, layer, linear, swish
 from tests.mlagents.torch_writer import archive, entries
 from tests.networks.examples import CAMERA, ENTITIES, GOAL, VECTOR, random_observations
@@ -39,6 +44,7 @@ def make(spec, trainer_type="ppo", network=None, *, seed=1, **other):
     sizes = {"buffer_size": 512, "batch_size": 8}
     sizes |= {"critic_units": 8} if trainer_type == "auto" else {}
     given = {"trainer_type": trainer_type, "network_settings": network, "hyperparameters": sizes}
+    trust(*named_code(given))
     return Trainer(
         "A",
         spec,
@@ -53,7 +59,7 @@ def make(spec, trainer_type="ppo", network=None, *, seed=1, **other):
 
 @pytest.fixture
 def save(tmp_path):
-    def as_if_trained(trainer):
+    def as_if_trained(trainer, state_of=Trainer.state):
         rng = np.random.default_rng(0)
         for name, variable in trainer.variables.items():
             shape = variable.shape
@@ -64,7 +70,7 @@ def save(tmp_path):
                 drawn = rng.standard_normal(shape) / np.sqrt(max(fan_in, 1))
                 variable.assign(0.5 + drawn**2 if name.endswith("/variance") else drawn)
         marks = {"behavior": "A", "serial": 1, "is_numbered": False, "is_best": False}
-        write_checkpoint(tmp_path, trainer.state(), VariableWriter(), **marks)
+        write_checkpoint(tmp_path, state_of(trainer), VariableWriter(), **marks)
         return open_checkpoint(tmp_path)
 
     return as_if_trained
@@ -207,8 +213,13 @@ def test_autos_critics_keep_their_values_and_get_a_head_start(grown, caplog):
     old, new = grown(OLD, GROWN, "auto", MEMORY)
 
     def rate(trainer, observations, actions):
-        rule = trainer.learner.rule
-        return rule.targets(tf.concat([rule._read(observations, memory(6), 1)[0], actions], 1))
+        rule = trainer.learner.agent
+        return rule.targets(
+            tf.concat(
+                [rule._encode(trainer.policy.preprocessor(observations), memory(6), 1)[0], actions],
+                1,
+            )
+        )
 
     then, now = map(rate, (old, new), seen(OLD, GROWN), (ACTIONS[:, :2], ACTIONS))
 
@@ -277,6 +288,46 @@ def test_gail_judges_as_before_and_standardizes_new_readings_by_the_expert(save,
     assert_quiet(caplog)
 
 
+@pytest.mark.parametrize("normalize", [False, True])
+def test_a_reading_that_never_varied_is_ignored_when_it_does(save, normalize):
+    old, new = (make(OLD, "ppo", {"normalize": normalize}, seed=seed) for seed in (1, 2))
+    steps, record = make_table([Segment(9)], OLD), ReadingRecord(OLD)
+    steps.rows.observations[0][:, 3:] = [0, 2]
+    record.add(steps)
+
+    def with_spare_readings(trainer):
+        for normalizer in trainer.policy.preprocessor.normalizers.values():
+            normalizer.mean.assign([0, 0, 0, 0, 2])
+        return attrs.evolve(trainer.state(), arrays=record.arrays())
+
+    weight_loading.initialize(new, save(old, with_spare_readings))
+
+    then, now = steps.rows.observations[0][:ROWS], steps.rows.observations[0][:ROWS].copy()
+    now[:, 3:] = [5, -7]
+    assert_close(act(new, [now]).mean, act(old, [then]).mean)
+
+
+def test_an_earlier_version_of_a_learner_is_upgraded_and_what_it_lacks_starts_afresh(save, caplog):
+    old, new = make(OLD, "auto"), make(OLD, "auto", seed=2)
+    untrained = new.variables["critics/kernel"].numpy()
+
+    def as_version_1(trainer):
+        variables = trainer.variables | {"cloning_updates": tf.Variable(3.0)}
+        for name in "cloned_steps", "critics/kernel", "policy/head/temperatures":
+            del variables[name]
+        return attrs.evolve(trainer.state(), variables=variables, learner_version=1)
+
+    saved = save(old, as_version_1)
+    weight_loading.resume(new, saved, CheckpointSettings())
+
+    assert new.variables["cloned_steps"].numpy() == 12
+    np.testing.assert_array_equal(new.variables["critics/kernel"], untrained)
+    np.testing.assert_array_equal(new.variables["critics/bias"], old.variables["critics/bias"])
+    assert_quiet(caplog)
+    with pytest.raises(CheckpointError, match="version 99 of its learner"):
+        weight_loading.resume(new, attrs.evolve(saved, learner_version=99), CheckpointSettings())
+
+
 def test_new_readings_get_statistics_of_their_own(grown):
     old, new = grown(OLD, GROWN)
     normalizer = new.policy.preprocessor.normalizers[1]
@@ -303,8 +354,7 @@ def test_what_is_removed_is_as_if_it_stayed_at_its_mean(grown, caplog):
     assert (
         "has lost sensor goal [2], sensor rays [3], readings [5-6] of sensor speed" in caplog.text
     )
-    assert "nothing that fits" not in caplog.text
-    assert "also holds" not in caplog.text
+    assert "afresh" not in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -323,7 +373,6 @@ def test_a_loss_of_skill_is_said_loudly(save, caplog, before, after, network, re
     weight_loading.initialize(make(BehaviorSpec(tuple(after), OLD.actions), "ppo", network), saved)
     assert "THE OLD SKILL OF 'A' COULD NOT BE KEPT" in caplog.text
     assert reason in caplog.text
-    assert "plays as before" not in caplog.text
 
 
 def test_a_resume_is_refused_even_if_every_weight_would_fit(save, tmp_path):
@@ -363,7 +412,7 @@ def their_ppo(folder, *, normalize):
 def test_auto_starts_with_the_actions_of_ml_agents_ppo(tmp_path, caplog, normalize, spec):
     checkpoint, play = their_ppo(tmp_path, normalize=normalize)
     trainer = make(spec, "auto", seed=2)
-    weight_loading.initialize(trainer, checkpoint)
+    weight_loading.initialize(trainer, open_torch_checkpoint(checkpoint, "A", trainer.settings))
     (then,), now = seen(OLD, spec)
     assert trainer.was_trained_on_raw_vectors != normalize
 
@@ -375,6 +424,22 @@ def test_auto_starts_with_the_actions_of_ml_agents_ppo(tmp_path, caplog, normali
         for index, rows in enumerate([] if normalize else now):
             update_keeping_outputs(trainer.policy, index, rows)
     assert_quiet(caplog)
+
+
+@pytest.mark.parametrize(
+    ("network", "message"),
+    [
+        ({"hidden_units": 6}, r"dense_0/kernel was \[5, 8\] and is now \[5, 6\]"),
+        ({"num_layers": 3}, "dense_2/kernel was absent"),
+        ({"normalize": True}, "normalizer_0/mean was absent"),
+    ],
+)
+def test_another_network_than_ml_agents_is_refused_untouched(tmp_path, network, message):
+    trainer = make(OLD, "ppo", {"normalize": False} | network)
+    theirs = open_torch_checkpoint(their_ppo(tmp_path, normalize=False)[0], "A", trainer.settings)
+    with pytest.raises(ConfigError, match=message):
+        weight_loading.initialize(trainer, theirs)
+    assert not trainer.policy.head.choices.bias.numpy().any()
 
 
 def test_auto_keeps_a_policy_of_raw_goals_and_of_entities(save, caplog):
@@ -407,7 +472,8 @@ def test_a_real_ml_agents_run_grows(real, tmp_path, caplog, run):
     after = BehaviorSpec((SensorSpec("a", (1,)), *sensors), ActionSpec(size + 1, (*branches, 7)))
     old, new = (make(x, given["trainer_type"], given["network_settings"]) for x in (before, after))
     for trainer in old, new:
-        weight_loading.initialize(trainer, folder / name / "checkpoint.pt")
+        theirs = open_torch_checkpoint(folder / name / "checkpoint.pt", name, trainer.settings)
+        weight_loading.initialize(trainer, theirs)
 
     then, now = map(act, (old, new), seen(before, after))
     for found, expected in zip(now.logits, then.logits, strict=False):

@@ -7,13 +7,14 @@ import types
 import attrs
 import pytest
 
+from kerasrl.checkpoints.finding import find_checkpoint
 from kerasrl.checkpoints.store import CheckpointStore
 from kerasrl.errors import ExportError
 from kerasrl.reporting.status import TrainingStatus
 from kerasrl.training import publishing
 from kerasrl.training.publishing import Export
 from kerasrl.training.saving import Saver
-from kerasrl.training.scoring.judge import Judge, Score
+from kerasrl.training.scoring.judge import Judge, Record
 from tests.checkpoints.runs import folder_of, names, state
 
 
@@ -49,7 +50,7 @@ def run(tmp_path, monkeypatch):
             if step in run.fail:
                 raise ExportError("it disagrees")
             run.steps.append(step)
-            run.served += [step] * (serving.name == "saved_model")
+            run.served += [step] * (serving is not None)
             for path in paths:
                 path.write_text(str(int(weights["policy/weight"][0])))
 
@@ -179,7 +180,7 @@ def test_one_save_serves_every_behavior_and_interval_and_the_best_keeps_its_scor
     saver = saver_of(run, judge, lambda: {"A": present, "B": attrs.evolve(present, step=9)})
     for name in "AABB":
         saver.ask_for_checkpoint(name)
-    judge.winners["A"] = Score(reward=0.5)
+    judge.winners["A"] = Record.from_json({"reward": 0.5}, 7)
 
     saver.save_if_asked()
     saver.save_if_asked()
@@ -188,6 +189,21 @@ def test_one_save_serves_every_behavior_and_interval_and_the_best_keeps_its_scor
     assert len(names(run.folder.saves)) == 1
     assert set(models(run)) == {"A-7.onnx", "A.onnx", "A-best.onnx", "B-9.onnx", "B.onnx"}
     assert [status(run)[f"{key}_checkpoint"]["reward"] for key in ("final", "best")] == [0.25, 0.5]
+
+
+def test_an_earlier_best_and_a_passed_lesson_keep_their_models_for_good(run):
+    run.save(1, keep=1, best=True)
+    saver = saver_of(run, Judge(), lambda: {"A": state(2, keep=1)})
+    for _ in range(2):
+        saver.keep_best("A")
+    saver.keep_present(["A"], "../Wide gaps")
+    saver.finish([], meanwhile=lambda: None)
+    for step in 3, 4, 5:
+        run.save(step, keep=1, numbered=True, best=True)
+
+    kept = {"A-earlier-best-1.onnx": 1, "A-passed-Wide-gaps-2.onnx": 2}
+    assert finish(run) == kept | {"A-5.onnx": 5, "A.onnx": 5, "A-best.onnx": 5}
+    assert [find_checkpoint(run.path / "A" / name, None).step for name in kept] == [1, 2]
 
 
 def test_a_resume_makes_missing_models_again_and_serves_none_of_the_old_ones(run):

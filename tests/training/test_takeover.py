@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import logging
+import os
 import shutil
 
 import gymnasium
@@ -17,14 +18,13 @@ from kerasrl.checkpoints.originals import as_mlagents_left
 from kerasrl.checkpoints.store import CheckpointStore
 from kerasrl.errors import ConfigError
 from kerasrl.reporting.curves import read_curves
-from kerasrl.settings import load_settings, resolve_seeds
+from kerasrl.settings import behavior_from_dict, load_settings, resolve_seeds
 from kerasrl.training.remaining import find_remaining
-from kerasrl.training.takeover import secure_originals, with_mlagents_progress
-from kerasrl.training.weight_sources import WeightSources
+from kerasrl.training.starting import WeightSources, find_saves, secure_start
 from tests.checkpoints.runs import Crash, contents, failing_disk, folder_of, state
+from tests.mlagents.test_resuming import CHECKPOINTS, SHARED
 from tests.mlagents.torch_writer import archive, entries
 from tests.reporting.event_files import REWARD, write_events
-from tests.training.test_handover_loading import CHECKPOINTS, SHARED
 
 LESSON, ELO = "Environment/Lesson Number/size", "Self-play/ELO"
 
@@ -38,6 +38,14 @@ def lessons(*names):
 CONFIG = {"behaviors": {"A": {}, "B": {}}} | lessons("easy", "medium", "hard")
 
 
+def their_save(run, name, step):
+    saved = archive(entries({"Policy": {}, "global_step": {"step": np.array([step])}}))
+    for stem in (f"{name}-{step}", "checkpoint"):
+        (run / name / f"{stem}.pt").write_bytes(saved)
+    for model in (f"{name}/{name}-{step}.onnx", f"{name}.onnx"):
+        (run / model).write_text(f"their {model}")
+
+
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     """A has ended at step 1000 in its last lesson, just after a summary in the one before."""
@@ -46,11 +54,7 @@ def run(tmp_path, monkeypatch):
     for name, steps in {"A": (500, 1000), "B": (70,)}.items():
         (run / name).mkdir(parents=True)
         for step in steps:
-            saved = archive(entries({"global_step": {"step": np.array([step])}}))
-            for stem in (f"{name}-{step}", "checkpoint"):
-                (run / name / f"{stem}.pt").write_bytes(saved)
-            for model in (f"{name}/{name}-{step}.onnx", f"{name}.onnx"):
-                (run / model).write_text(f"their {model}")
+            their_save(run, name, step)
     summaries = [(400, 0, 1210), (900, 1, 1250), (1100, 2, 1300)]
     points = [(step, 1, {LESSON: n, ELO: elo, REWARD: step / 100}) for step, n, elo in summaries]
     write_events(run / "A", 100, points)
@@ -68,8 +72,8 @@ def resumed(run, config=CONFIG, step=None, saves=()):
     settings = resolve_seeds(load_settings(config | {"checkpoint_settings": {"resume_step": step}}))
     with folder_of(run.parent, resume=True) as folder:
         store = CheckpointStore(folder)
-        saved = with_mlagents_progress(settings, folder, store.resume(step))
-        secure_originals(folder)
+        saved = find_saves(settings, folder, store)
+        secure_start(settings, folder)
         for name in ("configuration.yaml", "run_logs/training_status.json"):
             (run / name).write_text("ours")
         for at in saves:
@@ -80,8 +84,8 @@ def resumed(run, config=CONFIG, step=None, saves=()):
 
 
 def progress(saved):
-    lesson, handover = saved.run_state["curriculum"]["lessons"]["size"], saved.handovers["A"]
-    return handover.step, lesson["name"], handover.statistics[ELO], handover.reward
+    lesson, theirs = saved.run_state["curriculum"]["lessons"]["size"], saved.behaviors["A"]
+    return theirs.step, lesson["name"], theirs.counters["league"]["elo"], theirs.reward
 
 
 def assert_nothing_lost(before, run):
@@ -123,7 +127,7 @@ def test_pruning_and_further_resumes_lose_no_file_and_no_absent_behavior(run, ca
     before = contents(run)
     resumed(run, saves=[1000, 1500])
     saved = resumed(run, saves=[2000])
-    assert (saved.step("A"), saved.step("B"), list(saved.handovers)) == (1500, 70, ["B"])
+    assert (saved.step("A"), saved.step("B"), saved.behaviors["B"].is_mlagents) == (1500, 70, True)
     assert_nothing_lost(before, run)
     models = {path.name for path in (run / "A").glob("*.onnx")}
     assert models == {"A-500.onnx", "A-1000.onnx", "A-2000.onnx"}
@@ -148,13 +152,27 @@ def test_a_kill_at_any_moment_of_the_switch_loses_nothing(run, monkeypatch, tmp_
     assert after > 10
 
 
+def source(run, name, init_path=None):
+    settings = load_settings({"checkpoint_settings": {"initialize_from": str(run)}})
+    sources = WeightSources(settings, folder_of(run.parent, "next"), has_saves=False)
+    return sources.find(name, behavior_from_dict({"init_path": init_path}), expected="AB")
+
+
 def test_a_later_run_starts_from_our_weights_unless_it_names_theirs(run):
     resumed(run, saves=[1500])
-    settings = load_settings({"checkpoint_settings": {"initialize_from": str(run)}})
-    sources = WeightSources(settings, folder_of(run.parent, "next"), None)
-    assert sources.find("A", None, expected="AB").step == 1500
-    assert sources.find("B", None, expected="AB") == run / "B" / "checkpoint.pt"
-    assert sources.find("A", "checkpoint.pt", expected="AB") == run / "A" / "checkpoint.pt"
+    assert source(run, "A").step == 1500
+    assert source(run, "B").path == run / "B" / "checkpoint.pt"
+    assert source(run, "A", "checkpoint.pt").path == run / "A" / "checkpoint.pt"
+
+
+def test_whoever_saved_last_has_the_newer_save_whatever_the_steps_and_times(run):
+    resumed(run, saves=[1500])
+    their_save(run, "A", 1200)
+    os.utime(run / "A" / "checkpoint.pt", (0, 0))
+
+    assert source(run, "A").step == 1200
+    assert [resumed(run, saves=saves).step("A") for saves in ([], [1300], [])] == [1200, 1200, 1300]
+    assert (run / ".abandoned/1/A/A-1500").is_dir()
 
 
 class A(gymnasium.Env):

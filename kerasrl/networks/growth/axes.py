@@ -77,7 +77,7 @@ class Scene:
             return []
         readings = self._readings[int(found[1])]
         match found[2]:
-            case "mean" | "variance" | "missed":
+            case "mean" | "variance" | "missed" | "largest":
                 return [Axis(0, readings, Fill.FRESH)]
             case "own/kernel" | "conv_0/kernel":
                 return [Axis(-2, readings)]

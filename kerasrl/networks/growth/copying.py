@@ -9,11 +9,13 @@ import numpy as np
 import tensorflow as tf
 
 from kerasrl.networks.growth.axes import BODY, Scene, is_of_new_part
-from kerasrl.networks.growth.hypernetworks import with_hypernetwork, without_hypernetwork
 from kerasrl.networks.growth.labels import Axis, Choice, Fill, Growth
 from kerasrl.networks.growth.origins import SceneMatch, by_label
+from kerasrl.networks.layers import ACTIVATIONS, layer_norm
+from kerasrl.networks.policy import NEUTRAL_AT_FIRST
 from kerasrl.settings import BehaviorSettings
 from kerasrl.settings.mapping import Origins
+from kerasrl.spaces.specs import BehaviorSpec
 
 NEW_CHOICE_SHARE = 0.05
 """A branch's new choices are together at most this probable: seldom taken, but often enough."""
@@ -32,7 +34,7 @@ def grow(
     settings: BehaviorSettings,
     growth: Growth,
 ) -> Arrays:
-    """`values`, which were trained in `match.old`, under the names and shapes of `variables`.
+    """Returns `values`, trained in `match.old`, under the names and shapes of `variables`.
 
     What differs for another reason than the scene is passed on as it is, for the caller to report.
     """
@@ -54,6 +56,8 @@ def grow(
             forms = zip(now.layouts(name, shapes), then.layouts(source, old_shapes), strict=False)
             copies = (_copied(old[source], was, initial, axis) for axis, was in forms)
             grown[name] = next((copy for copy in copies if copy is not None), old[source])
+        elif name.endswith(NEUTRAL_AT_FIRST):
+            grown[name] = initial
         elif fill := _optional_fill(name, growth):
             grown[name] = initial if fill is Fill.FRESH else np.zeros_like(initial)
         elif (start := _start_of_new_layer(name, source, initial, match, old)) is not None:
@@ -61,6 +65,51 @@ def grow(
     _count_new_readings_afresh(grown, fresh, match)
     _make_new_choices_improbable(grown, fresh, match)
     return _with_fresh_optimizers(grown, fresh)
+
+
+def forget_readings(
+    values: Mapping[str, np.ndarray],
+    constants: Mapping[tuple[int, int], float],
+    spec: BehaviorSpec,
+    settings: BehaviorSettings,
+    growth: Growth,
+) -> Arrays:
+    """Makes readings that never varied count as new, and changes no output while they stay so.
+
+    Their weights have learned nothing, but for acting as a bias.
+
+    Args:
+        constants: The value of each, by the numbers of its sensor and its place.
+    """
+    result = dict(values)
+    if not constants:
+        return result
+    scene = Scene(SceneMatch.unchanged(spec), settings, growth)
+    shapes = {name: value.shape for name, value in values.items()}
+    labelled: dict[Hashable, tuple[int, float]] = {
+        ("reading", sensor, place): (sensor, value) for (sensor, place), value in constants.items()
+    }
+    for name, value in values.items():
+        forms = (x for x in scene.layouts(name, shapes) if -value.ndim <= x.number < value.ndim)
+        axis = next((x for x in forms if len(x.labels) == value.shape[x.number]), None)
+        if axis is None or not (places := [i for i, x in enumerate(axis.labels) if x in labelled]):
+            continue
+        changed, bias = value.copy(), name.removesuffix("kernel") + "bias"
+        rows = np.moveaxis(changed, axis.number, 0)
+        owner = "/".join(name.split("/")[:2]) + "/" if name.startswith("rewards/") else "policy/"
+        for place in places:
+            sensor, constant = labelled[axis.labels[place]]
+            if name.endswith("/missed"):
+                rows[place] = values[name.removesuffix("missed") + "count"]
+            elif axis.fill is Fill.FRESH:
+                continue
+            elif not constant or f"{owner}preprocessor/normalizer_{sensor}/count" in values:
+                rows[place] = 0
+            elif value.ndim == 2 and bias in values:
+                result[bias] = result[bias] + constant * rows[place]
+                rows[place] = 0
+        result[name] = changed
+    return result
 
 
 def _copied(old: np.ndarray, was: Axis, initial: np.ndarray, axis: Axis) -> np.ndarray | None:
@@ -110,6 +159,35 @@ def _start_of_new_layer(
     return np.zeros_like(initial) if has_attention and "/context/" in part else initial
 
 
+def _with_hypernetwork(values: Arrays, body: str, fresh: Arrays) -> Arrays:
+    """Turns a body's last layer into one that generates the same matrix, whatever the goal."""
+    values, last = dict(values), f"{body}/dense_{_count_layers(values, body) - 1}"
+    if f"{last}/kernel" not in values:
+        return values
+    kernel, hyper = values.pop(f"{last}/kernel"), f"{body}/hyper"
+    values[f"{hyper}/bias"] = values.pop(f"{last}/bias")
+    values[f"{hyper}/generator/bias"] = kernel.ravel()
+    values[f"{hyper}/generator/kernel"] = np.zeros((kernel.shape[1], kernel.size), kernel.dtype)
+    return values | {name: x for name, x in fresh.items() if name.startswith(f"{hyper}/dense_")}
+
+
+def _without_hypernetwork(values: Arrays, body: str, activation: str) -> Arrays:
+    """Turns it back, into the dense layer that it generated for a goal of zeros."""
+    hyper, last = f"{body}/hyper/", f"{body}/dense_{_count_layers(values, body)}"
+    part = {name.removeprefix(hyper): x for name, x in values.items() if name.startswith(hyper)}
+    x = ACTIVATIONS[activation](tf.constant(part["dense_0/bias"])).numpy()
+    x = ACTIVATIONS[activation](tf.constant(x @ part["dense_1/kernel"] + part["dense_1/bias"]))
+    kernel = layer_norm(x).numpy() @ part["generator/kernel"] + part["generator/bias"]
+    return {name: x for name, x in values.items() if not name.startswith(hyper)} | {
+        f"{last}/kernel": kernel.reshape(-1, len(part["bias"])),
+        f"{last}/bias": part["bias"],
+    }
+
+
+def _count_layers(values: Arrays, body: str) -> int:
+    return sum(bool(re.fullmatch(re.escape(body) + r"/dense_\d+/kernel", name)) for name in values)
+
+
 def _optional_fill(name: str, growth: Growth) -> Fill | None:
     return next((x for end, x in growth.optional_layers.items() if name.endswith(end)), None)
 
@@ -132,9 +210,9 @@ def _with_todays_hypernetworks(old: Arrays, fresh: Arrays, then: Scene, now: Sce
     for body in {found[1] for name in old if (found := re.match(f"({BODY})/", name))}:
         had, has = (f"{body}/hyper/bias" in values for values in (old, fresh))
         if has and not had and not then.has_goals(body):
-            old = with_hypernetwork(old, body, fresh)
+            old = _with_hypernetwork(old, body, fresh)
         elif had and not has and not now.has_goals(body):
-            old = without_hypernetwork(old, body, then.network(body).activation)
+            old = _without_hypernetwork(old, body, then.network(body).activation)
     return old
 
 

@@ -18,16 +18,13 @@ _LAST_AXIS = {
 
 
 def report_match(behavior: str, match: SceneMatch, other_losses: Sequence[str] = ()) -> None:
-    """`other_losses` are reasons, beside the scene's, why the agent cannot play as it did."""
+    """Logs the match. `other_losses` are further reasons why the agent cannot play as it did."""
     losses, removed = [*match.losses, *other_losses], _removed(match)
-    pairs = zip(match.new.sensors, match.sensors, strict=True)
-    olds = [(new, match.old.sensors[origin]) for new, origin in pairs if origin is not None]
-    if match.has_changed or any(has_name(old) and old.name != new.name for new, old in olds):
+    if is_another_scene(match):
         logger.info(
-            "The scene of '%s' has changed. Its weights were matched like this:\n%s%s",
+            "The scene of '%s' has changed. Its weights were matched like this:\n%s",
             behavior,
             "\n".join(f"  {line}" for line in _lines(match)),
-            "" if losses or removed else "\nIt plays as before, and learns to use what is new.",
         )
     if match.has_changed and (entries := _entries(match)):
         logger.info(
@@ -48,6 +45,13 @@ def report_match(behavior: str, match: SceneMatch, other_losses: Sequence[str] =
             behavior,
             ", ".join(removed),
         )
+
+
+def is_another_scene(match: SceneMatch) -> bool:
+    """Whether weights have moved, or were given to a sensor of another name."""
+    pairs = zip(match.new.sensors, match.sensors, strict=True)
+    olds = [(new, match.old.sensors[origin]) for new, origin in pairs if origin is not None]
+    return match.has_changed or any(has_name(old) and old.name != new.name for new, old in olds)
 
 
 def _lines(match: SceneMatch) -> list[str]:

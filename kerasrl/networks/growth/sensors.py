@@ -1,8 +1,12 @@
 """Finds which old sensor each sensor was, and where its readings lay."""
 
+import itertools
 import math
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from kerasrl.errors import ConfigError
 from kerasrl.networks.growth.origins import (
@@ -17,7 +21,7 @@ from kerasrl.spaces.specs import SensorKind, SensorSpec
 
 # Unity writes sizes into its names, as in StackingSensor_size3_VectorSensor_size8.
 _STACKED = re.compile(r"^StackingSensor_size([1-9][0-9]{0,3})_")
-_SIZED = re.compile(r"(?<=^VectorSensor)_size[0-9]+")
+_SIZED = re.compile(r"(?<=^VectorSensor_size)[0-9]+\Z")
 _NAMELESS = re.compile(r"(obs_[0-9]+)?")
 
 Sensors = Sequence[SensorSpec]
@@ -37,7 +41,7 @@ def match_sensors(new: Sensors, old: Sensors, given: Mapping[str, str]) -> Origi
     for name, was in given.items():
         pairing.settle(name, was)
     pairing.pair_in_order(lambda sensor: sensor.name if has_name(sensor) else None)
-    pairing.pair_in_order(lambda sensor: _stem(sensor) if has_name(sensor) else None)
+    pairing.pair_by_stem()
     pairing.pair_by_shape()
     return pairing.origins
 
@@ -72,6 +76,15 @@ class _Pairing:
                 if (key(sensor), sensor.kind) == (key(self._old[origin]), self._old[origin].kind):
                     self._found[index] = origin
                     break
+
+    def pair_by_stem(self) -> None:
+        """Pairs sensors whose names differ only in Unity's sizes, unless several share the rest."""
+        for stem in {_stem(self._old[x]) for x in self._open_origins() if has_name(self._old[x])}:
+            places = [x for x in self._open_places() if _stem(self._new[x]) == stem]
+            origins = [x for x in self._open_origins() if _stem(self._old[x]) == stem]
+            if places and len(places) + len(origins) > 2:
+                raise self._question()
+        self.pair_in_order(lambda sensor: _stem(sensor) if has_name(sensor) else None)
 
     def pair_by_shape(self) -> None:
         """For sensors that were renamed, or never had a name."""
@@ -155,16 +168,16 @@ def match_readings(new: SensorSpec, old: SensorSpec, given: Sequence[str] | None
     is_restacked = _stem(new) == _stem(old) and new.name != old.name
     if given is None and size == old_size and not is_restacked:
         return in_place(size, size)
-    frames = _frames(new)
+    frames = frame_count(new)
     width = size // frames
     if given is not None and len(read_origins(given)) > width:
         return given_origins(key, given, size, old_size)
-    old_frames = _frames(old) if has_name(old) else _guess_frames(new, old_size, given)
+    old_frames = frame_count(old) if has_name(old) else _guess_frames(new, old_size, given)
     old_width = old_size // old_frames
     if given is not None:
         frame = given_origins(key, given, width, old_width)
     elif width != old_width and "RayPerception" in new.name:
-        raise _question_of_rays(new, width, old_width)
+        raise question_of_rays(new, width, old_width, ray_guesses(width, old_width))
     else:
         frame = in_place(width, old_width)
     return tuple(
@@ -178,7 +191,7 @@ def _stem(sensor: SensorSpec) -> str:
     return _SIZED.sub("", _STACKED.sub("", sensor.name))
 
 
-def _frames(sensor: SensorSpec) -> int:
+def frame_count(sensor: SensorSpec) -> int:
     frames = 1
     if stacked := _STACKED.match(sensor.name):
         frames = int(stacked[1])
@@ -189,7 +202,7 @@ def _frames(sensor: SensorSpec) -> int:
 
 def _guess_frames(new: SensorSpec, old_size: int, given: Sequence[str] | None) -> int:
     """Either the frames have become wider, or there are more of them."""
-    frames = _frames(new)
+    frames = frame_count(new)
     width = new.shape[-1] // frames
     can_be_wider = old_size % frames == 0
     can_be_more = frames > 1 and 0 < width <= old_size and old_size % width == 0
@@ -204,19 +217,76 @@ def _guess_frames(new: SensorSpec, old_size: int, given: Sequence[str] | None) -
     return frames if can_be_wider else old_size // width if can_be_more else 1
 
 
-def _question_of_rays(sensor: SensorSpec, width: int, old_width: int) -> MappingNeeded:
-    """A ray has a reading for each tag, and then two more. The number of rays is odd."""
-    counts = range(1, max(min(width, old_width) // 2, 1) + 1, 2)
-    rays = max(count for count in counts if width % count == old_width % count == 0)
-    each, old_each = width // rays, old_width // rays
-    guess, meaning = in_place(width, old_width), "rays added or removed"
-    if rays > 1:
-        guess = (*in_place(each - 2, old_each - 2), old_each - 2, old_each - 1)
-        meaning = f"for each of {rays} rays, if tags were added or removed"
+class Guess(NamedTuple):
+    """A list for `init_mapping.readings`, and the change that it stands for."""
+
+    origins: Origins
+    meaning: str
+
+
+def ray_layouts(width: int) -> list[tuple[int, int]]:
+    """Returns each number of rays, and of readings for one, that a ray sensor could have.
+
+    A ray has a reading for each tag, and then two more. The number of rays is odd.
+    """
+    return [(rays, width // rays) for rays in range(1, width // 2 + 1, 2) if width % rays == 0]
+
+
+def ray_guesses(
+    width: int, old_width: int, layouts: Sequence[tuple[int, int]] | None = None
+) -> list[Guess]:
+    """Returns the ways in which a ray sensor may have changed, the smallest change first.
+
+    Args:
+        layouts: Today's, if its readings have shown it.
+    """
+
+    def size_of_change(pair: tuple[tuple[int, int], tuple[int, int]]) -> tuple[bool, bool, int]:
+        (rays, each), (old_rays, old_each) = pair
+        return 1 in (rays, old_rays), rays != old_rays and each != old_each, abs(each - old_each)
+
+    pairs = itertools.product(layouts or ray_layouts(width), ray_layouts(old_width))
+    guesses = []
+    for (rays, each), (old_rays, old_each) in sorted(pairs, key=size_of_change):
+        ray = (*in_place(each - 2, old_each - 2), old_each - 2, old_each - 1)
+        meaning = f"{old_rays} rays with {old_each - 2} tags became {rays} with {each - 2}"
+        if rays == old_rays:
+            guesses.append(Guess(ray, meaning))
+            continue
+        for alternates, order in (True, ""), (False, ", and Alternating Ray Order is off"):
+            origins = tuple(
+                None if origin is None or place is None else origin * old_each + place
+                for origin in _nearest_rays(rays, old_rays, alternates=alternates)
+                for place in ray
+            )
+            guesses.append(Guess(origins, meaning + order))
+    return guesses or [Guess(in_place(width, old_width), "readings changed at the end")]
+
+
+def _nearest_rays(rays: int, old_rays: int, *, alternates: bool) -> Origins:
+    """Pairs each ray of the sparser fan with the nearest of the other. Both span one angle."""
+
+    def angles(count: int) -> np.ndarray:
+        fan = np.linspace(-1, 1, count) if count > 1 else np.zeros(1)
+        # Alternating, Unity casts straight ahead first, and then to each side in turn.
+        return fan[np.argsort(np.abs(fan).round(9), kind="stable")] if alternates else fan
+
+    distances = np.abs(angles(rays)[:, np.newaxis] - angles(old_rays))
+    if rays <= old_rays:
+        return tuple(distances.argmin(axis=1).tolist())
+    return by_label(range(rays), distances.argmin(axis=0).tolist())
+
+
+def question_of_rays(
+    sensor: SensorSpec, width: int, old_width: int, guesses: Sequence[Guess]
+) -> MappingNeeded:
+    """Offers the first guess, and the next one as a comment."""
+    lines = [f"{as_key(sensor.name)}: {write_origins(x)}  # if {why}" for x, why in guesses[:2]]
     return MappingNeeded(
-        f"Sensor {sensor.name!r} had {old_width} readings and has {width}. Its tags or its rays "
-        "have changed, and the game does not say which.",
-        ["readings:", f"  {as_key(sensor.name)}: {write_origins(guess)}  # {meaning}"],
+        f"The ray sensor {sensor.name!r} had {old_width} readings and has {width}. Its tags or its "
+        "rays have changed, and the game does not say which. Another number of rays moves most "
+        "of them, so expect the reward to fall at first even if each goes to its nearest angle.",
+        ["readings:", f"  {lines[0]}", *(f"  # {line}" for line in lines[1:])],
     )
 
 

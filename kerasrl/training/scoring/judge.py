@@ -243,7 +243,3 @@ def _upgraded(run_state: Mapping[str, Any], behaviors: Mapping[str, object]) -> 
         "searches": searches,
         "announced": plateaus.get("announced", ()),
     }
-
-
-def saved_score(saved: SavedBehavior) -> Any:  # TRANSITIONAL: use SavedBehavior.score.
-    return attrs.make_class("Score", ["reward"])(saved.score["reward"])

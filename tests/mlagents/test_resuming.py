@@ -9,22 +9,22 @@ import pytest
 import tensorflow as tf
 import yaml
 
-from kerasrl.checkpoints.handovers import Handover
 from kerasrl.checkpoints.resuming import CannotResume
 from kerasrl.experience.batches import Transitions
 from kerasrl.inference.models import load_model
+from kerasrl.mlagents.runs import open_torch_checkpoint
 from kerasrl.mlagents.torch_files import read_torch_file
 from kerasrl.networks.actions import flat_actions
 from kerasrl.rewards.experts import DemonstrationCache
 from kerasrl.settings import CheckpointSettings, behavior_from_dict
-from kerasrl.training.handover_loading import take_over
+from kerasrl.training import weight_loading
 from kerasrl.training.scheduling.league import League
 from kerasrl.training.trainer import Trainer
 from tests.checkpoints.runs import SPEC
 from tests.networks.examples import GOAL
 from tests.rewards.examples import experience, write_demo
 
-CHECKPOINTS = Path(__file__).parents[1] / "mlagents" / "checkpoints"
+CHECKPOINTS = Path(__file__).parent / "checkpoints"
 SMALL = {"hidden_units": 4, "num_layers": 1}
 NETWORK = {"hidden_units": 8, "normalize": True}
 MEMORY = NETWORK | {"memory": {"memory_size": 4, "sequence_length": 2}}
@@ -37,7 +37,7 @@ SHARED = {
 
 @pytest.fixture
 def resume(caplog):
-    def trainer_from(path, settings, statistics=None, spec=SPEC, league=None):
+    def trainer_from(path, settings, counters=None, spec=SPEC, league=None):
         caplog.set_level(logging.INFO)
         trainer = Trainer(
             "A",
@@ -48,8 +48,9 @@ def resume(caplog):
             demonstrations=DemonstrationCache(),
             should_stop=lambda: False,
         )
-        handover = Handover(path=CHECKPOINTS / path, step=1000, statistics=statistics or {})
-        take_over(trainer, handover, league, CheckpointSettings(run_id="run"))
+        saved = open_torch_checkpoint(CHECKPOINTS / path, "A", trainer.settings)
+        saved.counters.update(counters or {})
+        weight_loading.resume(trainer, saved, CheckpointSettings(run_id="run"), league)
         return trainer
 
     return trainer_from
@@ -97,7 +98,7 @@ def test_ppo_keeps_its_critic_moments_and_reward_models(resume, caplog, tmp_path
     theirs = answers_of("ppo.pt")
     assert (trainer.step, trainer.updates) == (1000, 1)
     assert_moments(trainer, "optimizer")
-    assert "afresh: the value head for gail, the gail model's optimizer" in caplog.text
+    assert "These start afresh" in caplog.text
 
     prepared = trainer.policy.preprocessor([theirs["now"]])
     assert_close(prepared[0], (theirs["now"] - 0.5) / np.sqrt(4001 / 1000))
@@ -113,21 +114,13 @@ def test_ppo_keeps_its_critic_moments_and_reward_models(resume, caplog, tmp_path
     assert_close(losses["Losses/Curiosity Inverse Loss"], theirs["inverse_loss"])
 
 
-def test_a_shared_critic_and_the_rating_are_kept(resume, caplog):
+def test_a_shared_critic_and_the_rating_are_kept(resume):
     league = League(behavior_from_dict({"self_play": {}}).self_play)
-    trainer = resume("shared.pt", SHARED, {"Self-play/ELO": 1432.5}, league=league)
+    trainer = resume("shared.pt", SHARED, {"league": {"elo": 1432.5}}, league=league)
     theirs = answers_of("shared.pt")
     assert_close(value_of(trainer, theirs["now"]), theirs["value"])
     assert_moments(trainer, "optimizer")
     assert league.rating.elo == 1432.5
-    assert "afresh: the past opponents." in caplog.text
-
-
-def test_moments_that_find_no_weight_are_told_as_missed(resume, caplog, monkeypatch):
-    monkeypatch.setattr("kerasrl.mlagents.learner_state.with_branches_joined", dict)
-    trainer = resume("shared.pt", SHARED)
-    assert "afresh: Adam's moments." in caplog.text
-    assert trainer.variables["optimizer/steps"] == 0
 
 
 def test_poca_keeps_its_value_and_baseline(resume):
@@ -145,7 +138,7 @@ def test_poca_keeps_its_value_and_baseline(resume):
 def test_sac_keeps_its_twins_and_temperatures_and_refills_its_replay(resume):
     sizes = {"buffer_size": 512, "batch_size": 8}
     settings = {"trainer_type": "sac", "network_settings": NETWORK, "hyperparameters": sizes}
-    charted = {"Policy/Continuous Entropy Coeff": 0.02, "Policy/Discrete Entropy Coeff": 0.3}
+    charted = {"temperatures": [0.02, 0.3]}
     trainer, theirs = resume("sac.pt", settings, charted), answers_of("sac.pt")
     rule, prepared = trainer.learner.rule, trainer.policy.preprocessor([theirs["now"]])
     for network, name in zip(rule.critics + rule.targets, ["q1", "q2"] * 2, strict=True):
@@ -159,8 +152,8 @@ def test_sac_keeps_its_twins_and_temperatures_and_refills_its_replay(resume):
 @pytest.mark.parametrize(
     ("settings", "difference"),
     [
-        ({"network_settings": NETWORK | {"num_layers": 1}}, r"dense_1/kernel is \[8, 8\] there"),
-        ({"trainer_type": "poca", "network_settings": NETWORK}, "ppo there and poca here"),
+        ({"network_settings": NETWORK | {"num_layers": 1}}, r"dense_1/kernel was \[8, 8\] and"),
+        ({"trainer_type": "poca", "network_settings": NETWORK}, "trainer_type was ppo, now poca"),
     ],
 )
 def test_another_network_is_refused_with_the_way_on(resume, settings, difference):
@@ -176,4 +169,5 @@ def test_nothing_of_a_real_run_is_left_behind(resume, caplog, real, run):
     if name == "Grid":  # A model file does not say which sensor is a goal.
         spec = attrs.evolve(spec, sensors=(spec.sensors[0], GOAL))
     resume(folder / name / "checkpoint.pt", config["behaviors"][name], spec=spec)
-    assert caplog.text.endswith("the critic, Adam's moments.\n")
+    afresh = caplog.text.partition("afresh: ")[2].strip(".\n").split(", ")
+    assert [name for name in afresh if name and "skip" not in name] == []
