@@ -1,7 +1,8 @@
-"""Asks a stored model for its actions, in the same way when they are recorded and compared."""
+"""Reads stored models and checkpoints, in one way for recording and for comparing."""
 
 import numpy as np
 import onnxruntime
+import tensorflow as tf
 
 import kerasrl
 
@@ -32,3 +33,34 @@ def camera_memory(model, inputs):
         "recurrent_in": np.full((len(images), 1, 8), 0.5, "float32"),
     }
     return onnxruntime.InferenceSession(model).run(["recurrent_out"], feeds)[0]
+
+
+def ask_yard(policy, behavior, *, values=False):
+    """A policy of `runs/yard` over one episode: its likeliest actions and odds, or its values."""
+    rng, rows = np.random.default_rng(0), []
+    policy.reset()
+    for stamp in range(40, 240, 40):
+        observation = {"readings": np.float32([stamp, *rng.uniform(-2, 6, 2)])}
+        if behavior == "Looker":
+            observation["view"] = rng.integers(0, 256, (20, 20, 3), np.uint8)
+        if values:
+            parts = [policy.values(observation)]
+        elif behavior in ("Looker", "Glider"):
+            parts = []
+        else:
+            parts = [policy.distribution(observation).probabilities]
+        action = policy.act(observation)
+        parts += action if isinstance(action, tuple) else [action]
+        rows.append(np.concatenate([np.ravel(part) for part in parts]))
+    return np.array(rows)
+
+
+def checkpoints(run):
+    return {path.parent for path in run.glob("*/*/checkpoint.json")}
+
+
+def read_variables(checkpoint):
+    """Each variable's bytes, by its name. A migration may rename them, but must lose none."""
+    reader = tf.train.load_checkpoint(str(checkpoint / "variables"))
+    names = [name for name in reader.get_variable_to_shape_map() if "OBJECT_GRAPH" not in name]
+    return {name: np.asarray(reader.get_tensor(name)).tobytes() for name in names}

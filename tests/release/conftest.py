@@ -5,8 +5,6 @@ from pathlib import Path
 
 import pytest
 
-PROJECT = Path(__file__).with_name("project")
-
 
 @pytest.fixture(autouse=True)
 def _empty_folder(monkeypatch, tmp_path):
@@ -19,8 +17,12 @@ def _empty_folder(monkeypatch, tmp_path):
 
 @pytest.fixture
 def project(monkeypatch, tmp_path):
-    """Makes the working directory a user's project, as the release left it."""
-    shutil.copytree(PROJECT, tmp_path, dirs_exist_ok=True)
-    with tarfile.open("runs.tar.xz") as archive:
-        archive.extractall(filter="data")
-    monkeypatch.syspath_prepend(tmp_path)
+    unpack("project", tmp_path, monkeypatch)
+
+
+def unpack(name, folder, monkeypatch):
+    """Makes `folder` a user's project, as a release left it."""
+    shutil.copytree(Path(__file__).with_name(name), folder, dirs_exist_ok=True)
+    with tarfile.open(folder / "runs.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    monkeypatch.syspath_prepend(folder)

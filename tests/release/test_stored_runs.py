@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import tensorflow as tf
 import yaml
 
+from kerasrl.checkpoints.array_files import read_arrays
 from kerasrl.cli.main import main
 from kerasrl.settings import dump_settings, load_settings
+from tests.release.answers import checkpoints, read_variables
 from tests.release.surface import flatten
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -17,20 +18,14 @@ pytestmark = pytest.mark.usefixtures("project")
 
 def contents(checkpoint):
     """Each array's bytes, by its name. A migration may rename arrays, but must lose none."""
-    reader = tf.train.load_checkpoint(str(checkpoint / "variables"))
-    names = [name for name in reader.get_variable_to_shape_map() if "OBJECT_GRAPH" not in name]
-    arrays = {name: reader.get_tensor(name) for name in names}
+    arrays = {}
     for path in checkpoint.glob("*.npz"):
-        with np.load(path) as archive:
-            arrays |= {name: archive[name] for name in archive}
-    # A replay is a ring, which may begin at any row.
-    arrays.pop("replay/oldest", None)
-    arrays |= {name: np.sort(x, axis=None) for name, x in arrays.items() if "replay" in name}
-    return {name: np.asarray(array).tobytes() for name, array in arrays.items()}
-
-
-def checkpoints(run):
-    return {path.parent for path in run.glob("*/*/checkpoint.json")}
+        read = read_arrays(path)
+        if path.name.startswith("replay"):  # A replay is a ring, which may begin at any row.
+            rows = {name: x for name, x in read.items() if x.ndim and name != "blocks"}
+            read = {f"{path.name}/{name}": np.sort(x, axis=None) for name, x in rows.items()}
+        arrays |= read
+    return read_variables(checkpoint) | {name: x.tobytes() for name, x in arrays.items()}
 
 
 def test_a_resume_keeps_weights_optimizers_signals_snapshots_and_the_replay(capsys):
