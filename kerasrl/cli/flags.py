@@ -197,9 +197,9 @@ def settings_from_args(args: argparse.Namespace) -> RunSettings:
 
 
 def _find_own(start: CheckpointSettings) -> Path | None:
-    from kerasrl.checkpoints.folder import RunFolder, run_path  # It loads numpy.
+    from kerasrl.checkpoints.folder import find_own_settings  # It loads numpy.
 
-    return RunFolder(run_path(start.results_dir, start.run_id)).own_settings()
+    return find_own_settings(start)
 
 
 def add_environment_flags(parser: argparse.ArgumentParser) -> None:
