@@ -10,6 +10,7 @@ from kerasrl.errors import ExportError
 from kerasrl.export.exporter import export_policy
 from kerasrl.inference.metadata import Provenance
 from kerasrl.networks.policy import Policy
+from kerasrl.networks.restoring import assign, policy_differences
 from kerasrl.networks.variables import named_variables
 from kerasrl.settings import behavior_from_dict
 from kerasrl.spaces.specs import BehaviorSpec
@@ -37,20 +38,13 @@ class PolicyCopy:
         keep_versions: int | None,
     ) -> Path | None:
         """Publishes the checked models, and returns the SavedModel's version folder, if any."""
-        saved = {
-            name: value.shape
-            for name, value in weights.items()
-            if name.startswith(f"{POLICY_PREFIX}/")
-        }
-        built = {name: tuple(variable.shape) for name, variable in self._variables.items()}
-        if differing := sorted({name for name, _ in saved.items() ^ built.items()}):
+        if differences := policy_differences(weights, self._variables):
             raise ExportError(
                 f"The saved policy of '{self._behavior}' differs from the one that its settings "
-                f"build now, first in {differing[0]}. If it has an encoder of your own, use the "
-                "code that it was trained with."
+                f"build now:\n{differences}\nIf it has an encoder of your own, use the code that "
+                "it was trained with."
             )
-        for name, variable in self._variables.items():
-            variable.assign(weights[name])
+        assign(weights, self._variables)
         return export_policy(
             self._policy,
             provenance=Provenance(behavior=self._behavior, step=step, settings=self._settings),
