@@ -70,8 +70,7 @@ def _say_how_it_went(
         how = "reached its target_reward" if behavior.reached_target else ending
         how = "reached a plateau" if behavior.reached_plateau else how
         lines = [f"'{name}' {how} at step {behavior.step}.", *_model_lines(behavior)]
-        is_stuck = getattr(findings, "is_stuck", lambda _: False)(name)  # TRANSITIONAL
-        if doubt := _why_steps_will_not_help(behavior, is_stuck=is_stuck):
+        if doubt := _why_steps_will_not_help(behavior, is_stuck=findings.is_stuck(name)):
             lines.append(doubt)
         else:
             hopeful.append(behavior)

@@ -1,1 +1,1 @@
-"""Why a run is not learning: checks that watch its stream, and change nothing in it."""
+"""Why a run is not learning, and whether its game has changed. All of it only watches."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from kerasrl.acting.orders import Delivery
-from kerasrl.diagnosis.checks import FEWEST_STEPS, Subject
+from kerasrl.diagnosis.findings import FEWEST_STEPS, Subject
 from kerasrl.spaces.specs import SensorKind, SensorSpec
 
 HUGE_READING = 100.0
@@ -14,6 +14,7 @@ ROWS_PER_VERDICT = 256
 ROW_STRIDE = 7  # A prime, so that it does not keep meeting the same moment of short episodes.
 
 PATIENCE = 50_000  # steps
+RAY_PATIENCE = 20_000
 BLANK_PATIENCE = 5000  # where there is nothing but zeros
 FEWEST_DEAD_READINGS = 3  # A smaller sensor may be a flag that has yet to be earned.
 
@@ -26,6 +27,7 @@ class HugeReadings:
     """Samples the sensors that reach the network as they are."""
 
     topic = "the huge readings"
+    is_dead_end = False
 
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
@@ -105,6 +107,7 @@ class ConstantReadings:
     """
 
     topic = "the constant readings"
+    is_dead_end = True
 
     def __init__(self, subject: Subject, *, has_lessons: bool) -> None:
         self._subject = subject
@@ -136,7 +139,7 @@ class ConstantReadings:
         if len(self._unchanged) == len(self._sensors):
             is_blank = len(zeros) == len(self._sensors)
             patience = subject.patience(BLANK_PATIENCE if is_blank else PATIENCE)
-            if self._steps < (FEWEST_STEPS if is_over else patience) or self._has_only_cameras():
+            if self._steps < (FEWEST_STEPS if is_over else patience) or self._has_other_check():
                 return None
             return self._describe(list(self._sensors), are_zeros=is_blank, are_all=True)
         dead = [index for index in zeros if self._should_vary(self._sensors[index])]
@@ -144,10 +147,13 @@ class ConstantReadings:
             return self._describe(dead, are_zeros=True, are_all=False)
         return None
 
-    def _has_only_cameras(self) -> bool:
-        """Unity's still cameras have a check of their own, in `unity/cameras.py`."""
-        kinds = {sensor.kind for sensor in self._sensors.values()}
-        return self._subject.is_unity and kinds == {SensorKind.IMAGE}
+    def _has_other_check(self) -> bool:
+        """Unity's still cameras are told of in `unity/cameras.py`, and its rays by `BlindRays`."""
+        return self._subject.is_unity and all(
+            sensor.kind is SensorKind.IMAGE
+            or (not self._has_lessons and _are_misses(self._unchanged[index].ravel(), sensor.name))
+            for index, sensor in self._sensors.items()
+        )
 
     def _should_vary(self, sensor: SensorSpec) -> bool:
         is_vector = sensor.kind is SensorKind.VECTOR and sensor.shape[0] >= FEWEST_DEAD_READINGS
@@ -158,7 +164,7 @@ class ConstantReadings:
         labels = ", ".join(sensor_label(subject.spec.sensors, index) for index in indices)
         remedy = subject.terms(
             unity="Check that CollectObservations is an override and calls AddObservation with "
-            "values that move, and that ray sensors have the right Detectable Tags and layers.",
+            "values that move, and that ray sensors have the right Ray Layer Mask.",
             python="Check the observation that reset() and step() return.",
         )
         return (
@@ -166,3 +172,64 @@ class ConstantReadings:
             f"stayed {'0' if are_zeros else 'the same'} for {self._steps:,} steps"
             f"{', so it acts blindly' if are_all else ''}. {remedy}"
         )
+
+
+class BlindRays:
+    """A ray sensor of Unity's in which no ray has ever hit.
+
+    Unity writes a miss as a zero for each tag and then 1, 1. Its name is the user's to choose, so a
+    ray sensor is known by that pattern. Stacked frames from before an episode's start are zeros.
+
+    Args:
+        has_lessons: A later lesson may bring something to hit.
+    """
+
+    topic = "the blind rays"
+    is_dead_end = True
+
+    def __init__(self, subject: Subject, *, has_lessons: bool) -> None:
+        self._subject = subject
+        self._highest = {  # each reading's, for as long as the sensor has had only 0 and 1
+            index: np.zeros(sensor.shape, np.float32)
+            for index, sensor in enumerate(subject.spec.sensors)
+            if subject.is_unity and not has_lessons
+            if sensor.kind is SensorKind.VECTOR and not sensor.is_goal
+        }
+        self._steps = 0
+
+    def look(self, delivery: Delivery) -> None:
+        table = delivery.trajectories.get(self._subject.name)
+        if not table:
+            return
+        self._steps += table.num_steps
+        for index, highest in list(self._highest.items()):
+            values = table.rows.observations[index]
+            np.maximum(highest, values.max(axis=0), out=highest)
+            # A miss ends in two ones, so a lone one is some flag of the game's.
+            if not ((values == 0) | (values == 1)).all() or (values.sum(axis=1) % 2).any():
+                del self._highest[index]
+
+    def finding(self, *, is_over: bool) -> str | None:
+        subject, sensors = self._subject, self._subject.spec.sensors
+        if self._steps < subject.patience(RAY_PATIENCE):
+            return None
+        blind = [x for x, highest in self._highest.items() if _are_misses(highest, sensors[x].name)]
+        if not blind:
+            return None
+        labels = ", ".join(sensor_label(sensors, index) for index in blind)
+        return (
+            f"'{subject.name}' has rays that never hit: every ray of {labels} has missed for "
+            f"{self._steps:,} steps. In the Ray Perception Sensor, check the Ray Layer Mask, the Ray "
+            "Length and the vertical offsets, and that it is the 2D kind for 2D colliders and the "
+            "3D kind for 3D ones. Its gizmo draws a ray red when it hits."
+        )
+
+
+def _are_misses(readings: np.ndarray, name: str) -> bool:
+    """Whether they are rays that all miss. Without tags, or with one ray, the name must agree."""
+    width = int(readings.argmax()) + 2 if readings.any() else 0
+    if not width or len(readings) % width:
+        return False
+    rays = readings.reshape(-1, width)
+    is_pattern = rays[:, -2:].all() and not rays[:, :-2].any()
+    return bool(is_pattern and ((width > 2 and len(rays) >= 3) or "ray" in name.lower()))

@@ -3,8 +3,7 @@
 import numpy as np
 
 from kerasrl.acting.orders import Delivery
-from kerasrl.diagnosis.checks import FEWEST_STEPS, Subject
-from kerasrl.settings.hyperparameters import AutoSettings, PPOSettings
+from kerasrl.diagnosis.findings import FEWEST_STEPS, Subject
 
 PATIENCE = 50_000  # steps
 GUIDED_PATIENCE = 250_000  # where demonstrations or curiosity are to lead the way to a reward
@@ -19,6 +18,7 @@ class NoReward:
     """A sparse reward looks the same until it is first found, so this waits long."""
 
     topic = "the missing reward"
+    is_dead_end = True
 
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
@@ -64,13 +64,16 @@ class HugeRewards:
     """Judges them as the learner gets them: after `strength`, and unless it scales them."""
 
     topic = "the huge rewards"
+    is_dead_end = False
 
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
         given = subject.settings.hyperparameters
         extrinsic = subject.settings.reward_signals.get("extrinsic")
-        self._can_scale = isinstance(given, PPOSettings)
-        is_scaled = isinstance(given, AutoSettings) or (self._can_scale and given.scale_rewards)
+        self._can_scale = hasattr(given, "scale_rewards")
+        is_scaled = subject.settings.algorithm.scales_rewards or (
+            self._can_scale and given.scale_rewards
+        )
         self._strength = abs(extrinsic.strength) if extrinsic and not is_scaled else 0.0
         self._steps = 0
         self._largest = self._total = 0.0
@@ -110,35 +113,32 @@ class HugeRewards:
 
 
 class GroupReward:
-    """Every learner adds it to the agent's own, but only MA-POCA tells who has earned it."""
+    """Every learner adds it to the agent's own, but not all can tell who has earned it."""
 
     topic = "the group reward"
+    is_dead_end = False
 
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
         settings = subject.settings
         self._applies = (
-            "extrinsic" in settings.reward_signals and not settings.algorithm.needs_teammates
+            "extrinsic" in settings.reward_signals and not settings.algorithm.credits_groups
         )
-        # `auto` is meant for groups too, as long as their members stay to the end.
-        self._needs_leavers = isinstance(settings.hyperparameters, AutoSettings)
         self._reward = 0.0
 
     def look(self, delivery: Delivery) -> None:
-        if not self._applies:
-            return
-        if self._needs_leavers and (ended := delivery.episodes.get(self._subject.name)):
-            self._needs_leavers = bool(ended.ended_group.all())
-        if not self._reward and (table := delivery.trajectories.get(self._subject.name)):
+        table = delivery.trajectories.get(self._subject.name)
+        if table and self._applies and not self._reward:
             rewards = table.rows.group_rewards
             self._reward = float(rewards[np.abs(rewards).argmax()])
 
     def finding(self, *, is_over: bool) -> str | None:
-        if not self._reward or self._needs_leavers:
+        if not self._reward:
             return None
         source = self._subject.terms(unity="AddGroupReward", python="its group in env_settings")
         return (
             f"'{self._subject.name}' gets group rewards ({self._reward:g}, through {source}), but "
             f"{self._subject.settings.trainer_type} ignores the group: each agent takes them for "
-            "its own, and gets none once it has left. Set trainer_type: poca, in a new run."
+            "its own, and gets none once it has left. Set trainer_type to poca or auto, in a "
+            "new run."
         )

@@ -3,36 +3,32 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
 
 from kerasrl.acting.orders import Delivery
 from kerasrl.checkpoints.store import CheckpointStore, SavedRun
 from kerasrl.demos import Demonstrations
-from kerasrl.diagnosis.absence import Absence, never_appeared
-from kerasrl.diagnosis.checks import Check, Progress, Subject
-from kerasrl.diagnosis.collapse import Collapse
-from kerasrl.diagnosis.configuration import UnfilledBuffer, deterministic_learning
-from kerasrl.diagnosis.episodes import EndlessEpisodes
-from kerasrl.diagnosis.findings import Findings
-from kerasrl.diagnosis.introductions import introduce, require_senses_and_actions
-from kerasrl.diagnosis.readings import ConstantReadings, HugeReadings
+from kerasrl.diagnosis import setup
+from kerasrl.diagnosis.findings import Check, Findings, Progress, Subject
+from kerasrl.diagnosis.progress import Collapse, EndlessEpisodes, Stall
+from kerasrl.diagnosis.readings import BlindRays, ConstantReadings, HugeReadings
 from kerasrl.diagnosis.rewards import GroupReward, HugeRewards, NoReward
+from kerasrl.envs.kinds import find_kind
+from kerasrl.experience.scores import History
 from kerasrl.settings import RunSettings
-from kerasrl.settings.env_kinds import find_kind
 from kerasrl.spaces.specs import BehaviorSpec, TeamKey
 
 logger = logging.getLogger(__name__)
 
 
 class Diagnosis:
-    """Only behaviors that learn are checked, and only on what this process has seen.
+    """Only behaviors that learn are checked, and only on what the present Play has shown.
 
-    So a mistake that was mended before a resume is forgotten. The scores that tell a collapse
-    are the exception, and are saved.
+    So a mistake that was mended before it is forgotten. Scores alone are the whole task's.
 
     Args:
         unfinished: Saved behaviors with steps left to train.
         is_opponent: Whether a team plays a snapshot at present.
+        history: Gives a behavior's scores, in an object that stays the same.
     """
 
     def __init__(
@@ -44,27 +40,32 @@ class Diagnosis:
         *,
         unfinished: Collection[str] = (),
         is_opponent: Callable[[TeamKey], bool],
+        history: Callable[[str], History],
     ) -> None:
         self._settings, self._findings, self._store = settings, findings, store
-        self._is_opponent = is_opponent
+        self._is_opponent, self._history = is_opponent, history
         self._is_unity = find_kind(settings.env_settings.env_path).exports_for_unity
         self._expected = {*unfinished, *(settings.behaviors.keys() - saved.behaviors.keys())}
-        self._saved_scores: dict[str, Any] = dict(saved.run_state.get("diagnosis", {}))
         self._introduced: set[TeamKey] = set()
         self._teams: set[TeamKey] = set()
         self._decisions: Counter[str] = Counter()
         self._trainers: dict[str, Progress] = {}
         self._checks: dict[str, list[Check]] = {}
-        self._collapses: dict[str, Collapse] = {}
+        self._stopped: set[str] = set()  # The behaviors that have not played since a Stop.
+        self._subjects: dict[str, Subject] = {}
+        self._play_checks: dict[str, list[Check]] = {}  # They start anew with each game.
+        self._connections: dict[str, list[int]] = {}  # by behavior: its steps then
 
     def meet(self, delivery: Delivery) -> None:
         """Call before new teams get their trainers. Raises ConfigError for one that cannot."""
         self._findings.end_silence()
         games = self._settings.env_settings.num_envs
+        if self._is_unity and not self._introduced:
+            self._check_num_areas(delivery)
         for key in sorted(delivery.new_teams.keys() - self._introduced):
             spec, agents = delivery.new_teams[key], delivery.new_agents[key]
-            logger.info("%s", introduce(key, spec, agents=agents, games=games))
-            require_senses_and_actions(key.behavior, spec)
+            logger.info("%s", setup.introduce(key, spec, agents=agents, games=games))
+            setup.require_senses_and_actions(key.behavior, spec)
             self._introduced.add(key)
             self._teams.add(key)
 
@@ -77,7 +78,7 @@ class Diagnosis:
             return
         subject = Subject(name, spec, settings, self._is_unity and spec.target.is_unity)
         self._trainers[name] = trainer
-        self._findings.update(name, "deterministic", deterministic_learning(subject))
+        self._findings.update(name, "deterministic", setup.deterministic_learning(subject))
         for path, recorded in demonstrations.items():
             self._findings.update(name, f"the demonstration {path}", recorded.idleness)
         if settings.algorithm.is_offline:
@@ -86,48 +87,67 @@ class Diagnosis:
                 readings.look_at(recorded.trajectories.rows.observations)
             self._findings.update(name, readings.topic, readings.finding(is_over=True))
             return
-        parameters = self._settings.environment_parameters.values()
-        self._collapses[name] = self._watch_for_collapse(trainer)
+        self._subjects[name] = subject
+        self._connections[name] = [trainer.first_step] if trainer.first_step else []
+        source = settings.init_path or self._settings.checkpoint_settings.initialize_from
         self._checks[name] = [
+            setup.UnfilledBuffer(trainer),
+            setup.Absence(trainer, learns_from=self._learns_from, is_unity=subject.is_unity),
+            Collapse(
+                trainer,
+                self._history(name),
+                best_step=lambda: best.step if (best := self._store.best(name)) else None,
+                go_back=self._findings.go_back,
+                has_rivals=lambda: self.has_rivals(name),
+                connections=self._connections[name],
+                is_pretrained=bool(source or trainer.first_step),
+            ),
+        ]
+        self.adapt(name)
+        self._report(name, is_over=False)
+
+    def adapt(self, name: str) -> None:
+        """The behavior's game has changed, or may have, so earlier play says nothing of it."""
+        if not (subject := self._subjects.get(name)):
+            return
+        parameters = self._settings.environment_parameters.values()
+        has_lessons = any(len(x.curriculum) > 1 for x in parameters)
+        trainer = self._trainers[name]
+        self._play_checks[name] = [
             NoReward(subject),
             HugeRewards(subject),
             GroupReward(subject),
             HugeReadings(subject),
-            ConstantReadings(subject, has_lessons=any(len(x.curriculum) > 1 for x in parameters)),
+            ConstantReadings(subject, has_lessons=has_lessons),
+            BlindRays(subject, has_lessons=has_lessons),
             EndlessEpisodes(subject),
-            UnfilledBuffer(trainer),
-            Absence(trainer, learns_from=self._learns_from, is_unity=subject.is_unity),
-            self._collapses[name],
+            Stall(subject, trainer, self._history(name), lambda: self.has_rivals(name)),
         ]
-        self._report(name, is_over=False)
+        self._stopped.discard(name)
 
     def look(self, delivery: Delivery) -> None:
         """Call with each delivery, before it is learned from."""
         if delivery.editor_stopped:  # The scene may be another at the next Play.
             self._introduced.clear()
+            self._stopped = set(self._checks)
         for key, count in delivery.decisions.items():
             self._decisions[key.behavior] += count
         for name, checks in self._checks.items():
-            is_training = self._trainers[name].is_training
-            for check in checks if is_training else ():
+            trainer = self._trainers[name]
+            if name in self._stopped and name in delivery.trajectories:
+                self._connections[name].append(trainer.step)
+                self.adapt(name)
+            for check in checks + self._play_checks[name] if trainer.is_training else ():
                 check.look(delivery)
-            self._report(name, is_over=not is_training)
+            self._report(name, is_over=not trainer.is_training)
 
-    def add_score(self, behavior: str, reward: float | None) -> None:
-        if reward is not None and behavior in self._collapses:
-            self._collapses[behavior].add_score(reward)
-
-    def start_anew(self, behavior: str | None = None) -> None:
-        """The task has changed, for one behavior or all."""
-        for name in [name for name in self._saved_scores if behavior in (None, name)]:
-            del self._saved_scores[name]
-        for name, collapse in self._collapses.items():
-            if behavior in (None, name):
-                collapse.start_anew()
-
-    def save(self) -> dict[str, Any]:
-        scores = {name: collapse.save() for name, collapse in self._collapses.items()}
-        return {"diagnosis": self._saved_scores | scores}
+    def has_rivals(self, name: str) -> bool:
+        """Whether the behavior plays against its own snapshots, or another that learns."""
+        own = {key.team for key in self._teams if key.behavior == name}
+        rivals = (key.team not in own and key.behavior in self._trainers for key in self._teams)
+        return any(rivals) or (
+            name in self._trainers and bool(self._trainers[name].settings.self_play)
+        )
 
     def close(self) -> None:
         """Call after the last save, so that a finding names a checkpoint which is left."""
@@ -135,32 +155,24 @@ class Diagnosis:
             self._report(name, is_over=True)
         if self._is_unity and self._trainers:
             shown = {key.behavior: self._decisions[key.behavior] for key in self._teams}
-            absent = never_appeared(self._expected, shown, self._settings.behaviors)
+            absent = setup.never_appeared(self._expected, shown, self._settings.behaviors)
             for name, text in absent.items():
-                self._findings.update(name, Absence.topic, text)
+                self._findings.update(name, setup.Absence.topic, text)
 
     def _report(self, name: str, *, is_over: bool) -> None:
-        for check in self._checks[name]:
-            self._findings.update(name, check.topic, check.finding(is_over=is_over))
+        for check in self._checks[name] + self._play_checks[name]:
+            text = check.finding(is_over=is_over)
+            self._findings.update(name, check.topic, text, is_dead_end=check.is_dead_end)
 
-    def _watch_for_collapse(self, trainer: Progress) -> Collapse:
-        name, settings = trainer.name, trainer.settings
-        source = settings.init_path or self._settings.checkpoint_settings.initialize_from
-        collapse = Collapse(
-            trainer,
-            best_step=lambda: best.step if (best := self._store.best(name)) else None,
-            go_back=self._findings.go_back,
-            has_opponents=lambda: bool(settings.self_play) or self._has_learning_rival(name),
-            is_pretrained=bool(source or trainer.first_step),
+    def _check_num_areas(self, delivery: Delivery) -> None:
+        key, spec = next(iter(delivery.new_teams.items()))
+        text = setup.ignored_num_areas(
+            self._settings.env_settings.num_areas,
+            agents=sum(delivery.new_agents.values()),
+            package=spec.package_version,
         )
-        if name in self._saved_scores:
-            collapse.restore(self._saved_scores[name])
-        return collapse
-
-    def _has_learning_rival(self, name: str) -> bool:
-        """Whether another behavior learns on another team."""
-        own = {key.team for key in self._teams if key.behavior == name}
-        return any(key.team not in own and key.behavior in self._trainers for key in self._teams)
+        self._findings.ignores_num_areas = text is not None
+        self._findings.update(key.behavior, "--num-areas", text)
 
     def _learns_from(self, key: TeamKey) -> bool:
         trainer = self._trainers.get(key.behavior)

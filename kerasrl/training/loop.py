@@ -2,14 +2,16 @@
 
 import contextlib
 import logging
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import attrs
 
 from kerasrl.acting.orders import Delivery, Orders, Pool
 from kerasrl.background import Executor
+from kerasrl.diagnosis.same_game.watch import GameWatch
 from kerasrl.diagnosis.watch import Diagnosis
 from kerasrl.errors import EnvError
+from kerasrl.experience.game_change import GameChange
 from kerasrl.reporting.timers import Timers
 from kerasrl.settings import RunSettings
 from kerasrl.training.registry import BehaviorRegistry
@@ -44,6 +46,7 @@ class Loop:
     _saver: Saver
     _reports: Reports
     _diagnosis: Diagnosis
+    _games: GameWatch
     _timers: Timers
     _stop: StopRequest
     _unfinished: Collection[str]
@@ -78,6 +81,13 @@ class Loop:
             with self._timers.timed("learning"):
                 trainer.catch_up()
             trainer.raise_if_diverged()
+
+    def adapt(self, changes: Mapping[str, GameChange]) -> None:
+        """Tells each part of the run that these behaviors' games have changed."""
+        for name, change in changes.items():
+            self._scoreboard.start_anew(name, is_new_lesson=change.cause == "lesson")
+            self._registry.trainers[name].adapt(change)
+            self._diagnosis.adapt(name)
 
     def _collect(self, pool: Pool) -> Sequence[Delivery]:
         orders = self._orders()
@@ -140,6 +150,7 @@ class Loop:
                     trainer.take_experience(
                         delivery.trajectories[name], delivery.policy_versions[name]
                     )
+                self.adapt(self._games.look(name, delivery))
                 self._learn(trainer)
         self._judge_and_save()
         if lessons := self._scheduler.advance():
@@ -151,10 +162,7 @@ class Loop:
                 self._saver.save_numbered(self.learners)
 
     def _pass_lessons(self, lessons: Sequence[str]) -> None:
-        for name in self.learners:
-            self._scoreboard.start_anew(name, is_new_lesson=True)
-            self._registry.trainers[name].outdate_experience()
-        self._diagnosis.start_anew(None)
+        self.adapt(self._games.pass_lesson())
         if self.learners:
             with self._timers.timed("saving"):
                 self._saver.keep_present(self.learners, lessons[0])

@@ -8,12 +8,12 @@ import attrs
 from kerasrl.checkpoints.folder import RunFolder
 from kerasrl.checkpoints.manifests import Entry
 from kerasrl.checkpoints.store import CheckpointStore, SavedRun
+from kerasrl.diagnosis.same_game.stated import has_other_goal
 from kerasrl.envs.kinds import find_kind
 from kerasrl.inference.serving import list_versions
 from kerasrl.reporting.status import TrainingStatus
 from kerasrl.settings import BehaviorSettings, RunSettings
 from kerasrl.training.scoring.judge import meets_target
-from kerasrl.training.scoring.task import has_other_goal
 from kerasrl.training.starting import check_same_network
 
 

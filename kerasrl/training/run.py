@@ -10,6 +10,7 @@ from kerasrl.checkpoints.checkpoint import BehaviorState
 from kerasrl.checkpoints.open_run import OpenRun
 from kerasrl.checkpoints.store import CheckpointStore, SavedRun
 from kerasrl.diagnosis.findings import Findings
+from kerasrl.diagnosis.same_game.watch import GameWatch
 from kerasrl.diagnosis.watch import Diagnosis
 from kerasrl.envs.kinds import find_kind
 from kerasrl.errors import KerasRLError
@@ -26,12 +27,6 @@ from kerasrl.training.scheduling.scheduler import Scheduler
 from kerasrl.training.scoring.evaluations import Evaluations
 from kerasrl.training.scoring.judge import Judge
 from kerasrl.training.scoring.scoreboard import Scoreboard
-from kerasrl.training.scoring.task import (
-    describe_task,
-    has_other_rewards,
-    task_changes,
-    trains_on_other_task,
-)
 from kerasrl.training.stopping import StopRequest
 from kerasrl.training.trainer import Trainer
 
@@ -73,14 +68,9 @@ class Run:
         games = game.num_envs * game.num_areas if is_one_game else None
         self._scheduler = Scheduler(settings.environment_parameters, self.registry, games)
         self._judge = Judge()
-        self._has_new_task, self._task_changes = False, []
         if saved.run_state:
             self._scheduler.restore(saved.run_state)
             self._judge.restore(saved.run_state, saved.behaviors, folder, store)
-            self._task_changes = task_changes(saved.run_state, folder, self._task())
-            self._has_new_task = trains_on_other_task(saved.run_state, folder, self._task())
-            if self._task_changes:
-                logger.info("The task has changed:\n%s", "\n".join(self._task_changes))
         self._diagnosis = Diagnosis(
             settings,
             findings,
@@ -88,7 +78,9 @@ class Run:
             saved,
             unfinished=unfinished,
             is_opponent=self.registry.self_play.is_opponent,
+            history=self._judge.histories.__getitem__,
         )
+        self._games = GameWatch(settings, folder, saved, has_rivals=self._diagnosis.has_rivals)
         self._saver = Saver(
             folder,
             store,
@@ -105,7 +97,7 @@ class Run:
             self._saver,
             evaluator
             and Evaluations(evaluator, self.registry, self._judge, self._saver, self._reports),
-            is_deciding=lambda name: False,
+            is_deciding=self._games.is_deciding,
             should_stop=stop.is_set,
         )
         self._loop = Loop(
@@ -116,6 +108,7 @@ class Run:
             saver=self._saver,
             reports=self._reports,
             diagnosis=self._diagnosis,
+            games=self._games,
             timers=timers,
             stop=stop,
             unfinished=unfinished,
@@ -147,22 +140,15 @@ class Run:
         own = {
             "resumes": self._saved.resumes,
             "configured": list(self._settings.behaviors),
-            "task": self._task(),
         }
-        return self.registry.states(), self._scheduler.save() | self._diagnosis.save() | own
-
-    def _task(self) -> dict[str, Any]:
-        return describe_task(self._settings, self._scheduler.curriculum.lessons)
+        games = self._games.save(self._scheduler.curriculum.lessons)
+        return self._games.stamp(self.registry.states()), self._scheduler.save() | games | own
 
     def _welcome(self, trainer: Trainer) -> None:
         self._reports.add_behavior(trainer)
-        if self._has_new_task:
-            trainer.outdate_experience()
-        saved = self._saved.behaviors.get(trainer.name) if trainer.learner else None
-        if saved and (self._task_changes or has_other_rewards(saved, trainer.settings)):
-            logger.info("The search for the best model starts anew.")
-            self._scoreboard.start_anew(trainer.name)
-            self._diagnosis.start_anew(trainer.name)
+        lessons = self._scheduler.curriculum.lessons
+        if trainer.learner and (change := self._games.add_behavior(trainer, lessons)):
+            self._loop.adapt({trainer.name: change})
         self._diagnosis.add_learner(trainer, trainer.policy.spec, trainer.demonstrations.loaded)
 
     def _write_status(self) -> None:

@@ -11,6 +11,7 @@ import gymnasium
 
 from kerasrl.checkpoints.finding import Reached, find_reached, on_disk
 from kerasrl.checkpoints.folder import RunFolder
+from kerasrl.diagnosis.same_game.stated import LATER_ENV_SETTINGS, describe_task
 from kerasrl.envs.kinds import find_kind, is_same_environment
 from kerasrl.errors import ConfigError, ModelError
 from kerasrl.files import user_path
@@ -19,7 +20,6 @@ from kerasrl.plugins import named_code, require_trusted, trust
 from kerasrl.settings import EnvSettings, Parameter, RunSettings, changed_settings, resolve_seeds
 from kerasrl.settings.loading import Source, load_task
 from kerasrl.settings.sections import without
-from kerasrl.training.scoring.task import LATER_ENV_SETTINGS, describe_task
 
 logger = logging.getLogger(__name__)
 

@@ -10,9 +10,9 @@ import yaml
 
 from kerasrl.checkpoints.manifests import Entry, Manifest, write_manifest
 from kerasrl.cli.main import main
+from kerasrl.diagnosis.same_game.stated import describe_task
 from kerasrl.settings import load_settings
 from kerasrl.spaces.describing import describe_spaces
-from kerasrl.training.scoring.task import describe_task
 from tests.cli.test_evaluate import COUNTER, Paid
 from tests.inference.linear_models import write_linear_model
 from tests.player.launch import player_executable

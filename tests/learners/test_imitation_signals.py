@@ -7,9 +7,9 @@ import sys
 
 import numpy as np
 import pytest
+from kerasrl.checkpoints.restoring import restore
 
 from kerasrl.checkpoints.finding import find_checkpoint
-from kerasrl.checkpoints.restoring import restore
 from kerasrl.rewards.streams import RewardStreams
 from kerasrl.spaces.specs import BehaviorSpec, SensorSpec
 from tests.learners.bench import MEMORY, Bench, behavior

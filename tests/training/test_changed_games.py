@@ -6,6 +6,7 @@ import attrs
 import pytest
 
 from kerasrl.checkpoints.store import CheckpointStore
+from kerasrl.diagnosis.same_game.stated import describe_task
 from kerasrl.reporting.status import TrainingStatus
 from kerasrl.settings import load_settings
 from kerasrl.spaces.specs import ExportTarget
@@ -13,7 +14,6 @@ from kerasrl.training import publishing
 from kerasrl.training.remaining import find_remaining, without_outdated_targets
 from kerasrl.training.saving import Saver
 from kerasrl.training.scoring.judge import Judge, Score
-from kerasrl.training.scoring.task import describe_task
 from tests.checkpoints.runs import SPEC, folder_of, opened, state
 
 

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from kerasrl.training.scoring.cohorts import Cohorts
 
+from kerasrl.diagnosis.same_game.stated import has_other_rewards
 from kerasrl.settings import BehaviorSettings, behavior_from_dict, settings_to_dict
 from kerasrl.training.scoring.judge import Judge, Score, meets_target
-from kerasrl.training.scoring.task import has_other_rewards
 from tests.checkpoints.runs import state
 from tests.training.contests import episodes
 

@@ -1,15 +1,14 @@
-"""What a score depends on besides the policy. Scores on different tasks do not compare."""
+"""The changes of task that a resume's settings state, and that need no evidence from play."""
 
 import json
-import os
 import re
 from collections.abc import Mapping
 from typing import Any
 
-import yaml
-
 from kerasrl.checkpoints.checkpoint import SavedBehavior
 from kerasrl.checkpoints.folder import RunFolder
+from kerasrl.envs.kinds import find_kind, is_same_environment
+from kerasrl.errors import ConfigError
 from kerasrl.settings import (
     BehaviorSettings,
     RunSettings,
@@ -17,12 +16,12 @@ from kerasrl.settings import (
     changed_settings,
     settings_to_dict,
 )
+from kerasrl.settings.loading import read_configuration
 
 _ENV_SETTINGS = ("env_path", "env_args", "env_kwargs", "agents")
 LATER_ENV_SETTINGS = ("wrappers", "vectorized")
 """Described only where they are set, since a save of 0.1.0 lacks them and must not look changed."""
 _EVALUATION = ("sample", "max_episode_steps", "env_path", "env_args", "env_kwargs")
-_WHERE_IT_LIES = ("env_path", "env_args")
 _PAYING = ("strength", "import_path", "options")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")  # In the repr of an object passed from Python.
 
@@ -34,32 +33,26 @@ def describe_task(settings: RunSettings, lessons: Mapping[str, int]) -> dict[str
 
 def task_changes(
     run_state: Mapping[str, Any], folder: RunFolder, task: Mapping[str, Any]
-) -> list[str]:
-    """One line for each difference between a save's task and `task`."""
-    changes = _changes(run_state, folder, task)
-    return [f"  {key} was {_shown(old)}, now {_shown(new)}" for key, old, new in changes]
-
-
-def trains_on_other_task(
-    run_state: Mapping[str, Any], folder: RunFolder, task: Mapping[str, Any]
-) -> bool:
-    """Whether a save's experience is stale. Another evaluation changes only how it is scored."""
-    return any(not key.startswith("evaluation") for key, _, _ in _changes(run_state, folder, task))
+) -> dict[str, str]:
+    """Describes each difference between a save's task and `task`, by its key."""
+    then = run_state.get("task") or _configured_task(run_state, folder) or task
+    return {
+        key: f"{key} was {_shown(old)}, now {_shown(new)}"
+        for key, old, new in changed_settings(then, task)
+        if _makes_other_task(key, old, new)
+    }
 
 
 def has_other_goal(run_state: Mapping[str, Any], folder: RunFolder, settings: RunSettings) -> bool:
-    """Whether the last lessons, in which `target_reward` counts, are another task than a save's.
-
-    Where the game lies and how it is started are left out: a finished run is resumed without them.
-    """
+    """Whether the last lessons, in which `target_reward` counts, are another task than a save's."""
+    if settings.checkpoint_settings.game_changed == "yes":
+        return True
     parameters = settings.environment_parameters
     now = describe_task(settings, {name: len(x.curriculum) - 1 for name, x in parameters.items()})
-    then = run_state.get("task") or _configured_task(run_state, folder) or now
-    keys = {key for key, _, _ in changed_settings(then, now)}
+    keys = list(task_changes(run_state, folder, now))
     if settings.evaluation:  # It plays the last lessons, whichever training has reached.
-        keys = {key for key in keys if not key.startswith("environment_parameters.")}
-    sections = ("env_settings", "evaluation")
-    return bool(keys - {f"{section}.{key}" for section in sections for key in _WHERE_IT_LIES})
+        keys = [key for key in keys if not key.startswith("environment_parameters.")]
+    return bool(keys)
 
 
 def has_other_rewards(saved: SavedBehavior, settings: BehaviorSettings) -> bool:
@@ -67,15 +60,12 @@ def has_other_rewards(saved: SavedBehavior, settings: BehaviorSettings) -> bool:
     return _payments(behavior_from_dict(saved.settings)) != _payments(settings)
 
 
-def _changes(
-    run_state: Mapping[str, Any], folder: RunFolder, task: Mapping[str, Any]
-) -> list[tuple[str, Any, Any]]:
-    then = run_state.get("task") or _configured_task(run_state, folder) or task
-    return [
-        (key, old, new)
-        for key, old, new in changed_settings(then, task)
-        if not (key.endswith(".env_path") and _is_same_path(old, new))
-    ]
+def _makes_other_task(key: str, old: Any, new: Any) -> bool:
+    """Where a game lies and how it is started say nothing, so only play can tell. An id does."""
+    if key.endswith(".env_path"):
+        are_ids = all(path and find_kind(path).registries for path in (old, new))
+        return are_ids and not is_same_environment(old, new)
+    return not key.endswith(".env_args")
 
 
 def _payments(settings: BehaviorSettings) -> Any:
@@ -86,10 +76,10 @@ def _payments(settings: BehaviorSettings) -> Any:
 def _configured_task(run_state: Mapping[str, Any], folder: RunFolder) -> dict[str, Any] | None:
     """For a save that holds no task. The file is the last process's until this one reports."""
     try:
-        config = yaml.safe_load((folder.path / "configuration.yaml").read_bytes())
+        config = read_configuration(folder.configuration)
         lessons = run_state["curriculum"]["lessons"]
         return _describe(config, {name: lesson["number"] for name, lesson in lessons.items()})
-    except (OSError, yaml.YAMLError, LookupError, TypeError, AttributeError):
+    except (ConfigError, LookupError, TypeError, AttributeError):
         return None
 
 
@@ -122,10 +112,6 @@ def _value(sampler: Mapping[str, Any]) -> Any:
 
 def _as_json(value: Any) -> Any:
     return json.loads(_ADDRESS.sub("", json.dumps(value)), parse_constant=str)
-
-
-def _is_same_path(old: str | None, new: str | None) -> bool:
-    return bool(old and new and os.path.abspath(old) == os.path.abspath(new))
 
 
 def _shown(value: object) -> str:

@@ -1,18 +1,18 @@
 import attrs
 import pytest
 
+from kerasrl.diagnosis.same_game.stated import (
+    describe_task,
+    has_other_rewards,
+    task_changes,
+    trains_on_other_task,
+)
 from kerasrl.settings import (
     BehaviorSettings,
     behavior_from_dict,
     dump_settings,
     load_settings,
     settings_to_dict,
-)
-from kerasrl.training.scoring.task import (
-    describe_task,
-    has_other_rewards,
-    task_changes,
-    trains_on_other_task,
 )
 from tests.checkpoints.runs import folder_of, state
 from tests.training.contests import lessons
