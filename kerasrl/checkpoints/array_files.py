@@ -30,11 +30,7 @@ def compress_arrays(arrays: Mapping[str, np.ndarray]) -> bytes:
     Images are stored as differences between neighboring colors and pixels, which shading keeps
     small. Deflate would be three times slower, and its window cannot hold two camera frames.
     """
-    members = {}
-    for name, array in arrays.items():
-        plain = io.BytesIO()
-        np.save(plain, _differences(array) if _is_images(array) else array, allow_pickle=False)
-        members[name + _COMPRESSED] = np.frombuffer(zstandard.compress(plain.getbuffer()), np.uint8)
+    members = {name + _COMPRESSED: _compress(array) for name, array in arrays.items()}
     file = io.BytesIO()
     np.savez(file, allow_pickle=False, **members)
     return file.getvalue()
@@ -111,10 +107,24 @@ def _differences(images: np.ndarray) -> np.ndarray:
     return pixels
 
 
+def _compress(array: np.ndarray) -> np.ndarray:
+    """Takes a few rows at a time, which stay in the processor's cache."""
+    array, compressed = np.require(array, requirements="C"), io.BytesIO()
+    rows = np.atleast_1d(array)
+    with zstandard.ZstdCompressor().stream_writer(compressed, closefd=False) as stream:
+        np.lib.format.write_array_header_1_0(
+            stream, np.lib.format.header_data_from_array_1_0(array)
+        )
+        for part in np.array_split(rows, 1 + array.nbytes // _CHUNK_BYTES):
+            stream.write((_differences(part) if _is_images(array) else part).tobytes())
+    return np.frombuffer(compressed.getbuffer(), np.uint8)
+
+
 def _decompress(member: np.ndarray) -> np.ndarray:
-    array: np.ndarray = np.load(io.BytesIO(zstandard.decompress(member.data)), allow_pickle=False)
+    with zstandard.ZstdDecompressor().stream_reader(member.data) as stream:
+        array: np.ndarray = np.lib.format.read_array(stream, allow_pickle=False)
     if _is_images(array):
-        array = array.cumsum(axis=2, dtype=np.uint8)
+        array.cumsum(axis=2, dtype=np.uint8, out=array)
         for channel in range(1, array.shape[3]):
             array[..., channel] += array[..., channel - 1]
     return array

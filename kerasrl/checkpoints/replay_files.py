@@ -35,7 +35,7 @@ VERSION = 3
 """1 was the whole ring in `replay.npz`, and 2 the ring in plain blocks. Neither said so."""
 
 # A save compresses the last block itself, and makes a link for each of the others.
-BLOCK_BYTES = 16 * 2**20
+BLOCK_BYTES = 12 * 2**20
 BLOCK_ROWS = 2**14
 
 _BLOCK_NAME = re.compile(r"replay-[0-9a-f]{24}\.npz")

@@ -152,7 +152,7 @@ class Replay:
 
     def reconnect(self) -> None:
         """Works out all that a checkpoint does not store, once the ring has been filled from it."""
-        self._num_episodes = int(self.episodes.max(initial=-1)) + 1
+        self._num_episodes = int(self.episodes[: self.size].max(initial=-1)) + 1
         self._connect(self.ring.start)
         self._find_first_usable()
 
@@ -166,10 +166,11 @@ class Replay:
     def draw_starts(
         self, rng: np.random.Generator, count: int, *, length: int = 1, newest: int | None = None
     ) -> np.ndarray:
-        """[count] usable steps, from which windows of `length` pass over no step too seldom.
+        """[count] usable steps to begin windows of `length` at. Raises ValueError if it has none.
 
-        A step with none before it stands in for the windows that would begin earlier, and so is
-        drawn `length` times as often. Raises ValueError if no step is usable.
+        A step with none before it stands in for the windows that would begin earlier, and is drawn
+        `length` times as often. So windows cover all steps equally, except for the few after such
+        a step: the one that comes t < `length` steps later gets 1 + t / `length` of a share.
 
         Args:
             newest: Draw from only so many of the newest rows, if a usable step is among them.
@@ -183,50 +184,21 @@ class Replay:
 
         return self._draw(rng, count, length, chance, span)
 
-    def draw_windows(
-        self, rng: np.random.Generator, count: int, length: int, *, newest: int | None = None
-    ) -> Windows:
-        """[count, length] windows that hold every usable step equally often.
-
-        They begin as in `draw_starts`. One that stands in for an earlier one ends where that would.
-        """
-        starts = self.draw_starts(rng, count, length=length, newest=newest)
-        sizes = rng.integers(1, length + 1, count)
-        sizes[~self._opens(starts, self._span(newest))] = length
-        return self.windows(starts, length, sizes=sizes)
-
-    def windows(
-        self,
-        starts: np.ndarray,
-        length: int,
-        *,
-        crosses_segments: bool = True,
-        sizes: np.ndarray | int = sys.maxsize,
-    ) -> Windows:
+    def windows(self, starts: np.ndarray, length: int, *, crosses_segments: bool = True) -> Windows:
         """The `length` steps from each of `starts`, as far as its episode is known.
 
         The last step of a member that has left its group leads to a teammate's row, and ends there.
-
-        Args:
-            sizes: Ends each window after so many steps at the latest.
         """
         columns, row, valid = self._columns, starts, np.ones(starts.shape, bool)
         steps = []
-        for taken in range(1, length + 1):
+        for _ in range(length):
             detours = columns["detours"][row]
             next_row = (row + 1 + detours) % self.size
             steps.append((row, next_row, valid))
             after = (next_row + columns["links"][next_row] * crosses_segments) % self.size
-            valid = valid & (detours == 0) & self._is_usable(after) & (taken < sizes)
+            valid = valid & (detours == 0) & self._is_usable(after)
             row = np.where(valid, after, row)
         return Windows(*(np.stack(parts, axis=-1) for parts in zip(*steps, strict=True)))
-
-    def previous(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The usable step before each of these, or else itself, and whether there is one."""
-        distances = self._columns["back_links"][rows] - 1
-        before = (rows + distances) % self.size
-        is_there = self._is_held(rows, distances) & self._is_usable(before)
-        return np.where(is_there, before, rows), is_there
 
     def teammates(self, rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         """[..., count] the teammates' rows at that moment, and whether each of them is there."""
@@ -270,9 +242,10 @@ class Replay:
         return self.ages(rows) - distances < self.size
 
     def _opens(self, rows: np.ndarray, span: int) -> np.ndarray:
-        """Whether no step leads to these from among the `span` newest rows."""
-        before, is_there = self.previous(rows)
-        return ~is_there | (self.ages(before) >= span)
+        """Whether no usable step leads to these from among the `span` newest rows."""
+        distances = self._columns["back_links"][rows] - 1
+        is_recent = self.ages(rows) - distances < span
+        return ~(is_recent & self._is_usable((rows + distances) % self.size))
 
     def _find_first_usable(self) -> None:
         is_usable = self._is_usable(self.ring.places(self.ring.start, self.ring.end))

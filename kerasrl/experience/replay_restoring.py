@@ -74,7 +74,7 @@ def restore_rows(replay: Replay, saved: SavedRows) -> bool:
     keeps_places = layout.suits(replay) and len(saved.numbers) == layout.size
     surplus = 0 if keeps_places else _surplus(replay, saved.chunk_sizes)
     numbers = saved.numbers[surplus:]
-    ring.reset(len(numbers), layout.oldest if keeps_places else 0)
+    ring.fill_with_zeros(len(numbers), layout.oldest if keeps_places else 0)
     start = ring.start - surplus
     for part in saved.parts:
         ring.write(start, part)
@@ -87,15 +87,16 @@ def restore_rows(replay: Replay, saved: SavedRows) -> bool:
     if not saved.has_links:
         is_step = np.maximum.accumulate(numbers + saved.chunk_sizes[surplus:]) > numbers
         ring.write(ring.start, {"is_step": is_step})
+    held = {name: column[: ring.size] for name, column in ring.columns.items()}
     has_gaps = len(numbers) != layout.size - numbers[0]
     if has_gaps:
-        _close_gaps(ring.columns, numbers)
+        _close_gaps(held, numbers)
     if must_cut := has_gaps or layout.length != replay.length:
-        ring.write(0, {"chunk_sizes": _chunk_sizes(ring.columns["is_step"], replay.length)})
+        held["chunk_sizes"][:] = _chunk_sizes(held["is_step"], replay.length)
     if not saved.has_links:
         _link_by_observations(replay)
 
-    replay.num_steps = layout.num_steps if keeps_places else int(ring.columns["chunk_sizes"].sum())
+    replay.num_steps = layout.num_steps if keeps_places else int(held["chunk_sizes"].sum())
     if replay.num_steps >= replay.capacity:
         ring.limit = ring.size
     replay.reconnect()

@@ -1,5 +1,6 @@
 """Columns of rows that grow up to a limit, and then overwrite their oldest rows."""
 
+import contextlib
 import math
 from collections.abc import Iterable, Mapping
 
@@ -12,7 +13,7 @@ class Ring:
     """Rows are numbered in the order they came. Row n lies at place n % size, and never moves.
 
     Attributes:
-        columns: Indexed by place. While the ring grows, they are longer than `size`.
+        columns: Indexed by place. They may be longer than `size`.
         limit: The size at which it stops growing. It may be lowered as far as `size`.
         end: The number that the next row will get.
     """
@@ -42,11 +43,7 @@ class Ring:
     def append(self, new: Mapping[str, np.ndarray], count: int) -> None:
         """Adds `count` rows. A column that `new` lacks gets zeros."""
         size = min(self.size + count, self.limit)
-        length = size if size == self.limit else min(int(size * _GROWTH), self.limit)
-        for name in list(self.columns):
-            held = len(self.columns[name])
-            if held < size or held > self.limit:
-                self._resize(name, length)
+        self._lengthen(size, min(int(size * _GROWTH), self.limit))
         self.size, self.end = size, self.end + count
         places = self.places(max(self.start, self.end - count), self.end)
         for name, column in self.columns.items():
@@ -64,18 +61,29 @@ class Ring:
             places = self.places(start + skipped, start + len(values))
             self.columns[name][places] = values[skipped:]
 
-    def reset(self, size: int, oldest: int) -> None:
-        """Replaces the content by `size` rows of zeros, of which the first lies at `oldest`."""
-        for name, column in self.columns.items():
-            self.columns[name] = np.zeros((size, *column.shape[1:]), column.dtype)
+    def reserve(self, rows: int) -> None:
+        """Allocates an empty ring's rows now, since growing by gigabytes would stall the game.
+
+        The system gives them memory only as they are written. If it refuses, the ring grows later.
+        """
+        with contextlib.suppress(MemoryError):
+            self.columns |= {name: _zeros(rows, like=x) for name, x in self.columns.items()}
+
+    def fill_with_zeros(self, size: int, oldest: int) -> None:
+        """Gives an empty ring `size` rows of zeros, of which the first lies at `oldest`."""
+        self._lengthen(size, size)
         self.size, self.end = size, size + oldest
 
-    def _resize(self, name: str, length: int) -> None:
+    def _lengthen(self, needed: int, length: int) -> None:
         """Resizes in place if it can: the system moves pages, where a copy needs twice the room."""
-        shape = (length, *self.columns[name].shape[1:])
-        try:
-            self.columns[name].resize(shape)
-        except ValueError:  # Something still refers to the array, whose memory must then stay.
-            old = self.columns[name]
-            self.columns[name] = np.zeros(shape, old.dtype)
-            self.columns[name][: self.size] = old[: self.size]
+        for name in [name for name in self.columns if len(self.columns[name]) < needed]:
+            try:
+                self.columns[name].resize((length, *self.columns[name].shape[1:]))
+            except ValueError:  # Something still refers to the array, whose memory must then stay.
+                old = self.columns[name]
+                self.columns[name] = _zeros(length, like=old)
+                self.columns[name][: self.size] = old[: self.size]
+
+
+def _zeros(rows: int, *, like: np.ndarray) -> np.ndarray:
+    return np.zeros((rows, *like.shape[1:]), like.dtype)

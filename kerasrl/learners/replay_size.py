@@ -14,6 +14,7 @@ MOST_MEMORY = 0.75
 """The share of the memory up to which a `buffer_size` is obeyed."""
 
 _SHARE_OF_FREE = 0.6  # under a limit. Compiling, saving and exporting have yet to take theirs.
+_SHORT_SEGMENTS = 1.1  # An episode's last segment is short, and has a final row too.
 
 
 def sized_replay(setup: LearnerSetup, memory_share: float = MOST_MEMORY) -> Replay:
@@ -45,10 +46,12 @@ def sized_replay(setup: LearnerSetup, memory_share: float = MOST_MEMORY) -> Repl
             free / 1e9,
             0.8 * free / bytes_per_row / rows_per_step,
         )
-    return Replay(
+    replay = Replay(
         policy.spec,
         capacity=settings.buffer_size,
         memory_size=policy.memory_size,
         length=setup.sequence_length,
         max_rows=max_rows,
     )
+    replay.ring.reserve(min(int(rows * _SHORT_SEGMENTS), max_rows))
+    return replay

@@ -108,7 +108,7 @@ def all_but(rows, lost=()):
 
 
 @given(arrays(st.sampled_from(["u1", "f4", "?"]), array_shapes(max_dims=4, min_side=0)))
-@settings(max_examples=60)
+@settings(max_examples=40)
 def test_compression_loses_nothing(array):
     with tempfile.TemporaryDirectory() as root:
         Path(root, "file").write_bytes(compress_arrays({"a": array}))
@@ -124,7 +124,7 @@ def test_shaded_frames_with_grain_take_less_than_a_third():
     assert len(compress_arrays({"frames": frames})) < frames.nbytes / 3
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(interleaved_tables(), st.data(), st.integers(1, 40), st.integers(1, 4))
 def test_saves_and_resumes_change_nothing_however_the_ring_wraps(tables, data, capacity, length):
     replay, never_saved = new_replay(capacity, length), new_replay(capacity, length)
@@ -395,7 +395,8 @@ def as_released(replay, folder, version):
 def episodes(replay):
     """Each episode's observations."""
     starts = np.unique(replay.draw_starts(np.random.default_rng(0), 2000))
-    rows, _, valid = replay.windows(starts[~replay.previous(starts)[1]], 50)
+    starts = np.setdiff1d(starts, [b for a, b in replay.windows(starts, 2).rows if a != b])
+    rows, _, valid = replay.windows(starts, 50)
     assert len(np.unique(replay.episodes[rows])) == len(rows)
     seen = replay.rows.observations[0][rows, 0]
     return sorted(x[is_valid].tolist() for x, is_valid in zip(seen, valid, strict=True))

@@ -140,9 +140,6 @@ class Model:
             assert [at[x] for x in window[1]] == [step.leads_to for step in padded]
             assert window[2].tolist() == [index < len(steps) for index in range(6)]
 
-        earlier = {self.next_step(row): row for row in usable}
-        for row, before, is_there in zip(usable, *replay.previous(starts), strict=True):
-            assert (at[before], is_there) == (earlier.get(row, row), row in earlier)
         for row, mates, is_there in zip(held, *replay.teammates(places, 7), strict=True):
             assert [at[x] for x in mates[is_there]] == [x for x in row.teammates if x in held]
 
@@ -156,7 +153,9 @@ class Model:
 
 
 def new_replay(capacity, length, max_rows=10**6):
-    return Replay(SPEC, capacity=capacity, memory_size=0, length=length, max_rows=max_rows)
+    replay = Replay(SPEC, capacity=capacity, memory_size=0, length=length, max_rows=max_rows)
+    replay.ring.reserve(20)
+    return replay
 
 
 def saved_rows(replay, numbers):
@@ -197,25 +196,23 @@ def test_a_replay_behaves_as_the_plain_model(shape, rounds):
 
 
 @pytest.mark.parametrize("newest", [None, 25])
-def test_windows_cover_every_usable_step_equally_often(newest):
+def test_windows_cover_the_steps_evenly_but_for_those_just_after_a_beginning(newest):
     model = Model((45, 1))
     for end in "horizon", "truncated", "horizon", "horizon", "terminated", "horizon":
         model.add([(0, 4, end, 0), (1, 3, "horizon", 0), (2, 1, "terminated", 0)], False, None)
-    model.revise(35, True)
-    steps = [model.places[x] for x in model.held[-(newest or 99) :] if model.is_usable(x)]
+    model.revise(30, True)
+    depths = {}  # How many steps that may be drawn lead up to each one.
+    for row in filter(model.is_usable, model.held[-(newest or 99) :]):
+        depths[model.next_step(row)] = depths.setdefault(row, 0) + 1
+    del depths[None]
+    replay = model.replay
 
-    windows = model.replay.draw_windows(np.random.default_rng(0), 60_000, 4, newest=newest)
+    starts = replay.draw_starts(np.random.default_rng(0), 60_000, length=4, newest=newest)
 
+    windows = replay.windows(starts, 4)
     counts = collections.Counter(windows.rows[windows.valid].tolist())
-    assert sorted(counts) == sorted(steps)
-    # Each is drawn some 3,000 times or more, so its count has a deviation below 2 %.
-    np.testing.assert_allclose([*counts.values()], np.mean([*counts.values()]), rtol=0.07)
-
-
-def test_a_step_with_none_before_it_starts_as_many_windows_as_could_hold_it():
-    model = Model((45, 1))
-    model.add([(0, 2, "horizon", 0), (0, 2, "terminated", 0)], False, None)
-
-    starts = model.replay.draw_starts(np.random.default_rng(0), 7000, length=4)
-
-    np.testing.assert_allclose(np.bincount(starts), [4000, 1000, 0, 1000, 1000], atol=130)
+    shares = {model.places[row]: 4 + t if t < 4 else 4 for row, t in depths.items()}
+    assert counts.keys() == shares.keys()
+    # Each is drawn 3,000 times or more, so its count has a deviation below 2 %.
+    each = [counts[place] / share for place, share in shares.items()]
+    np.testing.assert_allclose(each, np.mean(each), rtol=0.07)
