@@ -39,6 +39,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _show_onnx(path: Path, package: ExportTarget | None) -> int:
     from kerasrl.inference import onnx_file
+    from kerasrl.inference.metadata import grid_caution
     from kerasrl.inference.onnx_model import recorded_metadata
 
     model = onnx_file.read_onnx(path)
@@ -56,7 +57,10 @@ def _show_onnx(path: Path, package: ExportTarget | None) -> int:
     used = sorted({node.op_type for node in onnx_file.all_nodes(model.graph.node)})
     _show("Operators", ", ".join(used))
     _show("Metadata", *(_metadata_lines(recorded[0]) if recorded else ["none from kerasrl"]))
-    return _show_verdict(model, recorded[1] if recorded else None, package)
+    exit_code = _show_verdict(model, recorded[1] if recorded else None, package)
+    if caution := recorded and grid_caution(recorded[0]):
+        _show("It is an old model.", caution)
+    return exit_code
 
 
 def _show_verdict(

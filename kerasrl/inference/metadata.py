@@ -66,6 +66,17 @@ def read_metadata(text: str | bytes, source: Path) -> tuple[dict[str, Any], Beha
         ) from None
 
 
+def grid_caution(record: Mapping[str, Any]) -> str | None:
+    """Says what is wrong with a model that was exported before Grid Sensors had a divisor."""
+    sensors = BehaviorSpec.from_json(record["spec"]).sensors
+    if not any(sensor.divisor_is_assumed for sensor in sensors):
+        return None
+    return (
+        "Unless its Grid Sensor is uncompressed, it was trained on a third of the values that "
+        "Unity feeds it, and plays badly. `kerasrl export RUN` makes a file that allows for that."
+    )
+
+
 def _check_depth(value: Any, levels: int) -> None:
     if not levels:
         raise ValueError("it is nested too deeply")

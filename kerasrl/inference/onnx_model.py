@@ -11,7 +11,7 @@ import onnx
 from kerasrl.envs.protocol import Actions
 from kerasrl.errors import ModelError
 from kerasrl.inference import contract, entities, onnx_file, operators
-from kerasrl.inference.metadata import ONNX_METADATA_KEY, read_metadata
+from kerasrl.inference.metadata import ONNX_METADATA_KEY, grid_caution, read_metadata
 from kerasrl.plugins import require_named
 from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec
 
@@ -27,6 +27,8 @@ class OnnxModel:
         self.metadata: Mapping[str, Any]
         if recorded := recorded_metadata(model, source):
             self.metadata, self.spec = recorded
+            if caution := grid_caution(self.metadata):
+                logger.warning("%s is an old model. %s", source, caution)
         else:
             self.metadata, self.spec = {}, _declared_spec(model, source)
         forms = entities.scrambled_inputs(model, self.spec if recorded else None)
