@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import cloudpickle
 
 from kerasrl.acting.orders import Delivery
+from kerasrl.envs.kinds import find_kind
 from kerasrl.envs.protocol import EnvRecipe, remarks
 from kerasrl.errors import ConfigError, EditorStoppedError, KerasRLError
 from kerasrl.out_of_memory import describe_lack_of_memory
 from kerasrl.plugins import user_code
 from kerasrl.pools.deltas import Delta, DeltaDecoder
 from kerasrl.pools.workers import open_worker
-from kerasrl.settings.env_kinds import find_kind
 
 if TYPE_CHECKING:
     from kerasrl.acting.worker import Worker

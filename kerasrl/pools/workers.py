@@ -3,8 +3,8 @@
 import math
 from typing import TYPE_CHECKING
 
-from kerasrl.envs import open_environment
 from kerasrl.envs.protocol import EnvRecipe
+from kerasrl.opening import open_environment
 
 if TYPE_CHECKING:
     from kerasrl.acting.worker import Worker

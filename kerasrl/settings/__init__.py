@@ -90,10 +90,6 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> type:
-        if name == "missing_paths":  # TRANSITIONAL
-            from kerasrl.envs.paths import missing_paths
-
-            return missing_paths
         for algorithm in built_in_algorithms().values() if name in __all__ else ():
             if algorithm.settings.__name__ == name:
                 return algorithm.settings

@@ -26,11 +26,3 @@ class ReplaySettings:
     )
     save_replay_buffer: bool = False
     uniform_warmup: bool = False
-
-
-def __getattr__(name: str) -> object:  # TRANSITIONAL
-    from kerasrl import settings
-
-    if not name.endswith("Settings"):
-        raise AttributeError(name)
-    return getattr(settings, name)

@@ -214,9 +214,6 @@ class Trainer:
         if self._replay_learner:
             self._replay_learner.adapt(change)
 
-    def outdate_experience(self) -> None:  # TRANSITIONAL
-        self.adapt(GameChange(cause="lesson"))
-
     def free_memory(self) -> None:
         """The run is ending, so experience that no checkpoint holds can go."""
         if self.learner:

@@ -5,8 +5,8 @@ import numpy as np
 
 from kerasrl.acting.orders import Orders
 from kerasrl.acting.worker import Worker
-from kerasrl.envs import open_environment
 from kerasrl.envs.protocol import EnvRecipe
+from kerasrl.opening import open_environment
 from kerasrl.rewards.experts import DemonstrationCache
 from kerasrl.settings import EnvSettings
 from kerasrl.training.trainer import Trainer

@@ -1,6 +1,0 @@
-def __getattr__(name: str) -> object:  # TRANSITIONAL
-    if name.startswith("__"):
-        raise AttributeError(name)
-    from kerasrl.envs import kinds
-
-    return getattr(kinds, name)
