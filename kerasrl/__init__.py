@@ -11,8 +11,8 @@ from kerasrl import settings
 from kerasrl.errors import KerasRLError
 from kerasrl.learners import registry as _learners
 from kerasrl.learners.algorithm import Algorithm
-from kerasrl.plugins import trust
 from kerasrl.settings.trainer_types import use_registry as _use_registry
+from kerasrl.system.plugins import trust
 from kerasrl.version import __version__
 
 # onnxruntime reports usage to its maker unless this is set before it is first imported.
@@ -47,20 +47,20 @@ __all__ = [
 if TYPE_CHECKING:
     from kerasrl import unity
     from kerasrl.api import evaluate, train
+    from kerasrl.data.batches import Transitions
+    from kerasrl.data.scores import Score
+    from kerasrl.data.specs import ActionSpec, BehaviorSpec, SensorSpec
     from kerasrl.demos import DemoWriter
     from kerasrl.evaluation.playing import EvaluationResult
-    from kerasrl.experience.batches import Transitions
-    from kerasrl.experience.scores import Score
-    from kerasrl.inference.trained_policy import TrainedPolicy
+    from kerasrl.export.trained_policy import TrainedPolicy
     from kerasrl.loading import load_policy
-    from kerasrl.reporting.summaries import Summary
-    from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec
-    from kerasrl.training.results import BehaviorResult, TrainingResult
-    from kerasrl.unity.payloads import MessageReader, MessageWriter
+    from kerasrl.run.results import BehaviorResult, TrainingResult
+    from kerasrl.system.statistics import Summary
+    from kerasrl.unity.side_channels import MessageReader, MessageWriter
 else:  # Hidden from type checkers, which would otherwise accept any misspelt name.
 
     def __getattr__(name: str) -> object:
-        from kerasrl.windows.runtime import explaining_dll_failures
+        from kerasrl.system.windows_errors import explaining_dll_failures
 
         with explaining_dll_failures():
             match name:
@@ -75,21 +75,21 @@ else:  # Hidden from type checkers, which would otherwise accept any misspelt na
                 case "EvaluationResult":
                     import kerasrl.evaluation.playing as home
                 case "Score":
-                    import kerasrl.experience.scores as home
+                    import kerasrl.data.scores as home
                 case "Transitions":
-                    import kerasrl.experience.batches as home
+                    import kerasrl.data.batches as home
                 case "load_policy":
                     import kerasrl.loading as home
                 case "TrainedPolicy":
-                    import kerasrl.inference.trained_policy as home
+                    import kerasrl.export.trained_policy as home
                 case "Summary":
-                    import kerasrl.reporting.summaries as home
+                    import kerasrl.system.statistics as home
                 case "ActionSpec" | "BehaviorSpec" | "SensorSpec":
-                    import kerasrl.spaces.specs as home
+                    import kerasrl.data.specs as home
                 case "BehaviorResult" | "TrainingResult":
-                    import kerasrl.training.results as home
+                    import kerasrl.run.results as home
                 case "MessageReader" | "MessageWriter":
-                    import kerasrl.unity.payloads as home
+                    import kerasrl.unity.side_channels as home
                 case _:
                     raise AttributeError(f"module 'kerasrl' has no attribute {name!r}")
         return getattr(home, name)

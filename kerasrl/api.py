@@ -12,24 +12,23 @@ from typing import Any
 
 import gymnasium
 
-from kerasrl.backend import release_memory
-from kerasrl.checkpoints.folder import RunFolder, run_path
-from kerasrl.diagnosis.findings import Findings
+from kerasrl.envs.gymnasium_ids import make_vector
 from kerasrl.envs.kinds import gymnasium_id
-from kerasrl.envs.python.vector_making import make_vector
 from kerasrl.errors import ConfigError
-from kerasrl.evaluation.lineup import Lineup
-from kerasrl.evaluation.playing import EvaluationResult, evaluate_lineup, open_task
-from kerasrl.files import user_path
-from kerasrl.reporting.console import show_logs
+from kerasrl.evaluation.playing import EvaluationResult, evaluate_policy_map, open_task
+from kerasrl.evaluation.policy_map import PolicyMap
+from kerasrl.run.diagnosis.findings import Findings
+from kerasrl.run.launch import launch
+from kerasrl.run.results import Callback, CallbackWriter, TrainingResult
+from kerasrl.run.trained_task import choose_task
 from kerasrl.settings import EnvSettings, RunSettings, load_settings
-from kerasrl.settings.evaluation import MAX_EPISODE_STEPS
 from kerasrl.settings.loading import Source
-from kerasrl.training.callback import Callback, CallbackWriter
-from kerasrl.training.launch import launch
-from kerasrl.training.results import TrainingResult
-from kerasrl.training.stopping import StopRequest, stopping_on_signals
-from kerasrl.training.trained_task import choose_task
+from kerasrl.settings.run import MAX_EPISODE_STEPS
+from kerasrl.store.folder import RunFolder, run_path
+from kerasrl.system.backend import release_memory
+from kerasrl.system.console import show_logs
+from kerasrl.system.files import user_path
+from kerasrl.system.stopping import StopRequest, stopping_on_signals
 
 Factory = Callable[..., object]
 Env = str | os.PathLike[str] | Factory | None
@@ -85,7 +84,7 @@ def train(
     try:
         return _run(settings, env, callback)
     finally:
-        if "kerasrl.training.loop" in sys.modules:  # Or no run has come as far as TensorFlow.
+        if "kerasrl.run.loop" in sys.modules:  # Or no run has come as far as TensorFlow.
             release_memory()
 
 
@@ -123,15 +122,15 @@ def evaluate(
     given = load_settings(None, {"env_settings": typed})
     settings = choose_task([_model_path(model), *chosen.values()], given, typed, config)
     game = settings.env_settings
-    lineup = Lineup(_model_path(model), chosen, game.seed)
+    policy_map = PolicyMap(_model_path(model), chosen, game.seed)
     with (
         contextlib.chdir(Path.cwd()),  # The game may move to another directory.
         open_task(settings, factory=env if callable(env) else None) as environment,
     ):
-        return evaluate_lineup(
+        return evaluate_policy_map(
             environment,
             game,
-            lineup,
+            policy_map,
             episodes=episodes,
             sample=sample,
             max_length=max_episode_steps,

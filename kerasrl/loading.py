@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kerasrl.errors import ModelError
-from kerasrl.files import user_path
-from kerasrl.inference.models import find_model, load_model
-from kerasrl.inference.trained_policy import TrainedPolicy
+from kerasrl.export.runtimes import find_model, load_model
+from kerasrl.export.trained_policy import TrainedPolicy
+from kerasrl.system.files import user_path
 
 if TYPE_CHECKING:
     from kerasrl.models.networks import KerasNetworks
@@ -25,7 +25,7 @@ def load_policy(path: str | os.PathLike[str], *, behavior: str | None = None) ->
     """
     found = find_model(user_path(os.fspath(path)), behavior)
     if found.suffix == ".keras":
-        from kerasrl.models.loading import load_keras_file
+        from kerasrl.models.networks import load_keras_file
 
         networks = load_keras_file(found)
         return TrainedPolicy(networks, lambda: networks)
@@ -47,6 +47,6 @@ def _load_networks(model: Path, written_at: int) -> "KerasNetworks":
             f"{model} has been replaced or removed since it was loaded, so its checkpoint may hold "
             "another policy. Call load_policy again."
         )
-    from kerasrl.models.loading import networks_behind
+    from kerasrl.models.networks import networks_behind
 
     return networks_behind(model)

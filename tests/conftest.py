@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from kerasrl.backend import prefer_onednn
-from kerasrl.scratch import scratch_folder
+from kerasrl.system.backend import prefer_onednn
+from kerasrl.system.files import scratch_folder
 
 # What kerasrl sets, here before any test module can import TensorFlow or onnxruntime.
 os.environ["KERAS_BACKEND"] = "tensorflow"

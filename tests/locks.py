@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from kerasrl import files
+from kerasrl.system import files
 
 
 @contextlib.contextmanager

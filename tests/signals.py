@@ -7,7 +7,7 @@ import sys
 
 import psutil
 
-from kerasrl.windows.kernel import call
+from kerasrl.system.windows import call
 
 KILLED = 15 if sys.platform == "win32" else -9
 """The exit code after psutil's `kill`."""

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import kerasrl
-from kerasrl.checkpoints.finding import find_checkpoint
 from kerasrl.envs.protocol import EnvRecipe
+from kerasrl.store.finding import find_checkpoint
 from kerasrl.unity.side_channels import SideChannels, split_frames
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"

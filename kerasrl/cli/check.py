@@ -9,7 +9,7 @@ import sys
 import attrs
 
 from kerasrl.cli.flags import add_training_flags, settings_from_args
-from kerasrl.envs.paths import missing_paths
+from kerasrl.envs.kinds import missing_paths
 from kerasrl.settings import dump_settings
 
 logger = logging.getLogger(__name__)

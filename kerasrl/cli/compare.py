@@ -16,9 +16,9 @@ from kerasrl.cli.play_flags import (
     task_from_args,
 )
 from kerasrl.errors import EditorStoppedError, EnvError, KerasRLError
-from kerasrl.files import user_path
-from kerasrl.reporting.console import print_line
 from kerasrl.settings import RunSettings
+from kerasrl.system.console import print_line
+from kerasrl.system.files import user_path
 
 if TYPE_CHECKING:
     from kerasrl.cli.contestants import Contestant
@@ -66,7 +66,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from kerasrl.cli.contestants import find_contestants
     from kerasrl.cli.standings import table_lines
-    from kerasrl.scratch import scratch_folder
+    from kerasrl.system.files import scratch_folder
 
     # Stdout is for the result alone, whatever the environment and our own messages print.
     with contextlib.redirect_stdout(sys.stderr), scratch_folder() as scratch:
@@ -92,8 +92,8 @@ def _compare(
 ) -> tuple[dict[str, Any], KerasRLError | None]:
     """The report, and what went wrong once there were results that should not be lost."""
     from kerasrl.cli.standings import describe_ranking
-    from kerasrl.evaluation.opponents import prepare_folder, write_opponents
     from kerasrl.evaluation.playing import warn_of_cuts
+    from kerasrl.evaluation.tournament import prepare_folder, write_opponents
 
     folder = None if args.opponents is None else user_path(args.opponents).absolute()
     if folder:
@@ -133,10 +133,10 @@ def _arrange(
     args: argparse.Namespace, contestants: Sequence["Contestant"]
 ) -> tuple[RunSettings, "Tournament"]:
     """The first run among the models gives the task, and the models of the other behaviors."""
-    from kerasrl.checkpoints.finding import behavior_within
-    from kerasrl.evaluation.lineup import Lineup
+    from kerasrl.evaluation.policy_map import PolicyMap
     from kerasrl.evaluation.tournament import Rules, Tournament
-    from kerasrl.training.trained_task import find_run
+    from kerasrl.run.trained_task import find_run
+    from kerasrl.store.finding import behavior_within
 
     runs = {x.source: run for x in contestants if (run := find_run(x.source))}
     homes = list(dict.fromkeys(runs.values())) or [contestants[0].model]
@@ -152,9 +152,9 @@ def _arrange(
         sample=args.sample,
         behaviors=behaviors,
     )
-    lineups = [Lineup(x.model, seed=seed + n) for n, x in enumerate(contestants, 1)]
-    background = Lineup(homes[0], dict(args.model_for), seed)
-    return settings, Tournament(lineups, background, rules, settings.env_settings)
+    policy_maps = [PolicyMap(x.model, seed=seed + n) for n, x in enumerate(contestants, 1)]
+    background = PolicyMap(homes[0], dict(args.model_for), seed)
+    return settings, Tournament(policy_maps, background, rules, settings.env_settings)
 
 
 def _play(tournament: "Tournament", settings: RunSettings) -> BaseException | None:

@@ -7,13 +7,12 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from kerasrl.checkpoints.finding import find_checkpoint, kept_models, on_disk, run_models
-from kerasrl.checkpoints.folder import is_checkpoint, run_or_path
-from kerasrl.checkpoints.originals import NEWEST, as_mlagents_left
 from kerasrl.errors import ConfigError, ModelError
-from kerasrl.files import user_path
-from kerasrl.held_models import newest_model
-from kerasrl.inference.models import find_model, load_model
+from kerasrl.export.runtimes import find_model, load_model
+from kerasrl.store.finding import find_checkpoint, kept_models, on_disk, run_models
+from kerasrl.store.folder import is_checkpoint, run_or_path
+from kerasrl.store.originals import NEWEST, as_mlagents_left
+from kerasrl.system.files import newest_model, user_path
 
 
 class Contestant(NamedTuple):
@@ -91,10 +90,10 @@ def _playable(path: Path, scratch: Path) -> Path:
 
 
 def _exported(checkpoint: Path, scratch: Path) -> Path:
-    from kerasrl.backend import start_tensorflow
+    from kerasrl.system.backend import start_tensorflow
 
     start_tensorflow("cpu")
-    from kerasrl.export.policy_copy import PolicyCopy
+    from kerasrl.export.exporter import PolicyCopy
 
     saved, model = find_checkpoint(checkpoint, None), scratch / f"{checkpoint.name}.onnx"
     scratch.mkdir()

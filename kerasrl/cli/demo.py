@@ -12,12 +12,12 @@ import attrs
 
 from kerasrl.cli.play_flags import (
     add_playing_arguments,
-    lineup_from_args,
+    policy_map_from_args,
     task_from_args,
 )
 from kerasrl.errors import ConfigError
-from kerasrl.files import user_path
-from kerasrl.reporting.console import print_line
+from kerasrl.system.console import print_line
+from kerasrl.system.files import user_path
 
 if TYPE_CHECKING:
     from kerasrl.demos.summary import DemoSummary
@@ -77,20 +77,20 @@ def _facts(summary: "DemoSummary") -> Iterator[tuple[str, object]]:
 
 
 def _record(args: argparse.Namespace) -> None:
-    from kerasrl.demos.recorder import TeamRecorder
-    from kerasrl.evaluation.lineup import team_label
+    from kerasrl.demos.writer import TeamRecorder
     from kerasrl.evaluation.playing import open_task, play
+    from kerasrl.evaluation.policy_map import team_label
 
     output = user_path(args.output).absolute()
     recorder = TeamRecorder(
         output, episodes=args.episodes, team=args.behavior, overwrite=args.force
     )
     settings = task_from_args(args)
-    lineup = lineup_from_args(args, settings)
+    policy_map = policy_map_from_args(args, settings)
     with contextlib.closing(recorder), open_task(settings) as environment:
         teams = play(
             environment,
-            lineup,
+            policy_map,
             episodes=args.episodes,
             sample=bool(args.sample),
             counts_walkovers=False,  # They have no action to learn from.

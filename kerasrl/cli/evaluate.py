@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 from kerasrl.cli.play_flags import (
     add_length_argument,
     add_playing_arguments,
-    lineup_from_args,
+    policy_map_from_args,
     progress_bar,
     task_from_args,
 )
-from kerasrl.files import user_path
-from kerasrl.reporting.console import print_line
+from kerasrl.system.console import print_line
+from kerasrl.system.files import user_path
 
 if TYPE_CHECKING:
     from kerasrl.evaluation.playing import EvaluationResult, TeamResult
@@ -42,11 +42,11 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _play(args: argparse.Namespace) -> "EvaluationResult":
-    from kerasrl.evaluation.playing import evaluate_lineup, open_task
-    from kerasrl.evaluation.video import Film, check_video_path
+    from kerasrl.evaluation.playing import evaluate_policy_map, open_task
+    from kerasrl.evaluation.video import VideoRecorder, check_video_path
 
     settings = task_from_args(args)
-    lineup = lineup_from_args(args, settings)
+    policy_map = policy_map_from_args(args, settings)
     video = user_path(args.video).absolute() if args.video else None
     if video:
         check_video_path(video)
@@ -54,11 +54,11 @@ def _play(args: argparse.Namespace) -> "EvaluationResult":
         open_task(settings, render=video is not None) as environment,
         progress_bar("Episodes") as show,
     ):
-        film = Film(environment) if video else None
-        result = evaluate_lineup(
+        film = VideoRecorder(environment) if video else None
+        result = evaluate_policy_map(
             environment,
             settings.env_settings,
-            lineup,
+            policy_map,
             episodes=args.episodes,
             sample=args.sample,
             max_length=args.max_episode_steps,

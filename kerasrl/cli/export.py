@@ -11,15 +11,13 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from kerasrl.cli.unity_package import add_unity_package
+from kerasrl.cli.flags import add_unity_package
+from kerasrl.data.specs import BehaviorSpec, ExportTarget
 from kerasrl.errors import ConfigError, ExportError
-from kerasrl.files import user_path
-from kerasrl.held_models import newest_model
-from kerasrl.scratch import scratch_folder
-from kerasrl.spaces.specs import BehaviorSpec, ExportTarget
+from kerasrl.system.files import newest_model, scratch_folder, user_path
 
 if TYPE_CHECKING:
-    from kerasrl.checkpoints.checkpoint import SavedBehavior
+    from kerasrl.store.checkpoint import SavedBehavior
 
 logger = logging.getLogger(__name__)
 
@@ -55,8 +53,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from kerasrl.checkpoints.folder import RunFolder
-    from kerasrl.checkpoints.open_run import locked
+    from kerasrl.store.folder import RunFolder
+    from kerasrl.store.open_run import locked
 
     checkpoints = _choose(args)
     destination = None if args.to is None else user_path(args.to)
@@ -78,8 +76,8 @@ def run(args: argparse.Namespace) -> int:
 
 def _choose(args: argparse.Namespace) -> list["SavedBehavior"]:
     """One checkpoint of each behavior that is meant, all found before anything is written."""
-    from kerasrl.checkpoints.finding import find_checkpoint
-    from kerasrl.checkpoints.folder import RunFolder, run_or_path
+    from kerasrl.store.finding import find_checkpoint
+    from kerasrl.store.folder import RunFolder, run_or_path
 
     path = Path(os.path.abspath(run_or_path(args.run)))
     names: list[str | None] = [args.behavior]
@@ -105,14 +103,14 @@ def _choose(args: argparse.Namespace) -> list["SavedBehavior"]:
 
 
 def _export(saved: "SavedBehavior", destination: Path | None, args: argparse.Namespace) -> None:
-    from kerasrl.backend import start_tensorflow
+    from kerasrl.system.backend import start_tensorflow
 
     start_tensorflow("cpu")
-    from kerasrl.checkpoints.finding import is_newest, model_paths
-    from kerasrl.checkpoints.folder import serving_path
-    from kerasrl.export.policy_copy import PolicyCopy
-    from kerasrl.inference import variants
-    from kerasrl.inference.onnx_file import read_onnx
+    from kerasrl.export import unity_check
+    from kerasrl.export.exporter import PolicyCopy
+    from kerasrl.export.onnx_file import read_onnx
+    from kerasrl.store.finding import is_newest, model_paths
+    from kerasrl.store.folder import serving_path
 
     is_outdated = saved.spec.target is ExportTarget.UNITY or _has_assumed_scale(saved.spec)
     spec = _with_latest_game(saved) if args.best or is_outdated else saved.spec
@@ -123,7 +121,7 @@ def _export(saved: "SavedBehavior", destination: Path | None, args: argparse.Nam
     if args.deterministic:
         with scratch_folder() as scratch:
             export([scratch / "model.onnx"], None, None)
-            paths = [variants.write_deterministic(read_onnx(scratch / "model.onnx"), paths[0])]
+            paths = [unity_check.write_deterministic(read_onnx(scratch / "model.onnx"), paths[0])]
     else:
         # A server takes the highest version, so only the newest checkpoint gets one unasked.
         is_served = args.serve or is_newest(saved)
@@ -132,8 +130,8 @@ def _export(saved: "SavedBehavior", destination: Path | None, args: argparse.Nam
     for path in filter(None, [*map(newest_model, paths), version]):
         logger.info("Exported '%s' at step %d to %s", saved.behavior, saved.step, path)
     if paths and spec.target.is_unity:
-        variants.write_package_files(paths[0])
-        files = variants.package_files(paths[0])
+        unity_check.write_package_files(paths[0])
+        files = unity_check.package_files(paths[0])
         logger.info("%s", _describe_package(spec, files, is_chosen=bool(args.unity_package)))
     if _has_assumed_scale(spec):
         logger.info(
@@ -149,16 +147,16 @@ def _has_assumed_scale(spec: BehaviorSpec) -> bool:
 
 def _with_latest_game(saved: "SavedBehavior") -> BehaviorSpec:
     """Its spec, for the package and the order of sensors that its run was last resumed with."""
-    from kerasrl.checkpoints.finding import newest_beside
-    from kerasrl.spaces.alignment import as_fed_by
+    from kerasrl.data.alignment import as_fed_by
+    from kerasrl.store.finding import newest_beside
 
     game = newest_beside(saved).spec
     return as_fed_by(game, saved.spec) if game.fits(saved.spec) else saved.spec
 
 
 def _describe_package(spec: BehaviorSpec, files: Mapping[str, Path], *, is_chosen: bool) -> str:
-    from kerasrl.inference.entities import entity_inputs
-    from kerasrl.inference.packages import PACKAGE_NAMES
+    from kerasrl.export.onnx_file import entity_inputs
+    from kerasrl.export.unity_check import PACKAGE_NAMES
 
     if spec.target is ExportTarget.UNITY:
         choices = ", or ".join(f"{path} for {name}" for name, path in files.items())

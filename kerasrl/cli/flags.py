@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from kerasrl.data.specs import ExportTarget
 from kerasrl.errors import ConfigError
 from kerasrl.settings import (
     CheckpointSettings,
@@ -197,7 +198,7 @@ def settings_from_args(args: argparse.Namespace) -> RunSettings:
 
 
 def _find_own(start: CheckpointSettings) -> Path | None:
-    from kerasrl.checkpoints.folder import find_own_settings  # It loads numpy.
+    from kerasrl.store.folder import find_own_settings  # It loads numpy.
 
     return find_own_settings(start)
 
@@ -244,3 +245,23 @@ def _overrides(args: argparse.Namespace, groups: Mapping[str, Sequence[Flag]]) -
     if args.base_port is not None:
         overrides["env_settings"]["fixed_port"] = True
     return overrides
+
+
+def add_unity_package(parser: argparse.ArgumentParser, purpose: str) -> None:
+    parser.add_argument(
+        "--unity-package",
+        type=_target,
+        metavar="VERSION",
+        help=f"a version of com.unity.ml-agents, such as 2 or 3.0.0: {purpose}",
+    )
+
+
+def _target(version: str) -> ExportTarget:
+    target = ExportTarget.of_package(version)
+    # 0.30 and 1.1 are versions of the Python package, and Unity's 1.x loads no model of ours.
+    if target is ExportTarget.UNITY or version.partition(".")[0] in ("0", "1"):
+        raise argparse.ArgumentTypeError(
+            f"{version!r} is no version of com.unity.ml-agents from 2 on. Give the one that "
+            "Unity's Package Manager shows, such as 2.0.1 or 3.0.0."
+        )
+    return target

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from kerasrl.cli.flags import add_environment_flags, environment_from_args
 from kerasrl.errors import ConfigError
-from kerasrl.files import safe_name, user_path, write_atomically
-from kerasrl.reporting.console import print_line
 from kerasrl.settings import RunSettings, resolve_seeds
+from kerasrl.system.console import print_line
+from kerasrl.system.files import safe_name, user_path, write_atomically
 
 _STDOUT = "-"
 
@@ -29,9 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from kerasrl.cli.starter import starter_config
+    from kerasrl.cli.starter import starter_config, survey
     from kerasrl.evaluation.playing import open_task
-    from kerasrl.evaluation.survey import survey
 
     env, engine = environment_from_args(args)
     if args.output and args.output != _STDOUT:

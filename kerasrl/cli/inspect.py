@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from kerasrl.cli.unity_package import add_unity_package
-from kerasrl.files import user_path
-from kerasrl.reporting.console import print_line
-from kerasrl.spaces.specs import BehaviorSpec, ExportTarget
+from kerasrl.cli.flags import add_unity_package
+from kerasrl.data.specs import BehaviorSpec, ExportTarget
+from kerasrl.system.console import print_line
+from kerasrl.system.files import user_path
 
 if TYPE_CHECKING:
     import onnx
 
-    from kerasrl.inference.contract import Port
+    from kerasrl.export.contract import Port
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,16 +31,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Exits with 1 for an ONNX file that Unity would not accept, or that its package misplays."""
-    from kerasrl.inference.models import find_model
+    from kerasrl.export.runtimes import find_model
 
     path = find_model(user_path(args.model), args.behavior)
     return _show_saved_model(path) if path.is_dir() else _show_onnx(path, args.unity_package)
 
 
 def _show_onnx(path: Path, package: ExportTarget | None) -> int:
-    from kerasrl.inference import onnx_file
-    from kerasrl.inference.metadata import grid_caution
-    from kerasrl.inference.onnx_model import recorded_metadata
+    from kerasrl.export import onnx_file
+    from kerasrl.export.contract import grid_caution
+    from kerasrl.export.runtimes import recorded_metadata
 
     model = onnx_file.read_onnx(path)
     recorded = recorded_metadata(model, path)
@@ -67,8 +67,7 @@ def _show_verdict(
     model: "onnx.ModelProto", recorded: BehaviorSpec | None, package: ExportTarget | None
 ) -> int:
     """Without a `package`, the exit code goes by the one that the file was made for, if any."""
-    from kerasrl.inference.packages import PACKAGE_NAMES, package_faults
-    from kerasrl.inference.unity_check import check_for_unity
+    from kerasrl.export.unity_check import PACKAGE_NAMES, check_for_unity, package_faults
 
     problems, cautions = check_for_unity(model)
     if problems:
@@ -93,10 +92,10 @@ def _show_verdict(
 
 
 def _show_saved_model(path: Path) -> int:
-    from kerasrl.backend import import_tensorflow
+    from kerasrl.system.backend import import_tensorflow
 
     import_tensorflow()
-    from kerasrl.inference.saved_model import SavedModelFiles
+    from kerasrl.export.saved_model import SavedModelFiles
 
     model = SavedModelFiles(path)
     names = ", ".join(sorted(x for x in model.signatures if not x.startswith("__")))

@@ -7,14 +7,14 @@ import sys
 from collections.abc import Sequence
 from types import ModuleType
 
-from kerasrl.backend import skip_optional_packages
 from kerasrl.cli.flags import parse_arguments
 from kerasrl.errors import KerasRLError
-from kerasrl.plugins import trust, user_code_error
-from kerasrl.reporting.console import show_logs
-from kerasrl.reporting.unread_output import discard_output
+from kerasrl.system.backend import skip_optional_packages
+from kerasrl.system.console import show_logs
+from kerasrl.system.plugins import trust, user_code_error
+from kerasrl.system.unread_output import discard_output
+from kerasrl.system.windows_errors import explaining_dll_failures
 from kerasrl.version import __version__
-from kerasrl.windows.runtime import explaining_dll_failures
 
 logger = logging.getLogger(__name__)
 

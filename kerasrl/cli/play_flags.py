@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kerasrl.cli.flags import ENVIRONMENT_FLAGS, add_environment_flags, environment_from_args
-from kerasrl.files import user_path
 from kerasrl.settings import RunSettings
-from kerasrl.settings.evaluation import MAX_EPISODE_STEPS
+from kerasrl.settings.run import MAX_EPISODE_STEPS
+from kerasrl.system.files import user_path
 
 if TYPE_CHECKING:
-    from kerasrl.evaluation.lineup import Lineup
+    from kerasrl.evaluation.policy_map import PolicyMap
 
 
 def add_playing_arguments(parser: argparse.ArgumentParser) -> None:
@@ -63,10 +63,10 @@ def add_task_arguments(parser: argparse.ArgumentParser) -> None:
     add_environment_flags(parser)
 
 
-def lineup_from_args(args: argparse.Namespace, settings: RunSettings) -> "Lineup":
-    from kerasrl.evaluation.lineup import Lineup
+def policy_map_from_args(args: argparse.Namespace, settings: RunSettings) -> "PolicyMap":
+    from kerasrl.evaluation.policy_map import PolicyMap
 
-    return Lineup(_model_path(args.model), dict(args.model_for), settings.env_settings.seed)
+    return PolicyMap(_model_path(args.model), dict(args.model_for), settings.env_settings.seed)
 
 
 def task_from_args(args: argparse.Namespace, models: Sequence[Path] = ()) -> RunSettings:
@@ -75,7 +75,7 @@ def task_from_args(args: argparse.Namespace, models: Sequence[Path] = ()) -> Run
     Args:
         models: In place of MODEL. The first gives the task.
     """
-    from kerasrl.training.trained_task import choose_task
+    from kerasrl.run.trained_task import choose_task
 
     environment, engine = environment_from_args(args)
     flags = (flag for group in ENVIRONMENT_FLAGS.values() for flag in group)

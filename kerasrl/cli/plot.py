@@ -6,11 +6,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from kerasrl.errors import ConfigError
-from kerasrl.files import user_path, write_atomically
-from kerasrl.plotting.bands import Line, pool, to_csv
-from kerasrl.plotting.groups import Run, find_groups
-from kerasrl.reporting.curves import Point, read_curves
+from kerasrl.evaluation.plotting import Line, PlottedRun, find_groups, pool, to_csv
 from kerasrl.settings.values import closest
+from kerasrl.store.events import Point, read_curves
+from kerasrl.system.files import user_path, write_atomically
 
 logger = logging.getLogger(__name__)
 
@@ -80,7 +79,7 @@ def _choose(given: str, known: Collection[str], flag: str) -> str:
 
 
 def _lines(
-    tag: str, groups: Mapping[str, Sequence[Run]], curves: Curves, axis: str
+    tag: str, groups: Mapping[str, Sequence[PlottedRun]], curves: Curves, axis: str
 ) -> Iterator[Line]:
     for label, runs in groups.items():
         by_behavior: dict[str, list[tuple[list[float], list[float]]]] = {}
@@ -106,7 +105,7 @@ def _lines(
 
 def _drawn(lines: Sequence[Line], axis: str, image_format: str) -> bytes:
     try:
-        from kerasrl.plotting.chart import draw
+        from kerasrl.evaluation.chart import draw
     except ModuleNotFoundError as error:
         raise ConfigError(
             f"The CSV is written, but drawing needs {error.name}. Run: pip install matplotlib"

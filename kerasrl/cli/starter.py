@@ -1,17 +1,118 @@
-"""Writes the commented configuration that `kerasrl init` proposes."""
+"""Plays an environment at random for a moment, and writes the configuration that `init` proposes."""
 
+import math
 import re
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
+import attrs
+import numpy as np
 import yaml
 
+from kerasrl.data.specs import BehaviorSpec, SensorKind, TeamKey
 from kerasrl.envs.kinds import EnvKind, find_kind
-from kerasrl.evaluation.survey import Sighting, Survey
-from kerasrl.learners.algorithm import Game
+from kerasrl.envs.protocol import Environment, KeepsScore
+from kerasrl.learners.algorithm import GameFacts
 from kerasrl.learners.registry import BUILT_IN_ALGORITHMS
+from kerasrl.rollout.choices import UniformPolicy
+from kerasrl.rollout.requests import RolloutRequest
+from kerasrl.rollout.worker import Worker
 from kerasrl.settings import EnvSettings
-from kerasrl.spaces.specs import BehaviorSpec, SensorKind
+
+# Enough for agents that decide rarely, or in turn, to show themselves.
+_EXCHANGES = 200
+# A game with named agents is played on, since a contest may pay only at the end of a long one.
+_DECIDED_GAMES, _MAX_EXCHANGES, _MAX_SECONDS = 10, 5000, 10.0
+_GAMES_TO_TRUST = 5
+_LEEWAY = 0.2
+"""Of what is at stake. It lets a contest charge for time, or for a foul."""
+
+
+@attrs.define
+class BehaviorSurvey:
+    """What was seen of one behavior."""
+
+    spec: BehaviorSpec
+    teams: set[int] = attrs.Factory(set)
+    has_groups: bool = False
+
+
+@attrs.frozen
+class Survey:
+    """What random play has shown.
+
+    Attributes:
+        sightings: The behaviors that decide soon after the start, by name.
+        teams: The team of each agent, if they have names and the game is zero-sum.
+        has_opposite_ends: Of episodes that end together, some win what the others lose. Without
+            names, that is all that tells of a contest.
+        agents: How many there were at first.
+    """
+
+    sightings: Mapping[str, BehaviorSurvey]
+    teams: Mapping[str, int] = attrs.Factory(dict)
+    has_opposite_ends: bool = False
+    agents: int = attrs.field(default=0, eq=False)
+
+
+def survey(environment: Environment) -> Survey:
+    sightings: dict[str, BehaviorSurvey] = {}
+    policies: dict[TeamKey, UniformPolicy] = {}
+    games = environment.keep_score() if isinstance(environment, KeepsScore) else None
+    ends: list[list[float]] = []
+    worker, rng, exchanges = Worker(environment), np.random.default_rng(0), 0
+    agents = 0
+    deadline = time.monotonic() + _MAX_SECONDS
+    while exchanges < _EXCHANGES or (
+        _is_undecided(games) and exchanges < _MAX_EXCHANGES and time.monotonic() < deadline
+    ):
+        rollout = worker.collect(RolloutRequest(policies=policies, max_decisions=0))  # one exchange
+        agents = agents or sum(rollout.new_agents.values())
+        for key, spec in rollout.new_teams.items():
+            policies[key] = UniformPolicy(spec, 0, rng)
+            sightings.setdefault(key.behavior, BehaviorSurvey(spec)).teams.add(key.team)
+        under_way = ((key.behavior, each) for key, each in rollout.under_way.items())
+        for behavior, episodes in (*under_way, *rollout.episodes.items()):
+            sightings[behavior].has_groups |= bool(episodes.in_group.any())
+        if ended := rollout.episodes.values():
+            ends.append([float(x) for each in ended for x in each.rewards + each.group_rewards])
+        exchanges += bool(sightings)
+    # One batch of lone agents' wins and losses may well cancel by chance.
+    has_opposite_ends = sum(map(any, ends)) > 2 and is_zero_sum(ends)
+    return Survey(sightings, find_teams(games or ()), has_opposite_ends, agents)
+
+
+def _is_undecided(games: Sequence[Mapping[str, float]] | None) -> bool:
+    return games is not None and sum(any(game.values()) for game in games) < _DECIDED_GAMES
+
+
+def is_zero_sum(games: Sequence[Collection[float]]) -> bool:
+    """Whether what some win in a game, the others lose. A few games must show that exactly."""
+    stakes = [max(map(abs, returns)) for returns in games if any(returns)]
+    leeway = _LEEWAY if len(stakes) >= _GAMES_TO_TRUST else 1e-6
+    return sum(abs(sum(returns)) for returns in games) < leeway * sum(stakes)
+
+
+def find_teams(games: Sequence[Mapping[str, float]]) -> dict[str, int]:
+    """Each agent's team, from 0, or nothing unless the game is zero-sum.
+
+    Those who always earn the same are teammates. Teams may differ in size, so a win may count
+    once for each member, or once for the team. An agent that never earns anything is in none.
+    """
+    agents = dict.fromkeys(agent for game in games for agent in game)
+    returns = {agent: [game.get(agent, 0.0) for game in games] for agent in agents}
+    returns = {agent: earned for agent, earned in returns.items() if any(earned)}
+    sides: list[list[float]] = []
+    teams = {}
+    for agent, earned in returns.items():
+        alike = (team for team, side in enumerate(sides) if all(map(math.isclose, side, earned)))
+        teams[agent] = next(alike, len(sides))
+        if teams[agent] == len(sides):
+            sides.append(earned)
+    by_game = (list(zip(*rows, strict=True)) for rows in (returns.values(), sides))
+    return teams if any(map(is_zero_sum, by_game)) else {}
+
 
 _AREAS = 8
 _COMMENT_COLUMN = 36
@@ -33,7 +134,7 @@ def starter_config(settings: EnvSettings, survey: Survey) -> str:
     is_contest = len(teams) > 1 or bool(survey.teams)
     lacks_teams = kind.exports_for_unity and survey.has_opposite_ends and not is_contest
     sensors = [sensor for sighting in sightings.values() for sensor in sighting.spec.sensors]
-    game = Game(
+    game = GameFacts(
         is_unity=kind.exports_for_unity,
         has_rivals=is_contest,
         has_groups=any(sighting.has_groups for sighting in sightings.values()),
@@ -89,7 +190,7 @@ def _environment(settings: EnvSettings, kind: EnvKind, survey: Survey) -> Iterat
             yield f"  #   {_scalar(name + '*')}: {{team: 0, group: 1}}"
 
 
-def _behavior(sighting: Sighting, *, is_unity: bool) -> Iterator[_Line]:
+def _behavior(sighting: BehaviorSurvey, *, is_unity: bool) -> Iterator[_Line]:
     spec = sighting.spec
     is_continuous = spec.actions.continuous_size > 0
     if sighting.has_groups:

@@ -10,12 +10,12 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from kerasrl.cli.flags import add_training_flags, settings_from_args
-from kerasrl.diagnosis.findings import Findings
 from kerasrl.errors import ConfigError
-from kerasrl.reporting.console import show_logs
+from kerasrl.run.diagnosis.findings import Findings
+from kerasrl.system.console import show_logs
 
 if TYPE_CHECKING:
-    from kerasrl.training.results import BehaviorResult, TrainingResult
+    from kerasrl.run.results import BehaviorResult, TrainingResult
 
 logger = logging.getLogger(__name__)
 
@@ -36,13 +36,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     settings = settings_from_args(args)
     show_logs(settings.debug)
-    from kerasrl.training.stopping import StopRequest, stopping_on_signals
+    from kerasrl.system.stopping import StopRequest, stopping_on_signals
 
     stop, findings = StopRequest(), Findings(lambda step: resume_command(args.typed, step))
     # Ending at once is as safe as a power cut, and workers and players notice it by themselves.
     with stopping_on_signals(stop, abort=lambda: os._exit(_ABORTED)), findings:
-        from kerasrl.checkpoints.resuming import CannotResume
-        from kerasrl.training.launch import launch
+        from kerasrl.run.launch import launch
+        from kerasrl.store.resuming import CannotResume
 
         try:
             result = launch(settings, stop=stop, findings=findings)
@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
 def _say_how_it_went(
     result: "TrainingResult", findings: Findings, typed: Sequence[str], step_limit: str
 ) -> None:
-    from kerasrl.training.remaining import how_to_train_on
+    from kerasrl.run.remaining import how_to_train_on
 
     if not result.behaviors:
         logger.info("Stopped before training began, so there was nothing to save.")
@@ -86,7 +86,7 @@ def _say_how_it_went(
 
 def _model_lines(behavior: "BehaviorResult") -> Iterator[str]:
     """Names the one file to ship, with its score."""
-    from kerasrl.inference.variants import package_files
+    from kerasrl.export.unity_check import package_files
 
     if not (model := behavior.onnx_to_ship):
         return

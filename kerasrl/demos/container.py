@@ -1,4 +1,4 @@
-"""The bytes of a .demo file.
+"""Reads and writes the bytes of a .demo file, and what kerasrl adds to it.
 
     0    metadata, then zeros; its counts are filled in when recording stops
     33   the behavior's name and actions
@@ -6,10 +6,13 @@
     end  the metadata again
 
 Every message but the last follows its length, a base-128 varint.
+
+With them, a policy cloned without any environment still fits the one that was recorded.
 """
 
 import contextlib
 import io
+import json
 import logging
 import os
 import re
@@ -17,15 +20,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+import cattrs
 from google.protobuf.message import DecodeError, Message
 from google.protobuf.proto import serialize_length_prefixed
 
+from kerasrl.data.specs import BehaviorSpec
 from kerasrl.errors import DemoError
-from kerasrl.files import LFS_POINTER
+from kerasrl.system.files import LFS_POINTER
 from kerasrl.unity.wire.messages import (
     AgentInfoActionPairProto,
     BrainParametersProto,
     DemonstrationMetaProto,
+    WireError,
 )
 
 logger = logging.getLogger(__name__)
@@ -242,3 +248,30 @@ def _delimited(message: Message) -> bytes:
     output = io.BytesIO()
     serialize_length_prefixed(message, output)
     return output.getvalue()
+
+
+_VERSION = 1
+
+
+def dump_description(spec: BehaviorSpec) -> str:
+    return json.dumps({"version": _VERSION, "spec": spec.to_json()})
+
+
+def parse_description(text: str, recorded: BehaviorSpec) -> BehaviorSpec:
+    """The fuller form of `recorded`, the spec that Unity's own fields give."""
+    try:
+        description = json.loads(text)
+        if description["version"] != _VERSION:
+            raise WireError("A newer kerasrl wrote it. Upgrade kerasrl.")
+        spec = BehaviorSpec.from_json(description["spec"])
+    except (ValueError, LookupError, TypeError, RecursionError, cattrs.BaseValidationError):
+        spec = None
+    if spec is None or _outline(spec) != _outline(recorded):
+        raise WireError("Its description of the behavior is damaged. Record it again.")
+    return spec
+
+
+def _outline(spec: BehaviorSpec) -> tuple[object, ...]:
+    actions = spec.actions
+    dtypes = [sensor.dtype for sensor in spec.sensors]
+    return spec.describe(), dtypes, len(actions.low), len(actions.high), len(actions.starts)

@@ -5,10 +5,8 @@ import logging
 import attrs
 import numpy as np
 
-from kerasrl.demos.idleness import describe_idleness, measure_variety
-from kerasrl.demos.loading import require_fit
-from kerasrl.demos.pairing import detect_pairing, find_steps
-from kerasrl.demos.recordings import Recording, read_recordings
+from kerasrl.demos.loading import describe_idleness, measure_variety, require_fit
+from kerasrl.demos.recordings import Recording, detect_pairing, find_steps, read_recordings
 
 logger = logging.getLogger(__name__)
 

@@ -12,10 +12,10 @@ from typing import NamedTuple, Protocol, runtime_checkable
 import attrs
 import numpy as np
 
+from kerasrl.data.specs import BehaviorSpec, TeamKey
 from kerasrl.envs.kinds import FACTORY, EnvKind, find_kind
-from kerasrl.experience.statistics import Statistic
 from kerasrl.settings import EngineSettings, EnvSettings, Sampler
-from kerasrl.spaces.specs import BehaviorSpec, TeamKey
+from kerasrl.system.statistics import Statistic
 
 # For what is amiss in how an environment is written. Every worker finds the same, so one speaks.
 remarks = logging.getLogger("kerasrl.envs.remarks")
@@ -134,3 +134,11 @@ class EnvRecipe:
     @property
     def kind(self) -> EnvKind:
         return find_kind(self.settings.env_path) if self.factory is None else FACTORY
+
+
+@runtime_checkable
+class Postponing(Protocol):
+    """Leaves for later what its answer does not need."""
+
+    def catch_up(self) -> None:
+        """Does that work, best while the game is busy. If nobody asks, the next exchange does."""

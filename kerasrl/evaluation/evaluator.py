@@ -12,20 +12,20 @@ from typing import NamedTuple
 
 import attrs
 
-from kerasrl.acting.orders import BehaviorPlan, Delivery, Orders, Pool, TeamOrders
-from kerasrl.background import Executor
-from kerasrl.envs.paths import with_absolute_player
+from kerasrl.data.scores import FEWEST_SAMPLES, Score, is_at_least
+from kerasrl.data.specs import TeamKey
+from kerasrl.envs.kinds import with_absolute_player
 from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.errors import EnvCrashError, EnvError
-from kerasrl.evaluation.heats import Collect, Heat, play_heat
-from kerasrl.experience.scores import FEWEST_SAMPLES, Score, is_at_least
-from kerasrl.pools.remote import RemotePool
-from kerasrl.pools.subprocesses import Subprocesses
+from kerasrl.evaluation.episodes import Collect, EvaluationRun, play_evaluation
+from kerasrl.rollout.remote_pool import RemotePool
+from kerasrl.rollout.requests import BehaviorPlan, Pool, Rollout, RolloutRequest, TeamRequest
+from kerasrl.rollout.subprocesses import Subprocesses
 from kerasrl.settings import RunSettings
-from kerasrl.spaces.specs import TeamKey
+from kerasrl.system.background import Executor
 
 
-class Request(NamedTuple):
+class EvaluationJob(NamedTuple):
     """One behavior to score, with every behavior's policy as it is at one moment.
 
     Attributes:
@@ -36,14 +36,14 @@ class Request(NamedTuple):
 
     behavior: str
     plans: Mapping[str, BehaviorPlan]
-    policies: Mapping[str, TeamOrders]
+    policies: Mapping[str, TeamRequest]
     sides: Sequence[int] = ()
     rivals: Collection[str] = ()
     target: float | None = None
 
 
 class Evaluator:
-    """Its game starts with the first request, and again with the one after a failure."""
+    """Its game starts with the first job, and again with the one after a failure."""
 
     def __init__(self, run: RunSettings, last_worker: EnvRecipe) -> None:
         """Its game takes the id, and so the port and the seed, after training's `last_worker`."""
@@ -67,8 +67,8 @@ class Evaluator:
         self._teams: set[TeamKey] = set()
         self._resets = 0
 
-    def submit(self, request: Request) -> Future[Heat]:
-        return self._thread.submit(self._evaluate, request)
+    def submit(self, job: EvaluationJob) -> Future[EvaluationRun]:
+        return self._thread.submit(self._evaluate, job)
 
     def close(self) -> None:
         """Gives up what is under way, and ends the game. May be called twice."""
@@ -78,13 +78,13 @@ class Evaluator:
         self._thread.close()
         self._end_game()
 
-    def _evaluate(self, request: Request) -> Heat:
-        heat = Heat()
+    def _evaluate(self, job: EvaluationJob) -> EvaluationRun:
+        evaluation = EvaluationRun()
         try:
-            self._play(request, heat)
-            while len(heat) and _may_be_luck(heat.score(), request.target):
-                count = len(heat)
-                if len(self._play(request, heat)) == count:
+            self._play(job, evaluation)
+            while len(evaluation) and _may_be_luck(evaluation.score(), job.target):
+                count = len(evaluation)
+                if len(self._play(job, evaluation)) == count:
                     break
         except Exception as error:
             self._end_game()
@@ -93,25 +93,25 @@ class Evaluator:
             if isinstance(error.__cause__, EnvCrashError):
                 raise error.__cause__ from None  # Without the advice on training's restarts.
             raise
-        if not len(heat):
-            raise EnvError(f"'{request.behavior}' played no episode in the evaluation's game.")
-        return heat
+        if not len(evaluation):
+            raise EnvError(f"'{job.behavior}' played no episode in the evaluation's game.")
+        return evaluation
 
-    def _play(self, request: Request, heat: Heat) -> Heat:
-        sides: Sequence[int | None] = [*request.sides] or [None]
+    def _play(self, job: EvaluationJob, evaluation: EvaluationRun) -> EvaluationRun:
+        sides: Sequence[int | None] = [*job.sides] or [None]
         for side in sides:
-            play_heat(
-                functools.partial(self._reset, request, side),
+            play_evaluation(
+                functools.partial(self._reset, job, side),
                 self._recipe.settings,
-                is_scored=functools.partial(self._is_scored, request, side),
+                is_scored=functools.partial(self._is_scored, job, side),
                 episodes=math.ceil(self.settings.episodes / len(sides)),
                 max_length=self.settings.max_episode_steps,
-                heat=heat,
+                evaluation=evaluation,
                 is_first=self._pool is None,
             )
-        return heat
+        return evaluation
 
-    def _reset(self, request: Request, side: int | None) -> Collect:
+    def _reset(self, job: EvaluationJob, side: int | None) -> Collect:
         if self._pool is None:
             host = Subprocesses(self._recipe.directory)
             self._pool, self._teams = RemotePool([self._recipe], host, threaded=False), set()
@@ -120,24 +120,24 @@ class Evaluator:
         draws = self._recipe.kind.exports_for_unity if sample is None else sample
         plans = {
             name: attrs.evolve(plan, deterministic=plan.deterministic or not draws)
-            for name, plan in request.plans.items()
+            for name, plan in job.plans.items()
         }
-        return functools.partial(self._collect, self._pool, request._replace(plans=plans), side)
+        return functools.partial(self._collect, self._pool, job._replace(plans=plans), side)
 
-    def _collect(self, pool: Pool, request: Request, side: int | None, decisions: int) -> Delivery:
+    def _collect(self, pool: Pool, job: EvaluationJob, side: int | None, decisions: int) -> Rollout:
         plans, teams = {}, {}
         for key in self._teams:
-            name = self._trained_as(request, key)
-            is_random = side not in (None, key.team) and name in request.rivals
-            plans[key.behavior] = request.plans[name]
-            policy = request.policies[name]
-            teams[key] = TeamOrders(
+            name = self._trained_as(job, key)
+            is_random = side not in (None, key.team) and name in job.rivals
+            plans[key.behavior] = job.plans[name]
+            policy = job.policies[name]
+            teams[key] = TeamRequest(
                 weights=policy.weights,
                 normalizer=policy.normalizer,
                 record=False,
                 exploration=float(is_random),
             )
-        orders = Orders(
+        request = RolloutRequest(
             plans=plans,
             teams=teams,
             parameters=self._parameters,
@@ -146,24 +146,24 @@ class Evaluator:
             scoring=True,
         )
         while not self._is_closed:
-            for delivery in pool.collect(orders):
-                self._teams.update(delivery.new_teams)
-                return delivery
+            for rollout in pool.collect(request):
+                self._teams.update(rollout.new_teams)
+                return rollout
         raise CancelledError
 
-    def _is_scored(self, request: Request, side: int | None, key: TeamKey) -> bool:
-        is_own = key.behavior == request.behavior or self._recipe.kind.has_one_behavior
+    def _is_scored(self, job: EvaluationJob, side: int | None, key: TeamKey) -> bool:
+        is_own = key.behavior == job.behavior or self._recipe.kind.has_one_behavior
         return is_own and side in (None, key.team)
 
-    def _trained_as(self, request: Request, key: TeamKey) -> str:
+    def _trained_as(self, job: EvaluationJob, key: TeamKey) -> str:
         """A Gymnasium behavior is named after its id, which may be another than in training."""
-        if key.behavior in request.plans:
+        if key.behavior in job.plans:
             return key.behavior
         if self._recipe.kind.has_one_behavior:
-            return request.behavior
+            return job.behavior
         raise EnvError(
             f"The evaluation's game has the behavior '{key.behavior}', but training has only "
-            f"{', '.join(map(repr, request.plans))}. Give both games the same behavior names."
+            f"{', '.join(map(repr, job.plans))}. Give both games the same behavior names."
         )
 
     def _end_game(self) -> None:

@@ -7,20 +7,19 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import attrs
 
-from kerasrl.acting.orders import Delivery, Orders
-from kerasrl.acting.worker import Watcher, Worker
-from kerasrl.envs.kinds import find_kind
-from kerasrl.envs.paths import missing_paths
+from kerasrl.data.scores import Score, p_value
+from kerasrl.data.specs import BehaviorSpec, TeamKey
+from kerasrl.data.trajectories import Episodes
+from kerasrl.envs.kinds import find_kind, missing_paths
 from kerasrl.envs.protocol import Actions, Environment, EnvRecipe, Exchange
 from kerasrl.errors import ConfigError, EditorStoppedError, EnvError
-from kerasrl.evaluation.heats import Collect, Heat, Progress, play_heat
-from kerasrl.evaluation.lineup import Lineup, ModelPolicy, team_label
-from kerasrl.experience.scores import Score, p_value
-from kerasrl.experience.trajectories import Episodes
-from kerasrl.inference.models import ExportedModel
-from kerasrl.opening import open_environment
+from kerasrl.evaluation.episodes import Collect, EvaluationRun, Progress, play_evaluation
+from kerasrl.evaluation.policy_map import ModelPolicy, PolicyMap, team_label
+from kerasrl.export.runtimes import ExportedModel
+from kerasrl.rollout.pool import open_environment
+from kerasrl.rollout.requests import Rollout, RolloutRequest
+from kerasrl.rollout.worker import Watcher, Worker
 from kerasrl.settings import EnvSettings, RunSettings
-from kerasrl.spaces.specs import BehaviorSpec, TeamKey
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +67,7 @@ class EvaluationResult:
     likeliest_score: Score | None = None
 
 
-class Arena:
+class EvaluationSession:
     """One session of a game, in which exported models play one heat after another.
 
     Args:
@@ -86,11 +85,11 @@ class Arena:
         *,
         episodes: int,
         is_scored: Callable[[TeamKey], bool] = lambda key: True,
-        heat: Heat | None = None,
+        evaluation: EvaluationRun | None = None,
         counts_walkovers: bool = True,
         watch: Watcher | None = None,
         on_progress: Progress = lambda share: None,
-    ) -> Heat:
+    ) -> EvaluationRun:
         """Plays a heat, as `play_heat` does.
 
         Args:
@@ -111,28 +110,28 @@ class Arena:
             self._worker = worker = Worker(self._environment, watch=show)
             policies.clear()
 
-            def collect(decisions: int) -> Delivery:
-                orders = Orders(policies=policies, max_decisions=decisions, scoring=True)
-                delivery = worker.collect(orders)
-                policies.update({key: policy_for(key, x) for key, x in delivery.new_teams.items()})
-                return delivery
+            def collect(decisions: int) -> Rollout:
+                request = RolloutRequest(policies=policies, max_decisions=decisions, scoring=True)
+                rollout = worker.collect(request)
+                policies.update({key: policy_for(key, x) for key, x in rollout.new_teams.items()})
+                return rollout
 
             return collect
 
-        heat = play_heat(
+        evaluation = play_evaluation(
             reset,
             self._game,
             is_scored=is_scored,
             episodes=episodes,
             max_length=self._max_length,
-            heat=heat,
+            evaluation=evaluation,
             is_first=self._worker is None,
             counts_walkovers=counts_walkovers,
             on_progress=on_progress,
         )
         if self._worker:
             show(self._worker.latest_exchange, {})
-        return heat
+        return evaluation
 
 
 @contextlib.contextmanager
@@ -160,10 +159,10 @@ def open_task(
         yield environment
 
 
-def evaluate_lineup(
+def evaluate_policy_map(
     environment: Environment,
     game: EnvSettings,
-    lineup: Lineup,
+    policy_map: PolicyMap,
     *,
     episodes: int,
     sample: bool | None,
@@ -177,38 +176,38 @@ def evaluate_lineup(
         sample: None plays as the game will. Unity draws its actions, so there the likeliest are
             tried afterwards.
     """
-    arena, policies = Arena(environment, game, max_length), dict[TeamKey, ModelPolicy]()
+    arena, policies = EvaluationSession(environment, game, max_length), dict[TeamKey, ModelPolicy]()
     draws = find_kind(game.env_path).exports_for_unity if sample is None else sample
 
     def policy_for(key: TeamKey, spec: BehaviorSpec) -> ModelPolicy:
         if key not in policies:
-            policies[key] = ModelPolicy(key.behavior, spec, lineup(key), sample=draws)
+            policies[key] = ModelPolicy(key.behavior, spec, policy_map(key), sample=draws)
         return policies[key]
 
-    heat = arena.play(policy_for, episodes=episodes, watch=watch, on_progress=on_progress)
-    if not len(heat):
+    evaluation = arena.play(policy_for, episodes=episodes, watch=watch, on_progress=on_progress)
+    if not len(evaluation):
         raise EnvError("No episode ended. Check that the game's agents ask for decisions.")
-    warn_of_cuts(heat.cut, max_length)
-    lineup.warn_of_unused(heat.teams)
+    warn_of_cuts(evaluation.cut, max_length)
+    policy_map.warn_of_unused(evaluation.teams)
     likeliest = None
     # Against a rival that changes its ways too, a gain would say nothing.
-    if draws and sample is None and len({key.team for key in heat.teams}) == 1:
+    if draws and sample is None and len({key.team for key in evaluation.teams}) == 1:
         for policy in policies.values():
             policy.sample = False
         with contextlib.suppress(EditorStoppedError, KeyboardInterrupt):  # The result stands.
             count = min(episodes, LIKELIEST_EPISODES)
             if len(other := arena.play(policy_for, episodes=count, on_progress=on_progress)):
                 likeliest = other.score()
-                _tell_if_far_better(likeliest, heat.score())
-    teams = [_team_result(heat, key) for key in heat.teams]
-    overall = _team_result(heat, *heat.teams)
+                _tell_if_far_better(likeliest, evaluation.score())
+    teams = [_team_result(evaluation, key) for key in evaluation.teams]
+    overall = _team_result(evaluation, *evaluation.teams)
     return EvaluationResult(
         score=overall.score,
         mean_group_reward=overall.mean_group_reward,
         std_reward=overall.std_reward,
         mean_length=overall.mean_length,
         teams=teams,
-        statistics=heat.game_statistics(),
+        statistics=evaluation.game_statistics(),
         sample=draws,
         seed=game.seed,
         likeliest_score=likeliest,
@@ -239,14 +238,14 @@ def play(
     def is_scored(key: TeamKey) -> bool:
         return counts_walkovers or key in deciding or awaited in (key.behavior, team_label(key))
 
-    heat = Arena(environment, EnvSettings(), None).play(
+    evaluation = EvaluationSession(environment, EnvSettings(), None).play(
         policy_for,
         episodes=episodes,
         is_scored=is_scored,
         counts_walkovers=counts_walkovers,
         watch=watch,
     )
-    return {key: heat.episodes(key) for key in heat.teams}
+    return {key: evaluation.episodes(key) for key in evaluation.teams}
 
 
 def warn_of_cuts(count: int, max_length: int) -> None:
@@ -259,9 +258,9 @@ def warn_of_cuts(count: int, max_length: int) -> None:
         )
 
 
-def _team_result(heat: Heat, *keys: TeamKey) -> TeamResult:
+def _team_result(evaluation: EvaluationRun, *keys: TeamKey) -> TeamResult:
     """Of several teams, it bears the first one's name."""
-    episodes, tally = heat.episodes(*keys), heat.tally(*keys)
+    episodes, tally = evaluation.episodes(*keys), evaluation.tally(*keys)
     return TeamResult(
         behavior=keys[0].behavior,
         team=keys[0].team,

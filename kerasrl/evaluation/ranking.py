@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 import attrs
 import numpy as np
 
-from kerasrl.evaluation.heats import Heat
-from kerasrl.experience.scores import SIGNIFICANCE, p_value
+from kerasrl.data.scores import SIGNIFICANCE, p_value
+from kerasrl.evaluation.episodes import EvaluationRun
 
 Pair = tuple[int, int]
 Measure = Literal["reward", "rating"]
@@ -87,16 +87,18 @@ class Ranking(NamedTuple):
     by_returns: bool = False
 
 
-def rank_by_reward(heats: Mapping[int, Heat]) -> Ranking:
-    scores = {model: heat.score() for model, heat in heats.items() if len(heat)}
+def rank_by_reward(evaluations: Mapping[int, EvaluationRun]) -> Ranking:
+    scores = {
+        model: evaluation.score() for model, evaluation in evaluations.items() if len(evaluation)
+    }
     placings = [
         Placing(
             model=model,
             value=score.mean,
             interval=score.interval,
-            episodes=len(heats[model]),
-            mean_length=float(heats[model].episodes().lengths.mean()),
-            statistics=heats[model].game_statistics(),
+            episodes=len(evaluations[model]),
+            mean_length=float(evaluations[model].episodes().lengths.mean()),
+            statistics=evaluations[model].game_statistics(),
         )
         for model, score in scores.items()
     ]

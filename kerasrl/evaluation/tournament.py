@@ -1,24 +1,37 @@
-"""Lets several models take turns in one session of a game."""
+"""Lets several models take turns in one game, and writes out easy, medium and hard opponents."""
 
 import functools
+import itertools
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import attrs
 
+from kerasrl.data.scores import OutcomeTracker
+from kerasrl.data.specs import BehaviorSpec, ExportTarget, TeamKey
 from kerasrl.envs.kinds import find_kind
 from kerasrl.envs.protocol import Environment
-from kerasrl.errors import ConfigError, ModelError
-from kerasrl.evaluation.heats import Heat, Progress
-from kerasrl.evaluation.lineup import Lineup, ModelPolicy, list_teams
-from kerasrl.evaluation.playing import Arena
-from kerasrl.evaluation.ranking import Match, Measure, Ranking, rank_by_rating, rank_by_reward
-from kerasrl.experience.outcomes import Referee
+from kerasrl.errors import ConfigError, ExportError, ModelError
+from kerasrl.evaluation.episodes import EvaluationRun, Progress
+from kerasrl.evaluation.playing import EvaluationSession
+from kerasrl.evaluation.policy_map import ModelPolicy, PolicyMap, list_teams
+from kerasrl.evaluation.ranking import (
+    Match,
+    Measure,
+    Placing,
+    Ranking,
+    rank_by_rating,
+    rank_by_reward,
+)
+from kerasrl.export.onnx_file import read_onnx
+from kerasrl.export.runtimes import recorded_metadata
+from kerasrl.export.unity_check import check_for_unity, package_faults
 from kerasrl.settings import EnvSettings
-from kerasrl.spaces.specs import BehaviorSpec, TeamKey
+from kerasrl.system.files import safe_name, write_atomically
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +74,11 @@ class Tournament:
     """
 
     def __init__(
-        self, contestants: Sequence[Lineup], background: Lineup, rules: Rules, game: EnvSettings
+        self,
+        contestants: Sequence[PolicyMap],
+        background: PolicyMap,
+        rules: Rules,
+        game: EnvSettings,
     ) -> None:
         self.contested: dict[TeamKey, BehaviorSpec] = {}
         self.measure: Measure = rules.measure or "reward"
@@ -69,18 +86,20 @@ class Tournament:
         self.contestants, self._background = contestants, background
         self._rules, self._game = rules, game
         self._seen: set[TeamKey] = set()
-        self._policies: dict[tuple[Lineup, TeamKey], ModelPolicy] = {}
+        self._policies: dict[tuple[PolicyMap, TeamKey], ModelPolicy] = {}
         self._misfits: dict[int, ModelError] = {}
-        self._heats: defaultdict[tuple[int, int], Heat] = defaultdict(Heat)  # By who played.
+        self._evaluations: defaultdict[tuple[int, int], EvaluationRun] = defaultdict(
+            EvaluationRun
+        )  # By who played.
         self._side = 0  # The lowest contested team.
 
     @property
     def cut(self) -> int:
         """How many episodes were counted before they had ended."""
-        return sum(heat.cut for heat in self._heats.values())
+        return sum(evaluation.cut for evaluation in self._evaluations.values())
 
     def play(self, environment: Environment, on_progress: Progress = lambda share: None) -> None:
-        arena = Arena(environment, self._game, self._rules.max_length)
+        arena = EvaluationSession(environment, self._game, self._rules.max_length)
         models = self._scout(arena)
         schedule = _round_robin if self.measure == "rating" else _two_passes
         fixtures = schedule(models, self._rules.episodes)
@@ -94,23 +113,28 @@ class Tournament:
                 functools.partial(self._seat, first, second),
                 is_scored=self._is_contested,
                 episodes=wanted,
-                heat=self._heats[first, second],
+                evaluation=self._evaluations[first, second],
                 on_progress=show,
             )
             done += wanted
 
     def ranking(self) -> Ranking:
         if self.measure == "reward":
-            return rank_by_reward({model: heat for (model, _), heat in self._heats.items()})
-        referee = Referee()
-        for heat in self._heats.values():
-            for sides in heat.sides(self._side):
-                referee.observe(*sides)
-        points = ((pair, heat.points(self._side, referee)) for pair, heat in self._heats.items())
+            return rank_by_reward(
+                {model: evaluation for (model, _), evaluation in self._evaluations.items()}
+            )
+        outcome_tracker = OutcomeTracker()
+        for evaluation in self._evaluations.values():
+            for sides in evaluation.sides(self._side):
+                outcome_tracker.observe(*sides)
+        points = (
+            (pair, evaluation.points(self._side, outcome_tracker))
+            for pair, evaluation in self._evaluations.items()
+        )
         ranking = rank_by_rating([Match(*pair, *each) for pair, each in points if each])
-        return ranking._replace(by_returns=referee.goes_by_returns)
+        return ranking._replace(by_returns=outcome_tracker.goes_by_returns)
 
-    def _scout(self, arena: Arena) -> list[int]:
+    def _scout(self, arena: EvaluationSession) -> list[int]:
         """Plays one episode, since only the game knows its teams, and settles the open rules.
 
         Returns the contestants that fit the game.
@@ -173,10 +197,10 @@ class Tournament:
         return self._policy(self.contestants[fitting[0]], key, spec)
 
     def _seat(self, first: int, second: int, key: TeamKey, spec: BehaviorSpec) -> ModelPolicy:
-        lineup = self.contestants[first if key.team == self._side else second]
-        return self._policy(self._meet(key, spec) or lineup, key, spec)
+        policy_map = self.contestants[first if key.team == self._side else second]
+        return self._policy(self._meet(key, spec) or policy_map, key, spec)
 
-    def _meet(self, key: TeamKey, spec: BehaviorSpec) -> Lineup | None:
+    def _meet(self, key: TeamKey, spec: BehaviorSpec) -> PolicyMap | None:
         """The background, if the team is not contested."""
         self._seen.add(key)
         if not self._is_contested(key):
@@ -184,7 +208,7 @@ class Tournament:
         self.contested[key] = spec
         behaviors = sorted({other.behavior for other in self.contested})
         is_unclear = len(behaviors) > 1 and not self._rules.behaviors
-        if is_unclear and any(lineup.is_one_file for lineup in self.contestants):
+        if is_unclear and any(policy_map.is_one_file for policy_map in self.contestants):
             raise ConfigError(
                 f"The game has the behaviors {', '.join(behaviors)}, but a file holds one model. "
                 "Name the behavior to compare with --behavior, and a model for each other one "
@@ -196,15 +220,15 @@ class Tournament:
         named = self._rules.behaviors
         return (not named or key.behavior in named) and not self._background.has_chosen(key)
 
-    def _policy(self, lineup: Lineup, key: TeamKey, spec: BehaviorSpec) -> ModelPolicy:
-        if (lineup, key) not in self._policies:
-            model = lineup(key)
+    def _policy(self, policy_map: PolicyMap, key: TeamKey, spec: BehaviorSpec) -> ModelPolicy:
+        if (policy_map, key) not in self._policies:
+            model = policy_map(key)
             try:
                 policy = ModelPolicy(key.behavior, spec, model, sample=self.sample)
             except ModelError as error:
-                raise ModelError(f"{lineup.locate(key)}: {error}") from None
-            self._policies[lineup, key] = policy
-        return self._policies[lineup, key]
+                raise ModelError(f"{policy_map.locate(key)}: {error}") from None
+            self._policies[policy_map, key] = policy
+        return self._policies[policy_map, key]
 
 
 def _two_passes(models: Sequence[int], episodes: int) -> list[_Fixture]:
@@ -219,3 +243,89 @@ def _round_robin(models: Sequence[int], games: int) -> list[_Fixture]:
     gaps = range(1, len(models))
     pairs = [pair for gap in gaps for pair in zip(models, models[gap:], strict=False)]
     return [_Fixture(a, b, each) for pair in pairs for a, b in (pair, pair[::-1])]
+
+
+LEVELS = ("easy", "medium", "hard")
+
+
+def prepare_folder(folder: Path, models: Sequence[Path]) -> None:
+    """Refuses before any game is played what would fail after the last."""
+    if len(models) < len(LEVELS):
+        raise ConfigError(
+            f"--opponents needs {len(LEVELS)} models or more, but there are {len(models)}. Name "
+            "more, or add --checkpoints."
+        )
+    for model in models:
+        if model.stem.rpartition("-")[2] in LEVELS and model.resolve().parent == folder.resolve():
+            raise ConfigError(f"--opponents could replace {model}. Choose another folder.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ConfigError(_unwritable(folder, error)) from None
+
+
+def spread(placings: Sequence[Placing]) -> dict[str, Placing]:
+    """The weakest, the strongest, and the one nearest to halfway. `placings` has the best first."""
+    hard, *between, easy = placings
+    medium = min(between, key=lambda x: abs(x.value - (easy.value + hard.value) / 2))
+    return dict(zip(LEVELS, (easy, medium, hard), strict=True))
+
+
+def write_opponents(
+    folder: Path,
+    placings: Sequence[Placing],
+    contestants: Sequence[PolicyMap],
+    teams: Mapping[TeamKey, BehaviorSpec],
+) -> dict[str, tuple[Placing, list[Path]]]:
+    """Copies the very files that played. Returns each level's placing, and its files."""
+    behaviors = {key.behavior: key for key in teams}.values()
+    fit = [
+        placing
+        for placing in placings
+        if all(_can_ship(contestants[placing.model].locate(x), teams[x].target) for x in behaviors)
+    ]
+    if len(fit) < len(LEVELS):
+        raise ExportError(
+            f"No opponents were written: {len(LEVELS)} models must have a result and be fit to "
+            f"ship, and only {len(fit)} are. Compare more."
+        )
+    levels, written = spread(fit), {}
+    for level, placing in levels.items():
+        paths = [folder / f"{safe_name(key.behavior)}-{level}.onnx" for key in behaviors]
+        try:
+            for key, path in zip(behaviors, paths, strict=True):
+                write_atomically(path, contestants[placing.model].locate(key).read_bytes())
+        except OSError as error:
+            raise ExportError(_unwritable(folder, error)) from None
+        written[level] = placing, paths
+    for lower, higher in itertools.pairwise(LEVELS):
+        if levels[higher].model in levels[lower].ties:
+            logger.warning(
+                "The %s and the %s opponent cannot be told apart. Play more --episodes, or compare "
+                "earlier checkpoints too.",
+                lower,
+                higher,
+            )
+    return written
+
+
+def _can_ship(path: Path, target: ExportTarget) -> bool:
+    """It has just played here. For Unity, it must also suit the package that the game announced."""
+    if path.is_dir():
+        faults = ["It is a SavedModel."]
+    elif target.is_unity:
+        model = read_onnx(path)
+        recorded = recorded_metadata(model, path)
+        faults = check_for_unity(model).problems
+        faults = faults or package_faults(model, recorded[1] if recorded else None).get(target, [])
+    else:
+        faults = []
+    if faults:
+        logger.warning("%s is passed over as an opponent. %s", path, " ".join(faults))
+    return not faults
+
+
+def _unwritable(folder: Path, error: OSError) -> str:
+    return (
+        f"--opponents: cannot write in {folder}: {error.strerror or error}. Choose another folder."
+    )

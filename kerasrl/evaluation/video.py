@@ -10,10 +10,10 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 from PIL import Image
 
+from kerasrl.data.specs import SensorKind, TeamKey
 from kerasrl.envs.protocol import Actions, Environment, Exchange
 from kerasrl.errors import ConfigError
-from kerasrl.files import write_atomically
-from kerasrl.spaces.specs import SensorKind, TeamKey
+from kerasrl.system.files import write_atomically
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ def check_video_path(path: Path) -> None:
         )
 
 
-class Film:
+class VideoRecorder:
     """The environment's own picture, or else what one agent's first camera sees."""
 
     def __init__(self, environment: Environment) -> None:

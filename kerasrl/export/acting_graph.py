@@ -8,13 +8,12 @@ import onnx
 import tensorflow as tf
 
 from kerasrl.errors import ExportError, KerasRLError
+from kerasrl.export.onnx_file import open_session
 from kerasrl.export.to_onnx import convert_function
-from kerasrl.inference.onnx_file import open_session
 from kerasrl.networks.distributions import ActionDistribution
 from kerasrl.networks.layers import concatenate
-from kerasrl.networks.normalizer import Moments
+from kerasrl.networks.normalizer import Moments, prepare
 from kerasrl.networks.policy import Policy
-from kerasrl.networks.preprocessing import prepare
 from kerasrl.networks.variables import named_variables
 
 OPSET = 17

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import keras
 import tensorflow as tf
 
-from kerasrl.inference import contract
-from kerasrl.inference.contract import CONTINUOUS, DETERMINISTIC, DISCRETE, Port
+from kerasrl.data.specs import SensorKind
+from kerasrl.export import contract
+from kerasrl.export.contract import CONTINUOUS, DETERMINISTIC, DISCRETE, Port
 from kerasrl.networks.distributions import ActionDistribution
 from kerasrl.networks.policy import Policy
-from kerasrl.spaces.specs import SensorKind
 
 Tensors = dict[str, tf.Tensor]
 

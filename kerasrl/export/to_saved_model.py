@@ -1,20 +1,30 @@
-"""Writes a policy as a SavedModel for TensorFlow Serving."""
+"""Writes a policy as a SavedModel, and publishes it for TensorFlow Serving."""
 
+import contextlib
 import json
 import keyword
+import logging
 import re
+import shutil
+import time
+import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 
+from kerasrl.data.specs import BehaviorSpec, SensorKind, SensorSpec
+from kerasrl.export import contract
+from kerasrl.export import contract as serving
+from kerasrl.export.contract import list_versions
 from kerasrl.export.decision import Tensors, tensor_specs, trace_decision
-from kerasrl.inference import contract, serving
-from kerasrl.internals import parse_saved_model
+from kerasrl.networks.normalizer import from_native
 from kerasrl.networks.policy import Policy
-from kerasrl.networks.preprocessing import from_native
-from kerasrl.spaces.specs import BehaviorSpec, SensorKind, SensorSpec
+from kerasrl.system import files
+from kerasrl.system.internals import parse_saved_model
+
+logger = logging.getLogger(__name__)
 
 _CHECKPOINT = "variables/variables"
 
@@ -158,3 +168,64 @@ def _field(number: int, data: bytes) -> bytes:
 
 def _varint(value: int) -> bytes:
     return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)
+
+
+# A server ignores every name that is not an integer.
+_DRAFT_PREFIX = ".draft-"
+_ABANDONED_AFTER_SECONDS = 3600
+
+
+def publish_version(model: Path, base_path: Path) -> Path:
+    """Copies the folder `model` to a version above all others, which appears whole."""
+    _make_public_folder(base_path)
+    draft = _draft_in(base_path)
+    try:
+        shutil.copytree(model, draft, copy_function=shutil.copyfile)
+        for path in (draft, *draft.rglob("*")):
+            _make_public(path)
+        files.sync_tree(draft)
+        while True:
+            highest = max(list_versions(base_path), default=0)
+            version = base_path / str(highest + 1)
+            try:
+                files.rename(draft, version)
+                return version
+            except OSError:
+                # Unless another process has just taken that number.
+                if not version.exists():
+                    raise
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def prune_versions(base_path: Path, keep: int) -> None:
+    """Leaves the `keep` highest versions, and always the highest, which holds the count."""
+    try:
+        for version in list(list_versions(base_path).values())[: -max(keep, 1)]:
+            # Renamed first, so that a server never sees half of it.
+            doomed = _draft_in(base_path)
+            files.rename(version, doomed)
+            files.remove(doomed)
+        for draft in base_path.glob(f"{_DRAFT_PREFIX}*"):
+            if time.time() - draft.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
+                files.remove(draft)
+    except OSError as error:
+        logger.warning("An old version in %s stays until the next export: %s", base_path, error)
+
+
+def _draft_in(base_path: Path) -> Path:
+    return base_path / f"{_DRAFT_PREFIX}{uuid.uuid4().hex[:8]}"
+
+
+def _make_public_folder(folder: Path) -> None:
+    """Folders that exist keep the permissions that their owner gave them."""
+    if not folder.exists():
+        _make_public_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        _make_public(folder)
+
+
+def _make_public(path: Path) -> None:
+    # Some mounted file systems have no permissions to change.
+    with contextlib.suppress(PermissionError):
+        path.chmod(0o755 if path.is_dir() else 0o644)

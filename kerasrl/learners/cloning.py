@@ -5,14 +5,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from kerasrl.experience.batches import Chunks, Steps
+from kerasrl.data.batches import Chunks, Steps
 from kerasrl.learners.protocol import LearnerSetup
-from kerasrl.losses.imitation import cloning_loss
-from kerasrl.losses.masking import masked_mean
+from kerasrl.networks.adam import FINAL_LEARNING_RATE, Adam, scheduled
+from kerasrl.networks.compiled import Metrics
+from kerasrl.networks.losses import cloning_loss, masked_mean
 from kerasrl.networks.variables import named_variables
-from kerasrl.optimization.adam import Adam
-from kerasrl.optimization.compiled import Metrics
-from kerasrl.optimization.schedules import FINAL_LEARNING_RATE, scheduled
 from kerasrl.settings import CloningSettings
 
 

@@ -6,16 +6,16 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import tensorflow as tf
 
+from kerasrl.data.batches import Steps, Transitions, take_observations
+from kerasrl.data.game_change import GameChange
+from kerasrl.data.trajectories import Trajectories
 from kerasrl.errors import ConfigError
-from kerasrl.experience.batches import Steps, Transitions, take_observations
-from kerasrl.experience.game_change import GameChange
-from kerasrl.experience.trajectories import Trajectories
 from kerasrl.learners.cloning import make_cloning
 from kerasrl.learners.protocol import LearnerSetup
 from kerasrl.learners.replay_feed import BLOCK, ReplayFeed
+from kerasrl.networks.adam import Adam
+from kerasrl.networks.compiled import Metrics
 from kerasrl.networks.variables import State, state_variables
-from kerasrl.optimization.adam import Adam
-from kerasrl.optimization.compiled import Metrics
 from kerasrl.settings import ReplaySettings
 
 UPDATES_PER_COLLECT = 16

@@ -7,19 +7,19 @@ import attrs
 import numpy as np
 import tensorflow as tf
 
-from kerasrl.acting.orders import Exploration
-from kerasrl.background import Executor
-from kerasrl.experience.game_change import GameChange
-from kerasrl.experience.replay import Replay
-from kerasrl.experience.trajectories import Trajectories
+from kerasrl.data.game_change import GameChange
+from kerasrl.data.replay import Replay
+from kerasrl.data.trajectories import Trajectories
+from kerasrl.learners.rewards.experts import DemonstrationCache, as_if_played_by
+from kerasrl.learners.rewards.streams import RewardStreams
+from kerasrl.networks.adam import Adam
+from kerasrl.networks.compiled import Metrics, MinibatchLoop
 from kerasrl.networks.policy import Policy
 from kerasrl.networks.variables import State, prefers_xla, state_variables
-from kerasrl.optimization.adam import Adam
-from kerasrl.optimization.compiled import Metrics, MinibatchLoop
-from kerasrl.reporting.summaries import Statistics
-from kerasrl.rewards.experts import DemonstrationCache, as_if_played_by
-from kerasrl.rewards.streams import RewardStreams
+from kerasrl.rollout.requests import Exploration
 from kerasrl.settings import BehaviorSettings, DemoPairing
+from kerasrl.system.background import Executor
+from kerasrl.system.statistics import Statistics
 
 
 @attrs.frozen(eq=False, kw_only=True)

@@ -1,13 +1,13 @@
 """Finds the learner that a `trainer_type` names. It imports no TensorFlow for a built-in one."""
 
-from kerasrl.backend import import_tensorflow
 from kerasrl.errors import KerasRLError
 from kerasrl.learners.algorithm import Algorithm
 from kerasrl.learners.auto import AUTO
-from kerasrl.learners.bc_settings import BC
-from kerasrl.learners.ppo_settings import POCA, PPO
-from kerasrl.learners.sac_settings import SAC
-from kerasrl.plugins import load_object
+from kerasrl.learners.bc import BC
+from kerasrl.learners.ppo import POCA, PPO
+from kerasrl.learners.sac import SAC
+from kerasrl.system.backend import import_tensorflow
+from kerasrl.system.plugins import load_object
 
 BUILT_IN_ALGORITHMS = {algorithm.name: algorithm for algorithm in (PPO, SAC, POCA, BC, AUTO)}
 

@@ -11,13 +11,13 @@ import tensorflow as tf
 
 from kerasrl.errors import ModelError
 from kerasrl.learners.protocol import LearnerSetup
-from kerasrl.learners.sac import SoftActorCritic
-from kerasrl.losses.soft_q import chosen_q
-from kerasrl.networks.critic import Critic, ValueHeads
+from kerasrl.learners.rewards.streams import EXTRINSIC
+from kerasrl.learners.sac.update import SoftActorCritic
+from kerasrl.networks.critics import Critic, ValueHeads
+from kerasrl.networks.losses import chosen_q
 from kerasrl.networks.normalizer import Normalizer
 from kerasrl.networks.policy import Policy
 from kerasrl.networks.variables import State
-from kerasrl.rewards.streams import EXTRINSIC
 
 
 class ValueFunction(Protocol):

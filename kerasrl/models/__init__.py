@@ -3,7 +3,7 @@
 Importing this lets `keras.saving.load_model` read a policy's `.keras` file.
 """
 
-from kerasrl.backend import import_tensorflow
+from kerasrl.system.backend import import_tensorflow
 
 import_tensorflow()
 

@@ -5,13 +5,13 @@ from typing import Any, Self
 import keras
 import tensorflow as tf
 
-from kerasrl.inference.serving import serving_ports
-from kerasrl.internals import in_safe_mode
+from kerasrl.data.specs import BehaviorSpec, SensorSpec
+from kerasrl.export.contract import serving_ports
+from kerasrl.networks.normalizer import from_native
 from kerasrl.networks.policy import GREEDY_TEMPERATURE, Policy
-from kerasrl.networks.preprocessing import from_native
-from kerasrl.plugins import named_code, trust
 from kerasrl.settings import behavior_from_dict, settings_to_dict
-from kerasrl.spaces.specs import BehaviorSpec, SensorSpec
+from kerasrl.system.internals import in_safe_mode
+from kerasrl.system.plugins import named_code, trust
 
 _FORMAT = 1
 _LAYER_NAMES = ("to_sensors", "preprocessor", "body", "to_actions", "memory")

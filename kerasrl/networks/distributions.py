@@ -1,12 +1,155 @@
-"""The distribution over an agent's actions: K independent Gaussians and D categorical branches."""
+"""The distribution over an agent's actions: K independent Gaussians and D discrete branches.
 
+A graph with operations for every branch takes minutes to compile at a hundred of them. Here,
+branches of similar size are padded into one grid [N, branches, width], and handled together.
+"""
+
+import itertools
 import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
-from kerasrl.networks.branches import Branches
+from kerasrl.data.specs import ActionSpec
 from kerasrl.networks.layers import concatenate
+
+_NEVER = -1e30  # The logit of padding, far below that of a forbidden choice.
+_FEW = 6  # So many parts may each have operations of their own, which run faster.
+
+
+class Branches:
+    """The layout of a behavior's choices. Without any, every result is [N, 0]."""
+
+    def __init__(self, sizes: Sequence[int]) -> None:
+        self._sizes = np.array(sizes, np.int32)
+        self._starts = np.cumsum(self._sizes, dtype=np.int32) - self._sizes
+        self._owners = np.repeat(np.arange(len(sizes), dtype=np.int32), self._sizes)
+        self._grids = [_Grid(x, self._starts[x], self._sizes[x]) for x in _groups(sizes)]
+
+    def __len__(self) -> int:
+        return len(self._sizes)
+
+    def split(self, values: tf.Tensor) -> list[tf.Tensor]:
+        """[N, size] for each branch, from [N, C]."""
+        if len(self) == 1:
+            return [values]
+        bounds = zip(self._starts.tolist(), self._sizes.tolist(), strict=True)
+        return [values[:, start : start + size] for start, size in bounds]
+
+    def spread(self, values: tf.Tensor) -> tf.Tensor:
+        """[..., C] from [..., D]: each choice gets its branch's value."""
+        return tf.gather(values, self._owners, axis=values.shape.rank - 1)
+
+    def one_hot(self, choices: tf.Tensor) -> tf.Tensor:
+        """[..., C], which is 1 at each of the choices [..., D]."""
+        if 0 < len(self) <= _FEW:
+            parts = zip(tf.unstack(choices, len(self), axis=-1), self._sizes.tolist(), strict=True)
+            return tf.concat([tf.one_hot(chosen, size) for chosen, size in parts], axis=-1)
+        numbers = np.arange(len(self._owners)) - self._starts[self._owners]
+        chosen = self.spread(tf.cast(choices, tf.float32))
+        return tf.cast(tf.equal(chosen, numbers.astype(np.float32)), tf.float32)
+
+    def columns(self, choices: tf.Tensor) -> tf.Tensor:
+        """[N, D] the places among all C of the choices [N, D]."""
+        return choices + tf.constant(self._starts, choices.dtype)
+
+    def softmax(self, logits: tf.Tensor) -> tf.Tensor:
+        """[N, C] probabilities, which add up to 1 in each branch."""
+        return self._map(tf.nn.softmax, logits)
+
+    def log_softmax(self, logits: tf.Tensor) -> tf.Tensor:
+        return self._map(tf.nn.log_softmax, logits)
+
+    def sum(self, values: tf.Tensor) -> tf.Tensor:
+        """[N, D] from [N, C]."""
+        return self._reduce(lambda grid: tf.reduce_sum(grid.of_terms(values), axis=2), values)
+
+    def argmax(self, values: tf.Tensor) -> tf.Tensor:
+        """int32 [N, D]: the choice with the greatest of the values [N, C]."""
+        best = self._reduce(lambda grid: tf.argmax(grid.of_logits(values), axis=2), values)
+        return tf.cast(best, tf.int32)
+
+    def quantile(self, logits: tf.Tensor, shares: tf.Tensor) -> tf.Tensor:
+        """int32 [N, D]: the first choice at which the probabilities add up to over `shares`."""
+
+        def first(grid: _Grid) -> tf.Tensor:
+            totals = tf.cumsum(tf.nn.softmax(grid.of_logits(logits)), axis=2)
+            return tf.argmax(totals > tf.expand_dims(_take(shares, grid.branches), 2), axis=2)
+
+        return tf.cast(self._reduce(first, logits), tf.int32)
+
+    def _map(self, function: Callable[[tf.Tensor], tf.Tensor], logits: tf.Tensor) -> tf.Tensor:
+        """`function` keeps the shape of a grid, and works along its last axis."""
+        if len(self) < 2:
+            return function(logits) if len(self) else logits
+        cells = [tf.reshape(function(x.of_logits(logits)), [-1, x.size]) for x in self._grids]
+        held = np.concatenate([grid.held_columns for grid in self._grids])
+        padding = np.count_nonzero(held < 0)
+        return _take(tf.concat(cells, axis=1), np.argsort(held)[padding:])
+
+    def _reduce(self, function: Callable[["_Grid"], tf.Tensor], values: tf.Tensor) -> tf.Tensor:
+        """`function` gives one column for each of a grid's branches."""
+        if not self._grids:
+            return values
+        order = np.argsort(np.concatenate([grid.branches for grid in self._grids]))
+        return _take(tf.concat([function(grid) for grid in self._grids], axis=1), order)
+
+
+class _Grid:
+    """Some branches, each padded to the size of the largest.
+
+    Attributes:
+        held_columns: For each cell, row after row, the place of its choice. Padding has -1.
+    """
+
+    def __init__(self, branches: list[int], starts: np.ndarray, sizes: np.ndarray) -> None:
+        numbers = np.arange(sizes.max())
+        self._is_choice = numbers < sizes[:, np.newaxis]
+        self.branches = np.array(branches)
+        self.size = self._is_choice.size
+        self.held_columns = np.where(self._is_choice, starts[:, np.newaxis] + numbers, -1).ravel()
+
+    def of_logits(self, logits: tf.Tensor) -> tf.Tensor:
+        padding = np.where(self._is_choice, 0, _NEVER).astype(np.float32)
+        return self._cells(logits) + padding if padding.any() else self._cells(logits)
+
+    def of_terms(self, terms: tf.Tensor) -> tf.Tensor:
+        cells = self._cells(terms)
+        return cells if self._is_choice.all() else cells * self._is_choice.astype(np.float32)
+
+    def _cells(self, values: tf.Tensor) -> tf.Tensor:
+        """[N, branches, width]. Padding repeats a choice of the grid, for the caller to cancel."""
+        columns = np.where(self.held_columns < 0, self.held_columns[0], self.held_columns)
+        return tf.reshape(_take(values, columns), [-1, *self._is_choice.shape])
+
+
+def _groups(sizes: Sequence[int]) -> list[list[int]]:
+    """Neighbors of equal size need neither padding nor a gather, whose gradient is slow."""
+    runs = [list(run) for _, run in itertools.groupby(range(len(sizes)), sizes.__getitem__)]
+    return runs if len(runs) <= _FEW else _alike(sizes)
+
+
+def _alike(sizes: Sequence[int]) -> list[list[int]]:
+    """Groups of branches that padding at most doubles. Each is under half as wide as the last."""
+    groups: list[list[int]] = []
+    width = room = 0
+    for branch in sorted(range(len(sizes)), key=lambda branch: -sizes[branch]):
+        room += 2 * sizes[branch] - width
+        if room < 0 or not groups:
+            groups.append([])
+            width = room = sizes[branch]
+        groups[-1].append(branch)
+    return [sorted(group) for group in groups]
+
+
+def _take(values: tf.Tensor, columns: np.ndarray) -> tf.Tensor:
+    if (np.diff(columns) != 1).any():
+        return tf.gather(values, columns.astype(np.int32), axis=1)
+    start, stop = int(columns[0]), int(columns[-1]) + 1
+    return values if stop - start == values.shape[1] else values[:, start:stop]
+
 
 EPSILON = 1e-7
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
@@ -97,3 +240,12 @@ class ActionDistribution(NamedTuple):
             sample /= self.reach
         # Haarnoja et al. 2018, arXiv:1801.01290, eq. 21, with log(1 - tanh²) in its stable form.
         return density - 2 * (math.log(2) - sample - tf.nn.softplus(-2 * sample))
+
+
+def flat_size(actions: ActionSpec) -> int:
+    return actions.continuous_size + actions.num_choices
+
+
+def flat_actions(continuous: tf.Tensor, discrete: tf.Tensor, actions: ActionSpec) -> tf.Tensor:
+    """[..., flat_size]: the continuous part, then each branch's choice, one-hot."""
+    return tf.concat([continuous, Branches(actions.branches).one_hot(discrete)], axis=-1)

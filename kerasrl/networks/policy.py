@@ -7,14 +7,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from kerasrl.data.specs import ActionSpec, BehaviorSpec
 from kerasrl.networks import layers
 from kerasrl.networks.body import Body
-from kerasrl.networks.branches import Branches
-from kerasrl.networks.distributions import ActionDistribution
-from kerasrl.networks.preprocessing import Preprocessor
+from kerasrl.networks.distributions import ActionDistribution, Branches
+from kerasrl.networks.normalizer import Preprocessor
 from kerasrl.settings import NetworkSettings
-from kerasrl.settings.networks import PolicyHead
-from kerasrl.spaces.specs import ActionSpec, BehaviorSpec
+from kerasrl.settings.behaviors import PolicyHead
 
 SQUASHED_HEADS = ("squashed", "tempered")
 LOG_STD_RANGE = (-20.0, 2.0)

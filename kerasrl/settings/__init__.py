@@ -5,15 +5,23 @@ from typing import TYPE_CHECKING
 from kerasrl.settings.behaviors import (
     BehaviorSettings,
     CloningSettings,
+    CuriositySettings,
+    CustomSignalSettings,
+    DemoPairing,
+    ExtrinsicSettings,
+    GAILSettings,
+    InitMapping,
+    MemorySettings,
+    NetworkSettings,
+    ReplaySettings,
+    RewardSignalSettings,
+    RNDSettings,
+    Schedule,
     SelfPlaySettings,
 )
 from kerasrl.settings.dumping import changed_settings, dump_settings, settings_to_dict
-from kerasrl.settings.environments import AgentAssignment, EngineSettings, EnvSettings
-from kerasrl.settings.evaluation import EvaluationSettings
-from kerasrl.settings.hyperparameters import ReplaySettings, Schedule
+from kerasrl.settings.fields import Plugin
 from kerasrl.settings.loading import behavior_from_dict, load_settings
-from kerasrl.settings.mapping import InitMapping
-from kerasrl.settings.networks import MemorySettings, NetworkSettings
 from kerasrl.settings.parameters import (
     CompletionCriteria,
     ConstantSampler,
@@ -24,16 +32,15 @@ from kerasrl.settings.parameters import (
     Sampler,
     UniformSampler,
 )
-from kerasrl.settings.plugin import Plugin
-from kerasrl.settings.run import CheckpointSettings, RunSettings, TorchSettings, resolve_seeds
-from kerasrl.settings.signals import (
-    CuriositySettings,
-    CustomSignalSettings,
-    DemoPairing,
-    ExtrinsicSettings,
-    GAILSettings,
-    RewardSignalSettings,
-    RNDSettings,
+from kerasrl.settings.run import (
+    AgentAssignment,
+    CheckpointSettings,
+    EngineSettings,
+    EnvSettings,
+    EvaluationSettings,
+    RunSettings,
+    TorchSettings,
+    resolve_seeds,
 )
 from kerasrl.settings.trainer_types import built_in_algorithms
 
@@ -84,9 +91,9 @@ __all__ = [
 # Each learner declares its own hyperparameters. Users find the built-in ones here too.
 if TYPE_CHECKING:
     from kerasrl.learners.auto.settings import AutoSettings
-    from kerasrl.learners.bc_settings import BCSettings
-    from kerasrl.learners.ppo_settings import PPOSettings
-    from kerasrl.learners.sac_settings import SACSettings
+    from kerasrl.learners.bc import BCSettings
+    from kerasrl.learners.ppo import PPOSettings
+    from kerasrl.learners.sac import SACSettings
 else:
 
     def __getattr__(name: str) -> type:

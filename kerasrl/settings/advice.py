@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from kerasrl.settings.behaviors import BehaviorSettings, SelfPlaySettings
-from kerasrl.settings.environments import python_name
-from kerasrl.settings.run import RunSettings
-from kerasrl.settings.validation import KeyPath, SettingError
+from kerasrl.settings.fields import KeyPath, SettingError
+from kerasrl.settings.run import RunSettings, python_name
 
 Doubt = tuple[str, str]
 """A key of some section, and the rest of a sentence that starts with it."""

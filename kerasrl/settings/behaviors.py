@@ -1,25 +1,228 @@
-"""Everything about how one behavior is trained."""
+"""The settings of one behavior: its hyperparameters, networks, reward signals and the rest."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+import re
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
 
-from kerasrl.settings.conversion import typed
-from kerasrl.settings.mapping import InitMapping
-from kerasrl.settings.networks import NetworkSettings
-from kerasrl.settings.signals import (
-    BUILT_IN_SIGNALS,
-    CustomSignalSettings,
-    DemoPairing,
-    ExtrinsicSettings,
-    RewardSignalSettings,
+from kerasrl.settings.fields import (
+    Plugin,
+    SettingError,
+    at_least,
+    between,
+    check_import_path,
+    inside,
+    positive,
+    typed,
+    zero_means,
 )
 from kerasrl.settings.trainer_types import algorithm_of, to_trainer_type
-from kerasrl.settings.validation import SettingError, at_least, inside, zero_means
 
 if TYPE_CHECKING:
     from kerasrl.learners.algorithm import Algorithm
+
+Schedule = Literal["linear", "constant"]
+
+
+@attrs.frozen(kw_only=True, field_transformer=typed)
+class ReplaySettings:
+    """What every algorithm that learns from a replay has. Its own class extends this."""
+
+    batch_size: int = attrs.field(default=128, validator=at_least(1))
+    buffer_size: int = attrs.field(default=50000, validator=at_least(1), metadata=zero_means(1))
+    learning_rate: float = attrs.field(default=3e-4, validator=at_least(0))
+    learning_rate_schedule: Schedule = "constant"
+    buffer_init_steps: int = attrs.field(default=0, validator=at_least(0))
+    steps_per_update: float = attrs.field(default=1.0, validator=positive())
+    reward_signal_steps_per_update: float = attrs.field(
+        default=attrs.Factory(lambda self: self.steps_per_update, takes_self=True),
+        validator=positive(),
+    )
+    save_replay_buffer: bool = False
+    uniform_warmup: bool = False
+
+
+ImageEncoderType = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected", "grid"]
+PolicyHead = Literal["gaussian", "squashed", "tempered", "greedy"]
+
+
+@attrs.frozen(kw_only=True, field_transformer=typed)
+class MemorySettings:
+    """An LSTM of `memory_size` / 2 units, trained on sequences of `sequence_length` steps."""
+
+    sequence_length: int = attrs.field(default=64, validator=at_least(1))
+    memory_size: int = attrs.field(default=128, validator=at_least(2))
+
+    def __attrs_post_init__(self) -> None:
+        if self.memory_size % 2:
+            raise SettingError(
+                "memory_size",
+                f"is {self.memory_size}, but holds the LSTM's two states of equal size. "
+                f"Write an even number, such as {self.memory_size + 1}.",
+            )
+
+
+@attrs.frozen(kw_only=True, field_transformer=typed)
+class NetworkSettings:
+    """A network. `encoders` is keyed by a sensor's name, or by "vector" or "image"."""
+
+    normalize: bool = False
+    hidden_units: int = attrs.field(default=128, validator=at_least(1), metadata=zero_means(1))
+    num_layers: int = attrs.field(default=2, validator=at_least(0))
+    vis_encode_type: ImageEncoderType = "simple"
+    memory: MemorySettings | None = None
+    goal_conditioning_type: Literal["hyper", "none"] = "hyper"
+    deterministic: bool = False
+    activation: Literal["swish", "tanh", "relu"] = "swish"
+    initialization: Literal["default", "orthogonal"] = "default"
+    unscaled_actions: bool = False
+    initial_log_std: float = attrs.field(default=0.0, validator=between(-20, 20))
+    encoders: dict[str, Plugin] = attrs.field(factory=dict)
+
+
+DemoPairing = Literal["auto", "next", "same"]
+
+
+@attrs.frozen(kw_only=True, field_transformer=typed)
+class ExtrinsicSettings:
+    """The environment's own reward. It has no network, but ML-Agents' files list one."""
+
+    gamma: float = 0.99
+    strength: float = 1.0
+    network_settings: NetworkSettings = attrs.field(factory=NetworkSettings)
+
+
+@attrs.frozen(kw_only=True, field_transformer=typed)
+class CuriositySettings:
+    """Reward for transitions that a forward model predicts badly."""
+
+    gamma: float = 0.99
+    strength: float = 1.0
+    network_settings: NetworkSettings = attrs.field(factory=NetworkSettings)
+    learning_rate: float = attrs.field(default=3e-4, validator=at_least(0))
+    normalize_rewards: bool = False
+
+
+@attrs.frozen(kw_only=True, field_transformer=typed)
+class RNDSettings:
+    """Reward for novel observations, by random network distillation."""
+
+    gamma: float = 0.99
+    strength: float = 1.0
+    network_settings: NetworkSettings = attrs.field(factory=NetworkSettings)
+    learning_rate: float = attrs.field(default=1e-4, validator=at_least(0))
+    normalize_rewards: bool = False
+
+
+@attrs.frozen(kw_only=True, field_transformer=typed)
+class GAILSettings:
+    """Reward for resembling the demonstrations."""
+
+    gamma: float = 0.99
+    strength: float = 1.0
+    network_settings: NetworkSettings = attrs.field(factory=NetworkSettings)
+    learning_rate: float = attrs.field(default=3e-4, validator=at_least(0))
+    use_actions: bool = False
+    use_vail: bool = False
+    demo_path: str
+    demo_pairing: DemoPairing = "auto"
+
+
+@attrs.frozen(kw_only=True, field_transformer=typed)
+class CustomSignalSettings:
+    """The user's own signal. Unless it is `episodic`, its value runs on through episode ends."""
+
+    gamma: float = 0.99
+    strength: float = 1.0
+    network_settings: NetworkSettings = attrs.field(factory=NetworkSettings)
+    learning_rate: float = attrs.field(default=3e-4, validator=at_least(0))
+    import_path: str = attrs.field(validator=check_import_path)
+    options: dict[str, Any] = attrs.field(factory=dict)
+    episodic: bool = True
+
+
+RewardSignalSettings = (
+    ExtrinsicSettings | CuriositySettings | RNDSettings | GAILSettings | CustomSignalSettings
+)
+
+BUILT_IN_SIGNALS: dict[str, type[RewardSignalSettings]] = {
+    "extrinsic": ExtrinsicSettings,
+    "curiosity": CuriositySettings,
+    "rnd": RNDSettings,
+    "gail": GAILSettings,
+}
+
+
+NEW = "new"
+_PLACES = re.compile(r"([0-9]{1,6})(?: *- *([0-9]{1,6}))?")
+_NEW_ONES = re.compile(rf"(?:([0-9]{{1,6}}) +)?{NEW}")
+
+Origins = tuple[int | None, ...]
+"""For each place, the place that it had before, or None if it is new."""
+
+
+@attrs.frozen(kw_only=True, field_transformer=typed)
+class InitMapping:
+    """Keys are today's names. A list gives each of today's places its old one: [0-3, 2 new, 4].
+
+    Attributes:
+        sensors: The old sensor's name or position, or "new".
+        readings: By sensor. A list for one frame or one ray is repeated for the others.
+        choices: By the number of the branch.
+    """
+
+    sensors: dict[str, str] = attrs.field(factory=dict)
+    readings: dict[str, list[str]] = attrs.field(factory=dict)
+    continuous_actions: list[str] | None = None
+    branches: list[str] | None = None
+    choices: dict[str, list[str]] = attrs.field(factory=dict)
+
+    def __attrs_post_init__(self) -> None:
+        lists: dict[tuple[str, ...], list[str] | None] = {
+            ("continuous_actions",): self.continuous_actions,
+            ("branches",): self.branches,
+            **{("readings", name): items for name, items in self.readings.items()},
+            **{("choices", name): items for name, items in self.choices.items()},
+        }
+        for key, items in lists.items():
+            try:
+                read_origins(items or [])
+            except ValueError as error:
+                raise SettingError(key, str(error)) from None
+
+
+def read_origins(items: Sequence[str]) -> Origins:
+    origins: list[int | None] = []
+    for item in items:
+        if found := _NEW_ONES.fullmatch(item):
+            origins += [None] * int(found[1] or 1)
+        elif (found := _PLACES.fullmatch(item)) and int(found[1]) <= int(found[2] or found[1]):
+            origins += range(int(found[1]), int(found[2] or found[1]) + 1)
+        else:
+            raise ValueError(f"has {item!r}. Write old places and new ones, as in [0-3, 2 new, 4].")
+    kept = [origin for origin in origins if origin is not None]
+    if len(set(kept)) < len(kept):
+        raise ValueError("names an old place twice. Write new for one of the two.")
+    return tuple(origins)
+
+
+def write_origins(origins: Origins) -> str:
+    """The list, in YAML, that `read_origins` reads."""
+    runs: list[list[int | None]] = []
+    for origin in origins:
+        if runs and origin == (None if runs[-1][-1] is None else runs[-1][-1] + 1):
+            runs[-1].append(origin)
+        else:
+            runs.append([origin])
+
+    def written(run: list[int | None]) -> str:
+        if run[0] is None:
+            return f"{len(run)} {NEW}" if len(run) > 1 else NEW
+        return f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0])
+
+    return f"[{', '.join(map(written, runs))}]"
+
 
 BUILT_IN_DEFAULT = "built_in_default"
 """In the metadata of a behavior's field: its default for a learner that states none."""

@@ -8,7 +8,7 @@ import attrs
 import cattrs
 import yaml
 
-from kerasrl.settings.conversion import fields_by_key
+from kerasrl.settings.fields import fields_by_key
 from kerasrl.settings.parameters import SAMPLERS, Lesson
 from kerasrl.settings.run import RunSettings
 from kerasrl.settings.values import guess_type, tidy

@@ -4,15 +4,25 @@ from collections.abc import Sequence
 
 import attrs
 
-from kerasrl.settings.behaviors import BehaviorSettings, CloningSettings, SelfPlaySettings
-from kerasrl.settings.environments import EngineSettings, EnvSettings
-from kerasrl.settings.evaluation import EvaluationSettings
-from kerasrl.settings.networks import MemorySettings, NetworkSettings
+from kerasrl.settings.behaviors import (
+    BUILT_IN_SIGNALS,
+    BehaviorSettings,
+    CloningSettings,
+    MemorySettings,
+    NetworkSettings,
+    SelfPlaySettings,
+)
+from kerasrl.settings.fields import KeyPath
 from kerasrl.settings.parameters import SAMPLERS, CompletionCriteria, Lesson, Parameter
-from kerasrl.settings.run import CheckpointSettings, RunSettings, TorchSettings
-from kerasrl.settings.signals import BUILT_IN_SIGNALS
+from kerasrl.settings.run import (
+    CheckpointSettings,
+    EngineSettings,
+    EnvSettings,
+    EvaluationSettings,
+    RunSettings,
+    TorchSettings,
+)
 from kerasrl.settings.trainer_types import built_in_algorithms
-from kerasrl.settings.validation import KeyPath
 from kerasrl.settings.values import closest
 
 _TOP = "the top level, without indentation"

@@ -4,12 +4,11 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from kerasrl.settings.behaviors import SelfPlaySettings
-from kerasrl.settings.conversion import fields_by_key
 from kerasrl.settings.document import MAX_VALUES
+from kerasrl.settings.fields import SettingError, fields_by_key, inside
 from kerasrl.settings.sections import merge, only, opened, without
 from kerasrl.settings.structuring import Structurer
 from kerasrl.settings.trainer_types import algorithm_of
-from kerasrl.settings.validation import SettingError, inside
 
 MAX_BEHAVIORS = 256
 

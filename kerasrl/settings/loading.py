@@ -20,8 +20,6 @@ from typing import Any
 import attrs
 
 from kerasrl.errors import ConfigError
-from kerasrl.files import user_path
-from kerasrl.plugins import named_code, require_trusted, trust
 from kerasrl.settings.advice import doubts
 from kerasrl.settings.behaviors import BehaviorSettings
 from kerasrl.settings.document import parse_document, read_file
@@ -32,6 +30,7 @@ from kerasrl.settings.edits import (
     read_assignments,
     read_overrides,
 )
+from kerasrl.settings.fields import KeyPath, SettingError
 from kerasrl.settings.inheritance import check_size, with_inheritance
 from kerasrl.settings.old_formats import upgrade
 from kerasrl.settings.resuming import TRAINER, OwnSettings, record_overrides
@@ -39,8 +38,9 @@ from kerasrl.settings.run import CheckpointSettings, Override, RunSettings
 from kerasrl.settings.sections import Places, behavior_paths, opened, value_at, without
 from kerasrl.settings.structuring import Structurer
 from kerasrl.settings.switching import switch_trainer
-from kerasrl.settings.validation import KeyPath, SettingError
 from kerasrl.settings.values import show, to_untyped
+from kerasrl.system.files import user_path
+from kerasrl.system.plugins import named_code, require_trusted, trust
 
 logger = logging.getLogger(__name__)
 

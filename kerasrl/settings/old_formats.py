@@ -5,12 +5,11 @@ from typing import Any
 
 import attrs
 
-from kerasrl.settings.behaviors import BehaviorSettings
-from kerasrl.settings.networks import MemorySettings, NetworkSettings
+from kerasrl.settings.behaviors import BehaviorSettings, MemorySettings, NetworkSettings
+from kerasrl.settings.fields import KeyPath, SettingError, as_list, as_mapping, inside
 from kerasrl.settings.run import RunSettings
 from kerasrl.settings.sections import only, renamed, without
 from kerasrl.settings.trainer_types import algorithm_of, built_in_algorithms
-from kerasrl.settings.validation import KeyPath, SettingError, as_list, as_mapping, inside
 from kerasrl.settings.values import Written, closest, place_of, to_bool
 
 Warn = Callable[[SettingError], None]

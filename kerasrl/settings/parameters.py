@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING, Literal
 
 import attrs
 
-from kerasrl.settings.conversion import typed
-from kerasrl.settings.validation import LARGEST_INT32, STAND_IN, SettingError, at_least, between
+from kerasrl.settings.fields import LARGEST_INT32, STAND_IN, SettingError, at_least, between, typed
 
 if TYPE_CHECKING:
     import numpy as np

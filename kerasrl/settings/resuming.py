@@ -13,11 +13,10 @@ from typing import Any
 
 import attrs
 
-from kerasrl.plugins import require_trusted
 from kerasrl.settings.edits import Edit, edited
-from kerasrl.settings.environments import EnvSettings, python_name
-from kerasrl.settings.run import Override
+from kerasrl.settings.run import EnvSettings, Override, python_name
 from kerasrl.settings.sections import DEFAULTS, behavior_paths, value_at, without
+from kerasrl.system.plugins import require_trusted
 
 logger = logging.getLogger(__name__)
 

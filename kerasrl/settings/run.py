@@ -1,32 +1,151 @@
-"""The settings of a whole run."""
+"""The settings of a whole run: the environment, the engine, checkpoints and evaluation."""
 
 import itertools
 import logging
 import re
 import secrets
-from collections.abc import Iterable, Iterator
-from typing import Literal
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Literal
 
 import attrs
 
 from kerasrl.errors import ConfigError
 from kerasrl.settings.behaviors import BehaviorSettings
-from kerasrl.settings.conversion import typed
 from kerasrl.settings.document import MAX_DEPTH
-from kerasrl.settings.environments import EngineSettings, EnvSettings
-from kerasrl.settings.evaluation import EvaluationSettings
-from kerasrl.settings.parameters import UNSEEDED, Lesson, Parameter
-from kerasrl.settings.plugin import Plugin
-from kerasrl.settings.validation import (
+from kerasrl.settings.fields import (
     LARGEST_INT32,
     KeyPath,
+    Plugin,
     SettingError,
     at_least,
+    between,
     positive,
+    typed,
 )
+from kerasrl.settings.parameters import UNSEEDED, Lesson, Parameter, Sampler, check_seed
 from kerasrl.settings.values import closest, to_choice
 
 logger = logging.getLogger(__name__)
+
+_DEFAULT_PORT = 5005
+
+_check_int32 = between(-LARGEST_INT32 - 1, LARGEST_INT32)
+
+
+def python_name(env_path: str | None) -> str:
+    """Returns what follows a prefix such as `gym:`, or "" for a Unity player's path."""
+    found = re.fullmatch(r"[a-z]{2,}:(.*)", env_path or "")
+    return found[1] if found else ""
+
+
+@attrs.frozen(kw_only=True, field_transformer=typed)
+class AgentAssignment:
+    """Where some PettingZoo agents belong. Group 0 is no group."""
+
+    behavior: str | None = None
+    team: int = attrs.field(default=0, validator=between(0, LARGEST_INT32))
+    group: int = attrs.field(default=0, validator=between(0, LARGEST_INT32))
+
+
+@attrs.frozen(kw_only=True, field_transformer=typed)
+class EnvSettings:
+    """The environment. `agents` is keyed by fnmatch patterns of PettingZoo's agent names."""
+
+    env_path: str | None = None
+    env_args: tuple[str, ...] = ()
+    base_port: int = attrs.field(default=_DEFAULT_PORT, validator=between(1, 65535))
+    num_envs: int = attrs.field(default=1, validator=at_least(1))
+    num_areas: int = attrs.field(default=1, validator=between(1, LARGEST_INT32))
+    vectorized: bool = False
+    timeout_wait: float = attrs.field(default=60, validator=positive())
+    seed: int = attrs.field(default=UNSEEDED, validator=check_seed)
+    max_lifetime_restarts: int = attrs.field(default=10, validator=at_least(-1))
+    restarts_rate_limit_n: int = attrs.field(default=1, validator=at_least(-1))
+    restarts_rate_limit_period_s: float = attrs.field(default=60, validator=at_least(0))
+    env_kwargs: dict[str, Any] = attrs.field(factory=dict)
+    wrappers: tuple[Plugin, ...] = ()
+    fixed_port: bool = False
+    bind: str | None = None
+    image_order: Literal["auto", "channels_first", "channels_last"] = "auto"
+    info_keys: tuple[str, ...] = ()
+    side_channels: tuple[Plugin, ...] = ()
+    ray_address: str | None = None
+    agents: dict[str, AgentAssignment] = attrs.field(factory=dict)
+
+    @property
+    def uses_editor(self) -> bool:
+        """Whether the game is played in the Unity Editor, of which there is only one."""
+        return self.env_path is None
+
+    @property
+    def port_is_chosen(self) -> bool:
+        """Every saved configuration spells out the default port, so that alone is no choice."""
+        return self.fixed_port or self.base_port != _DEFAULT_PORT
+
+
+@attrs.frozen(kw_only=True, field_transformer=typed)
+class EngineSettings:
+    """The Unity engine's window and clock."""
+
+    width: int = attrs.field(default=84, validator=between(0, LARGEST_INT32))
+    height: int = attrs.field(default=84, validator=between(0, LARGEST_INT32))
+    quality_level: int = attrs.field(default=5, validator=_check_int32)
+    time_scale: float = 20.0
+    target_frame_rate: int = attrs.field(default=-1, validator=_check_int32)
+    capture_frame_rate: int = attrs.field(default=60, validator=_check_int32)
+    no_graphics: bool = False
+    no_graphics_monitor: bool = False
+
+
+MAX_EPISODE_STEPS = 10_000
+
+
+@attrs.frozen(kw_only=True, field_transformer=typed)
+class EvaluationSettings:
+    """Whatever this leaves unsaid about the environment is as in training."""
+
+    interval: int = attrs.field(default=50_000, validator=at_least(1))
+    episodes: int = attrs.field(default=20, validator=at_least(1))
+    sample: bool | None = None
+    max_episode_steps: int = attrs.field(default=MAX_EPISODE_STEPS, validator=at_least(1))
+    env_path: str | None = None
+    env_args: tuple[str, ...] | None = None
+    num_areas: int | None = attrs.field(default=None, validator=between(1, LARGEST_INT32))
+    env_kwargs: dict[str, Any] = attrs.field(factory=dict)
+    environment_parameters: dict[str, Parameter] = attrs.field(factory=dict)
+
+    def __attrs_post_init__(self) -> None:
+        for name, parameter in self.environment_parameters.items():
+            if len(parameter.curriculum) > 1:
+                raise SettingError(
+                    ("environment_parameters", name),
+                    "has several lessons, but scores compare only on one task. Write a number or "
+                    "a sampler.",
+                )
+
+    def refuse_editor(self, training: EnvSettings) -> None:
+        if self.environment(training).uses_editor:
+            raise ConfigError(
+                "evaluation needs a game of its own, and there is only one Unity Editor. Build the "
+                "scene, and give the build's path as evaluation.env_path. Or remove the section, "
+                "and choose among the checkpoints afterwards with `kerasrl compare`."
+            )
+
+    def environment(self, training: EnvSettings) -> EnvSettings:
+        """It is played on this machine, wherever training's workers are."""
+        return attrs.evolve(
+            training,
+            env_path=self.env_path or training.env_path,
+            env_args=training.env_args if self.env_args is None else self.env_args,
+            num_areas=self.num_areas or training.num_areas,
+            env_kwargs=training.env_kwargs | self.env_kwargs,
+            ray_address=None,
+        )
+
+    def parameters(self, training: Mapping[str, Parameter]) -> dict[str, Sampler]:
+        """A curriculum is judged by its last lesson from the start, so that all scores compare."""
+        parameters = {**training, **self.environment_parameters}
+        return {name: parameter.curriculum[-1].value for name, parameter in parameters.items()}
 
 
 def _to_answer(value: object) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from kerasrl.settings.validation import KeyPath
+from kerasrl.settings.fields import KeyPath
 from kerasrl.settings.values import Typed, Written, is_nothing, place_of
 
 DEFAULTS = ("default_settings",)

@@ -11,13 +11,29 @@ import attrs
 from kerasrl.settings import values
 from kerasrl.settings.behaviors import (
     BUILT_IN_DEFAULT,
+    BUILT_IN_SIGNALS,
     BehaviorSettings,
     CloningSettings,
+    CustomSignalSettings,
+    MemorySettings,
+    NetworkSettings,
+    RewardSignalSettings,
     SelfPlaySettings,
 )
-from kerasrl.settings.conversion import Hook, alternatives, fields_by_key, make_converter
+from kerasrl.settings.fields import (
+    STAND_IN,
+    Hook,
+    KeyPath,
+    Plugin,
+    SettingError,
+    alternatives,
+    as_list,
+    as_mapping,
+    fields_by_key,
+    inside,
+    make_converter,
+)
 from kerasrl.settings.hints import home_of, is_misspelt, remedy_for_unknown
-from kerasrl.settings.networks import MemorySettings, NetworkSettings
 from kerasrl.settings.parameters import (
     SAMPLERS,
     CompletionCriteria,
@@ -26,19 +42,9 @@ from kerasrl.settings.parameters import (
     Parameter,
     Sampler,
 )
-from kerasrl.settings.plugin import Plugin
 from kerasrl.settings.run import TorchSettings
 from kerasrl.settings.sections import is_typed, without
-from kerasrl.settings.signals import BUILT_IN_SIGNALS, CustomSignalSettings, RewardSignalSettings
 from kerasrl.settings.trainer_types import algorithm_of, built_in_algorithms
-from kerasrl.settings.validation import (
-    STAND_IN,
-    KeyPath,
-    SettingError,
-    as_list,
-    as_mapping,
-    inside,
-)
 
 # ML-Agents ignores unknown keys in these sections, so files that people rely on have some.
 # Only one that is nearly a real key is refused here.

@@ -12,14 +12,12 @@ from typing import Any, NamedTuple
 import attrs
 
 from kerasrl.errors import ConfigError
-from kerasrl.settings.behaviors import BUILT_IN_DEFAULT, BehaviorSettings
-from kerasrl.settings.conversion import fields_by_key
+from kerasrl.settings.behaviors import BUILT_IN_DEFAULT, BehaviorSettings, MemorySettings
 from kerasrl.settings.edits import Edit, edited
-from kerasrl.settings.evaluation import EvaluationSettings
-from kerasrl.settings.networks import MemorySettings
+from kerasrl.settings.fields import fields_by_key, inside
+from kerasrl.settings.run import EvaluationSettings
 from kerasrl.settings.sections import DEFAULTS, behavior_paths, is_typed, only, opened, value_at
 from kerasrl.settings.trainer_types import algorithm_of, to_trainer_type
-from kerasrl.settings.validation import inside
 from kerasrl.settings.values import guess_type, is_nothing, to_float
 
 logger = logging.getLogger(__name__)

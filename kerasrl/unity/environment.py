@@ -9,8 +9,7 @@ from kerasrl.envs.protocol import Controller, EnvRecipe
 from kerasrl.errors import ConfigError, EditorStoppedError, EnvCrashError, EnvError
 from kerasrl.settings import Sampler
 from kerasrl.unity.player import Player, find_executable
-from kerasrl.unity.ports import PortTakenError, hosts_for
-from kerasrl.unity.server import Handler, Server
+from kerasrl.unity.server import Handler, PortTakenError, Server, hosts_for
 from kerasrl.unity.session import GameQuitError, Session
 from kerasrl.unity.side_channels import SideChannel
 

@@ -12,9 +12,9 @@ from typing import IO, Protocol
 
 from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.errors import ConfigError, EnvError
-from kerasrl.files import user_path
+from kerasrl.system.files import user_path
+from kerasrl.system.windows import JobTree
 from kerasrl.unity.watchdog import WatchedTree
-from kerasrl.windows.jobs import JobTree
 
 _TAIL_LINES = 30
 _TAIL_BYTES = 8192

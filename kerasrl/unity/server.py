@@ -1,22 +1,138 @@
-"""The gRPC server that Unity calls. It deals in bytes, and knows nothing of their meaning."""
+"""The gRPC server that Unity calls, with its addresses and its links to clients."""
 
 import contextlib
+import errno
+import ipaddress
 import os
 import queue
+import socket
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from kerasrl.unity.connection import Connection, ProtocolError
-from kerasrl.unity.ports import PortTakenError, require_free
+import grpc
+import psutil
+
+from kerasrl.errors import ConfigError, EnvError
+
+_LOCALHOST = ("127.0.0.1", "::1")
+
+
+class PortTakenError(EnvError):
+    """Another program has the port."""
+
+
+def hosts_for(bind: str | None, *, launches_player: bool = False) -> list[str]:
+    """Returns the addresses to listen on: those that `bind` stands for, or else both loopbacks.
+
+    A wildcard is spelt out, since gRPC would open IPv4 and IPv6 for either one.
+
+    Args:
+        launches_player: That game can only call `localhost`, which may mean either loopback.
+    """
+    if bind is None:
+        return _usable(_LOCALHOST)  # Containers often lack IPv6.
+    try:
+        found = socket.getaddrinfo(bind.strip("[]"), 0, type=socket.SOCK_STREAM)
+        hosts = _usable([host for *_, place in found for host in _spelt_out(str(place[0]))])
+    except (OSError, UnicodeError):
+        hosts = []
+    if not hosts:
+        raise ConfigError(
+            f"Cannot listen on {bind!r}. Give --bind an address of this machine, without a port, "
+            "or 0.0.0.0 for all of its IPv4 addresses."
+        )
+    needs_localhost = launches_player and not set(hosts) & set(_LOCALHOST)
+    return hosts + _usable(_LOCALHOST) if needs_localhost else hosts
+
+
+def _spelt_out(host: str) -> list[str]:
+    if not ipaddress.ip_address(host).is_unspecified:
+        return [host]
+    interfaces = psutil.net_if_addrs().values()
+    return [x.address for addresses in interfaces for x in addresses if x.family == _family(host)]
+
+
+def _usable(hosts: Sequence[str]) -> list[str]:
+    usable = []
+    for host in dict.fromkeys(hosts):
+        with contextlib.suppress(OSError):
+            _try_port(host, 0)
+            usable.append(host)
+    return usable
+
+
+def require_free(hosts: Sequence[str], port: int) -> int:
+    """Returns `port`, or for 0 one that the system picks. grpcio would not say why it failed."""
+    try:
+        for host in hosts:
+            port = _try_port(host, port)
+            if sys.platform == "win32":
+                _try_wildcard(_family(host), port)
+    except OSError as error:
+        # Windows refuses the ports that it has reserved with a PermissionError.
+        if error.errno == errno.EADDRINUSE or isinstance(error, PermissionError):
+            raise PortTakenError from None
+        raise EnvError(f"Cannot listen for Unity on port {port}: {error}.") from None
+    return port
+
+
+def _try_port(host: str, port: int) -> int:
+    with socket.create_server((host, port), family=_family(host)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def _try_wildcard(family: socket.AddressFamily, port: int) -> None:
+    """Windows lets one address be bound beside another program's wildcard, as mlagents-learn's.
+
+    The socket never listens, so it opens nothing and the firewall does not ask.
+    """
+    with socket.socket(family) as probe:
+        probe.bind(("", port))
+
+
+def _family(host: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in host else socket.AF_INET
+
+
+class ProtocolError(Exception):
+    """The client sent something that Unity would not. The text is a noun phrase."""
+
+
+def tcp_links() -> list[Any]:
+    """This process's, or on Windows everyone's: it has one list, where Wine names no owners."""
+    return (psutil if sys.platform == "win32" else psutil.Process()).net_connections("tcp")
+
+
+class Connection(NamedTuple):
+    """`peer` is gRPC's name for the client's end, such as `ipv4:127.0.0.1:50312`."""
+
+    peer: str
+    server_port: int
+
+    def is_lost(self) -> bool:
+        """Asks the system, which is slow: grpcio tells of a lost client only during a call."""
+        # The system's list can skip an entry while other connections come and go.
+        return self._is_unlisted() and self._is_unlisted()
+
+    def _is_unlisted(self) -> bool:
+        try:
+            links = tcp_links()
+        except (psutil.Error, OSError):
+            return False
+        ours = [link for link in links if link.laddr and link.laddr.port == self.server_port]
+        clients = {link.raddr.port for link in ours if link.status == psutil.CONN_ESTABLISHED}
+        # A system that does not even list the listening socket proves nothing.
+        return bool(ours) and int(self.peer.rpartition(":")[2]) not in clients
+
 
 # gRPC reads these as it loads. It would log to the console, also whenever a process is forked.
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
-import grpc
 
 MAX_REQUEST_BYTES = 2**29
 

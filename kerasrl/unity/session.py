@@ -6,15 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 
 from google.protobuf.message import DecodeError
 
-from kerasrl.envs.postponing import Postponing
-from kerasrl.envs.protocol import Controller, EnvRecipe, Exchange
+from kerasrl.envs.protocol import Controller, EnvRecipe, Exchange, Postponing
 from kerasrl.errors import EnvError
 from kerasrl.settings import Sampler
-from kerasrl.unity import handshake
-from kerasrl.unity.connection import Connection, ProtocolError
+from kerasrl.unity import replies
+from kerasrl.unity.checks import SilenceWatch
 from kerasrl.unity.replies import CLOSING, OK, RESET_COMMAND, reply
+from kerasrl.unity.server import Connection, ProtocolError
 from kerasrl.unity.side_channels import SideChannel, SideChannels
-from kerasrl.unity.silence import SilenceWatch
 from kerasrl.unity.team_codecs import TeamCodecs
 from kerasrl.unity.wire.messages import UnityMessageProto
 
@@ -131,7 +130,7 @@ class Session:
 
     def _admit(self, request: bytes, connection: Connection) -> bool:
         try:
-            if not handshake.is_greeting(UnityMessageProto.FromString(request)):
+            if not replies.is_greeting(UnityMessageProto.FromString(request)):
                 return False
         except DecodeError:
             return False
@@ -153,9 +152,9 @@ class Session:
         if request.header.status != OK:
             raise GameQuitError
         if self.progress == 1:
-            peer = handshake.read_greeting(request)
+            peer = replies.read_greeting(request)
             self._teams = TeamCodecs(peer, self._recipe.settings.image_order)
-            return handshake.welcome(self._recipe)
+            return replies.welcome(self._recipe)
         return self._step(request)
 
     def _step(self, request: UnityMessageProto) -> bytes:

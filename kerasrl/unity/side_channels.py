@@ -2,18 +2,17 @@
 
 import inspect
 import logging
+import math
 import struct
 import uuid
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Protocol, SupportsBytes, runtime_checkable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol, Self, SupportsBytes, runtime_checkable
 
 import numpy as np
 
 from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.errors import ConfigError, EnvError
-from kerasrl.experience.statistics import Aggregation, Statistic
-from kerasrl.plugins import load_object, user_code
 from kerasrl.settings import (
     ConstantSampler,
     EngineSettings,
@@ -22,9 +21,89 @@ from kerasrl.settings import (
     Sampler,
     UniformSampler,
 )
-from kerasrl.unity.payloads import MessageReader, MessageWriter
+from kerasrl.system.plugins import load_object, user_code
+from kerasrl.system.statistics import Aggregation, Statistic
 
 logger = logging.getLogger(__name__)
+
+_BOOL, _INT, _FLOAT = struct.Struct("<?"), struct.Struct("<i"), struct.Struct("<f")
+
+
+class MessageWriter:
+    """Builds a message: `bytes(MessageWriter().write_string("speed").write_float(2.5))`."""
+
+    def __init__(self) -> None:
+        self._data = bytearray()
+
+    def __bytes__(self) -> bytes:
+        return bytes(self._data)
+
+    def write_bool(self, value: bool) -> Self:
+        self._data += _BOOL.pack(value)
+        return self
+
+    def write_int(self, value: int) -> Self:
+        """Writes 32 bits, signed."""
+        self._data += _INT.pack(value)
+        return self
+
+    def write_float(self, value: float) -> Self:
+        """Writes 32 bits. As in C#, a value beyond their range becomes infinite."""
+        try:
+            self._data += _FLOAT.pack(value)
+        except OverflowError:
+            self._data += _FLOAT.pack(math.copysign(math.inf, value))
+        return self
+
+    def write_floats(self, values: Sequence[float]) -> Self:
+        self.write_int(len(values))
+        for value in values:
+            self.write_float(value)
+        return self
+
+    def write_string(self, value: str) -> Self:
+        """Writes UTF-8, of which Unity's ReadString understands the ASCII part."""
+        encoded = value.encode("utf-8")
+        self.write_int(len(encoded))
+        self._data += encoded
+        return self
+
+
+class MessageReader:
+    """Reads a message's values in order. As in Unity, reading past its end gives the default."""
+
+    def __init__(self, message: bytes) -> None:
+        self._data, self._position = message, 0
+
+    def read_bool(self, default: bool = False) -> bool:
+        return bool(self._read(_BOOL, default))
+
+    def read_int(self, default: int = 0) -> int:
+        return int(self._read(_INT, default))
+
+    def read_float(self, default: float = 0.0) -> float:
+        return float(self._read(_FLOAT, default))
+
+    def read_floats(self, default: Sequence[float] = ()) -> list[float]:
+        data = self._take(self.read_int(-1) * _FLOAT.size)
+        return list(default) if data is None else [x for (x,) in _FLOAT.iter_unpack(data)]
+
+    def read_string(self, default: str = "") -> str:
+        data = self._take(self.read_int(-1))
+        return default if data is None else data.decode("utf-8", "replace")
+
+    def _read(self, layout: struct.Struct, default: object) -> Any:
+        data = self._take(layout.size)
+        return default if data is None else layout.unpack(data)[0]
+
+    def _take(self, size: int) -> bytes | None:
+        start, end = self._position, self._position + size
+        if not start <= end <= len(self._data):
+            self._position = len(self._data)
+            return None
+        self._position = end
+        return self._data[start:end]
+
 
 _ENGINE = uuid.UUID("e951342c-4f7e-11ea-b238-784f4387d1f7")
 _PARAMETERS = uuid.UUID("534c891e-810f-11ea-a9d0-822485860400")

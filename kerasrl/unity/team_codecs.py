@@ -6,15 +6,18 @@ from collections.abc import Mapping, Sequence
 import attrs
 import numpy as np
 
+from kerasrl.data.specs import ActionSpec, BehaviorSpec, ExportTarget, TeamKey, any_blank
 from kerasrl.envs.protocol import Actions, Records
 from kerasrl.errors import EnvError
-from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, ExportTarget, TeamKey, any_blank
-from kerasrl.unity.cameras import StillCameraCheck
-from kerasrl.unity.handshake import Peer
-from kerasrl.unity.replies import ActionEncoder
-from kerasrl.unity.wire.brains import parse_team_key, read_action_spec
-from kerasrl.unity.wire.errors import WireError
-from kerasrl.unity.wire.messages import AgentInfoProto, UnityOutputProto
+from kerasrl.unity.checks import StillCameraCheck
+from kerasrl.unity.replies import ActionEncoder, Peer
+from kerasrl.unity.wire.messages import (
+    AgentInfoProto,
+    UnityOutputProto,
+    WireError,
+    parse_team_key,
+    read_action_spec,
+)
 from kerasrl.unity.wire.observations import ObservationDecoder, decode_action_masks
 
 _SCALARS = operator.attrgetter("done", "id", "reward", "group_id", "group_reward")

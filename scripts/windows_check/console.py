@@ -15,7 +15,7 @@ from collections.abc import Iterable
 
 import psutil
 
-from kerasrl.windows.kernel import call
+from kerasrl.system.windows import call
 from tests import signals
 
 CLOSE_SECONDS = 5
@@ -23,7 +23,7 @@ CLOSE_SECONDS = 5
 
 def main() -> None:
     given = json.loads(sys.argv[1])
-    orders, output = os.fdopen(os.dup(0)), os.dup(1)
+    request, output = os.fdopen(os.dup(0)), os.dup(1)
     call("FreeConsole")
     call("AllocConsole")
     call("SetConsoleCtrlHandler", None, False)  # A background job inherits that Ctrl-C is ignored.
@@ -37,12 +37,12 @@ def main() -> None:
         stderr=output,
         env=os.environ | given["variables"],
     )
-    threading.Thread(target=obey, args=[orders], daemon=True).start()
+    threading.Thread(target=obey, args=[request], daemon=True).start()
     os._exit(min(process.wait(), 255))
 
 
-def obey(orders: Iterable[str]) -> None:
-    for order in map(str.strip, orders):
+def obey(request: Iterable[str]) -> None:
+    for order in map(str.strip, request):
         if order == "ctrl-c":
             call("GenerateConsoleCtrlEvent", 0, 0)
             continue

@@ -22,7 +22,7 @@ TRAIN = ("train", CONFIG, "--results-dir", RESULTS, "--run-id", RUN_ID)
 GAME = ("--game", "Trek", "--behavior", BEHAVIOR)
 
 _STAND_IN = (sys.executable, "-m", "tests.player", *GAME)
-_TENSORBOARD, _TENSORBOARD_PORT = "kerasrl.windows.tensorboard", 6006
+_TENSORBOARD, _TENSORBOARD_PORT = "kerasrl.system.tensorboard", 6006
 
 
 def check_editor(bench: Bench) -> None:

@@ -7,7 +7,7 @@ import yaml
 
 from kerasrl.cli.main import main
 from tests.evaluation.games import write_constant_model
-from tests.inference.linear_models import write_linear_model
+from tests.export.linear_models import write_linear_model
 from tests.player.launch import ROOT
 
 BID = "gym:tests.evaluation.games:Bid"

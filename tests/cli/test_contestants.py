@@ -1,8 +1,8 @@
 import os
 
-from kerasrl.checkpoints.finding import behavior_within
 from kerasrl.cli import contestants
 from kerasrl.cli.contestants import find_contestants
+from kerasrl.store.finding import behavior_within
 
 
 def test_a_model_that_was_written_beside_a_held_one_plays_in_its_place(tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ from PIL import Image
 import kerasrl
 from kerasrl.cli.main import main
 from tests.envs.toys import Counter
-from tests.inference.linear_models import write_linear_model
+from tests.export.linear_models import write_linear_model
 
 COUNTER = "pettingzoo:tests.cli.test_evaluate:Paid"
 
@@ -30,7 +30,7 @@ class Paid(Counter):
 
 @pytest.fixture(autouse=True)
 def _keep_logging_as_it_is(monkeypatch):
-    monkeypatch.setattr("kerasrl.reporting.console.show_logs", lambda debug: None)
+    monkeypatch.setattr("kerasrl.system.console.show_logs", lambda debug: None)
 
 
 @pytest.fixture

@@ -5,16 +5,16 @@ import shutil
 import numpy as np
 import pytest
 
-from kerasrl.checkpoints.checkpoint import BehaviorState
-from kerasrl.checkpoints.store import CheckpointStore
 from kerasrl.cli.main import main
-from kerasrl.inference.models import load_model
+from kerasrl.export.runtimes import load_model
 from kerasrl.networks.policy import Policy
 from kerasrl.networks.variables import named_variables
-from kerasrl.reporting.status import TrainingStatus
+from kerasrl.run.publishing import Export, Publisher
 from kerasrl.settings import behavior_from_dict, settings_to_dict
-from kerasrl.training.publishing import Export, Publisher
-from tests.checkpoints.runs import SPEC, contents, folder_of, names
+from kerasrl.store.checkpoint import BehaviorState
+from kerasrl.store.saves import CheckpointStore
+from kerasrl.store.status import TrainingStatus
+from tests.store.runs import SPEC, contents, folder_of, names
 
 pytestmark = pytest.mark.slow
 

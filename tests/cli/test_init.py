@@ -2,15 +2,14 @@ import gymnasium
 import pytest
 
 from kerasrl.cli.main import main
-from kerasrl.cli.starter import starter_config
-from kerasrl.evaluation.survey import Sighting, Survey
+from kerasrl.cli.starter import BehaviorSurvey, Survey, starter_config
+from kerasrl.data.specs import ActionSpec, BehaviorSpec, SensorSpec
 from kerasrl.settings import EnvSettings, load_settings
-from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec
 
 
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.setattr("kerasrl.reporting.console.show_logs", lambda debug: None)
+    monkeypatch.setattr("kerasrl.system.console.show_logs", lambda debug: None)
     monkeypatch.chdir(tmp_path)
 
 
@@ -73,7 +72,9 @@ def test_opponents_in_one_team_of_a_unity_game_are_pointed_out(teams, is_told):
 def test_groups_teams_and_cameras_shape_the_file_whatever_the_names(tmp_path, name):
     spec = BehaviorSpec((SensorSpec("eye", (12, 30, 3)),), ActionSpec(2))
     settings = EnvSettings(env_path=r"C:\My Games\Ball.exe", env_args=("--level", "2"))
-    text = starter_config(settings, Survey({name: Sighting(spec, teams={0, 1}, has_groups=True)}))
+    text = starter_config(
+        settings, Survey({name: BehaviorSurvey(spec, teams={0, 1}, has_groups=True)})
+    )
     (tmp_path / "game.yaml").write_text(text, encoding="utf-8")
     run = load_settings(tmp_path / "game.yaml")
     behavior = run.behaviors[name]
@@ -84,7 +85,9 @@ def test_groups_teams_and_cameras_shape_the_file_whatever_the_names(tmp_path, na
 
 def sighting(*shapes, teams=(0,), has_groups=False):
     sensors = tuple(SensorSpec(f"sensor{k}", shape) for k, shape in enumerate(shapes))
-    return Sighting(BehaviorSpec(sensors, ActionSpec(2)), teams=set(teams), has_groups=has_groups)
+    return BehaviorSurvey(
+        BehaviorSpec(sensors, ActionSpec(2)), teams=set(teams), has_groups=has_groups
+    )
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from kerasrl.cli.main import main
-from tests.reporting.event_files import REWARD, write_events
+from tests.run.event_files import REWARD, write_events
 
 
 @pytest.fixture(autouse=True)

@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from kerasrl.cli.main import main
-from kerasrl.spaces.describing import describe_spaces
-from tests.inference.linear_models import write_linear_model
+from kerasrl.envs.spaces import describe_spaces
+from tests.export.linear_models import write_linear_model
 
 PLUGIN = "leaves_a_mark:Learner"
 GAME = "gym:MountainCar-v0"  # It pays -1 a step, and standing still never ends it.

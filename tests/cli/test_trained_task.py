@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 import yaml
 
-from kerasrl.checkpoints.manifests import Entry, Manifest, write_manifest
 from kerasrl.cli.main import main
-from kerasrl.diagnosis.same_game.stated import describe_task
+from kerasrl.envs.spaces import describe_spaces
+from kerasrl.run.same_game.watch import describe_task
 from kerasrl.settings import load_settings
-from kerasrl.spaces.describing import describe_spaces
+from kerasrl.store.manifests import Entry, Manifest, write_manifest
 from tests.cli.test_evaluate import COUNTER, Paid
-from tests.inference.linear_models import write_linear_model
+from tests.export.linear_models import write_linear_model
 from tests.player.launch import player_executable
 
 SPEC = describe_spaces(Paid.observation_space, gymnasium.spaces.Discrete(3))

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kerasrl.data.specs import ActionSpec, BehaviorSpec, SensorSpec
 from kerasrl.demos import DemoWriter, load_demonstrations
 from kerasrl.demos.summary import summarize_demonstrations
 from kerasrl.errors import DemoError
-from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec
 from kerasrl.unity.wire.observations import ObservationDecoder
 from tests.demos.made_by_hand import counting, record, write_demo
 from tests.unity.wire.made_by_hand import damaged, floats, noise, pngs

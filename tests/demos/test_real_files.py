@@ -5,11 +5,11 @@ import json
 import numpy as np
 import pytest
 
+from kerasrl.data.specs import ActionSpec, BehaviorSpec, SensorSpec
 from kerasrl.demos import load_demonstrations
 from kerasrl.demos.recordings import read_recordings
 from kerasrl.demos.summary import summarize_demonstrations
 from kerasrl.errors import DemoError
-from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec
 
 
 @pytest.mark.slow

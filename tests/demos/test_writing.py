@@ -7,13 +7,13 @@ from google.protobuf import proto
 from gymnasium import spaces
 from PIL import Image
 
+from kerasrl.data.specs import ActionSpec, BehaviorSpec, SensorSpec, TeamKey
 from kerasrl.demos import DemoWriter, load_demonstrations
 from kerasrl.demos.container import ContainerWriter
-from kerasrl.demos.recorder import TeamRecorder
+from kerasrl.demos.writer import TeamRecorder
 from kerasrl.envs.protocol import Actions, Exchange, Records
+from kerasrl.envs.spaces import describe_spaces
 from kerasrl.errors import DemoError
-from kerasrl.spaces.describing import describe_spaces
-from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec, TeamKey
 from kerasrl.unity.wire.messages import (
     AgentInfoActionPairProto,
     BrainParametersProto,

@@ -9,9 +9,9 @@ import pytest
 from gymnasium import spaces
 
 from kerasrl.envs.protocol import EnvRecipe
-from kerasrl.envs.python.wrapping import warn_of_missing_wrappers
+from kerasrl.envs.wrappers import warn_of_missing_wrappers
 from kerasrl.errors import ConfigError, EnvError
-from kerasrl.opening import open_environment
+from kerasrl.rollout.pool import open_environment
 from kerasrl.settings import ConstantSampler, EnvSettings, Plugin
 from tests.envs.toys import Counter, exchanges_of, only, opened, watch
 

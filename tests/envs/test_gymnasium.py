@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from kerasrl.data.specs import TeamKey
 from kerasrl.errors import ConfigError, EnvError, UserCodeError
 from kerasrl.settings import ConstantSampler, UniformSampler
-from kerasrl.spaces.specs import TeamKey
 from tests.envs.toys import Counter, exchanges_of, only, opened, watch
 
 
@@ -98,7 +98,7 @@ def test_masks_belong_to_the_step_that_waits():
 
 def test_an_info_that_is_no_number_warns_once(monkeypatch):
     warnings = []
-    monkeypatch.setattr("kerasrl.envs.python.infos.remarks.warning", lambda *a: warnings.append(a))
+    monkeypatch.setattr("kerasrl.envs.observations.remarks.warning", lambda *a: warnings.append(a))
     exchanges = exchanges_of(4, Counter, info_keys=("note", "absent"))
     assert not any(exchange.statistics for exchange in exchanges)
     assert len(warnings) == 1

@@ -1,6 +1,6 @@
 import pytest
 
-from kerasrl.envs.python.infos import InfoStatistics
+from kerasrl.envs.observations import InfoStatistics
 from tests.envs.toys import Counter, Relay, exchanges_of, opened, watch
 
 

@@ -7,14 +7,13 @@ import pytest
 import yaml
 
 from kerasrl.cli.main import main
+from kerasrl.cli.starter import survey
 from kerasrl.envs import kinds
-from kerasrl.envs.kinds import EnvKind, is_same_environment
-from kerasrl.envs.paths import missing_paths
+from kerasrl.envs.kinds import EnvKind, is_same_environment, missing_paths
+from kerasrl.envs.making import Maker
 from kerasrl.envs.protocol import EnvRecipe
-from kerasrl.envs.python.environment import PythonEnvironment
-from kerasrl.envs.python.making import Maker
-from kerasrl.evaluation.survey import survey
-from kerasrl.opening import open_environment
+from kerasrl.envs.python_environment import PythonEnvironment
+from kerasrl.rollout.pool import open_environment
 from kerasrl.settings import EnvSettings, load_settings
 
 
@@ -75,7 +74,7 @@ def test_spellings_of_one_environment(one, other, is_same):
 def test_a_process_imports_only_the_kind_that_it_plays():
     program = """
 import sys
-from kerasrl.opening import open_environment
+from kerasrl.rollout.pool import open_environment
 from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.settings import EnvSettings
 assert "gymnasium" not in sys.modules

@@ -5,11 +5,11 @@ import pettingzoo
 import pytest
 from gymnasium import spaces
 
+from kerasrl.data.specs import TeamKey
 from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.errors import ConfigError, EnvError, UserCodeError
-from kerasrl.pools.service import Launch
+from kerasrl.rollout.service import Launch
 from kerasrl.settings import AgentAssignment, EnvSettings
-from kerasrl.spaces.specs import TeamKey
 from tests.envs.toys import Relay, exchanges_of, only, opened, watch
 
 RUNNERS = TeamKey("runner")

@@ -5,10 +5,10 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 
 from kerasrl.envs.protocol import Actions
-from kerasrl.envs.python.vector_batches import BatchConverter, read_masks, write_actions
+from kerasrl.envs.spaces import describe_spaces
+from kerasrl.envs.vector_batches import BatchConverter, read_masks, write_actions
 from kerasrl.errors import ConfigError, EnvError
 from kerasrl.settings import ConstantSampler, UniformSampler
-from kerasrl.spaces.describing import describe_spaces
 from tests.envs.toys import Counter, exchanges_of, opened, watch
 
 NEXT, SAME, DISABLED = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP, AutoresetMode.DISABLED

@@ -4,10 +4,10 @@ import sys
 import gymnasium
 import pytest
 
+from kerasrl.data.specs import TeamKey
 from kerasrl.errors import ConfigError, UserCodeError
-from kerasrl.inference.metadata import Provenance, read_metadata, write_metadata
+from kerasrl.export.contract import Provenance, read_metadata, write_metadata
 from kerasrl.settings import Plugin, load_settings
-from kerasrl.spaces.specs import TeamKey
 from tests.envs.toys import Counter, Relay, exchanges_of, only, opened
 
 HERE = __name__

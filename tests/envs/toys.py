@@ -8,7 +8,7 @@ import pettingzoo
 from gymnasium import spaces
 
 from kerasrl.envs.protocol import Actions, EnvRecipe
-from kerasrl.opening import open_environment
+from kerasrl.rollout.pool import open_environment
 from kerasrl.settings import EnvSettings
 
 

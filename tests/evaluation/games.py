@@ -8,7 +8,7 @@ import numpy as np
 import pettingzoo
 from gymnasium import spaces
 
-from tests.inference.linear_models import write_linear_model
+from tests.export.linear_models import write_linear_model
 
 CHOICES = 10
 

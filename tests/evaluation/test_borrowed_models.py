@@ -1,8 +1,8 @@
 import pytest
 
-from kerasrl.evaluation.lineup import Lineup
-from kerasrl.inference import models
-from kerasrl.spaces.specs import TeamKey
+from kerasrl.data.specs import TeamKey
+from kerasrl.evaluation.policy_map import PolicyMap
+from kerasrl.export import runtimes
 
 
 @pytest.mark.parametrize(
@@ -13,12 +13,12 @@ def test_a_runs_only_model_plays_for_a_second_behavior_with_a_warning(
     tmp_path, monkeypatch, caplog, behaviors, warnings
 ):
     (tmp_path / "Old.onnx").touch()
-    monkeypatch.setattr("kerasrl.evaluation.lineup.load_model", find_only)
-    lineup = Lineup(tmp_path)
+    monkeypatch.setattr("kerasrl.evaluation.policy_map.load_model", find_only)
+    policy_map = PolicyMap(tmp_path)
     for team, behavior in enumerate(behaviors):
-        assert lineup(TeamKey(behavior, team)) == tmp_path / "Old.onnx"
+        assert policy_map(TeamKey(behavior, team)) == tmp_path / "Old.onnx"
     assert caplog.text.count("plays for all of 'New', 'Old'") == warnings
 
 
 def find_only(path, behavior=None, seed=None):
-    return models.find_model(path, behavior)
+    return runtimes.find_model(path, behavior)

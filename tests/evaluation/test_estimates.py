@@ -3,9 +3,9 @@ import math
 import numpy as np
 import pytest
 
-from kerasrl.evaluation.opponents import spread
+from kerasrl.data.scores import Score, estimate_mean, p_value
 from kerasrl.evaluation.ranking import Match, Placing, find_ties, fit_ratings, rank_by_rating
-from kerasrl.experience.scores import Score, estimate_mean, p_value
+from kerasrl.evaluation.tournament import spread
 
 
 def test_agents_that_share_a_result_are_one_sample():

@@ -3,26 +3,28 @@ import itertools
 import numpy as np
 import pytest
 
-from kerasrl.acting.choices import UniformPolicy
-from kerasrl.acting.orders import Orders
-from kerasrl.acting.worker import Worker
-from kerasrl.evaluation.heats import play_heat
+from kerasrl.evaluation.episodes import play_evaluation
+from kerasrl.rollout.choices import UniformPolicy
+from kerasrl.rollout.requests import RolloutRequest
+from kerasrl.rollout.worker import Worker
 from kerasrl.settings import EnvSettings
-from tests.acting.scripted import KEY, SPEC, Record, ScriptedEnvironment
+from tests.rollout.scripted import KEY, SPEC, Record, ScriptedEnvironment
 
 UNITY, GYMNASIUM = None, "gym:Any"
 
 
-def heat(script, *, kind=GYMNASIUM, episodes=4, max_length=100, **options):
+def evaluation(script, *, kind=GYMNASIUM, episodes=4, max_length=100, **options):
     """`script` begins again at each reset."""
     policies = {KEY: UniformPolicy(SPEC, 0, np.random.default_rng(0))}
 
     def reset():
         worker = Worker(ScriptedEnvironment(script()))
-        return lambda n: worker.collect(Orders(policies=policies, max_decisions=n, scoring=True))
+        return lambda n: worker.collect(
+            RolloutRequest(policies=policies, max_decisions=n, scoring=True)
+        )
 
     options |= {"episodes": episodes, "max_length": max_length}
-    return play_heat(reset, EnvSettings(env_path=kind), is_scored=KEY.__eq__, **options)
+    return play_evaluation(reset, EnvSettings(env_path=kind), is_scored=KEY.__eq__, **options)
 
 
 def inherited_lead():
@@ -38,12 +40,12 @@ def inherited_lead():
 
 
 def test_in_unity_no_episode_counts_that_another_model_may_have_begun():
-    assert sorted(heat(inherited_lead, kind=UNITY).episodes().rewards) == [1, 1, 7, 7]
+    assert sorted(evaluation(inherited_lead, kind=UNITY).episodes().rewards) == [1, 1, 7, 7]
 
 
 @pytest.mark.parametrize("options", [{"kind": GYMNASIUM}, {"kind": UNITY, "is_first": True}])
 def test_a_game_that_holds_nothing_of_another_model_counts_at_once(options):
-    assert sorted(heat(inherited_lead, **options).episodes().rewards) == [1, 7, 100, 100]
+    assert sorted(evaluation(inherited_lead, **options).episodes().rewards) == [1, 7, 100, 100]
 
 
 @pytest.mark.parametrize("kind", [UNITY, GYMNASIUM])
@@ -52,7 +54,7 @@ def test_an_endless_episode_counts_up_to_the_limit(kind):
         yield [Record(0), Record(1)]
         yield from itertools.repeat([Record(0, reward=1), Record(1, reward=1)])
 
-    result = heat(script, kind=kind, episodes=3, max_length=25)
+    result = evaluation(script, kind=kind, episodes=3, max_length=25)
     assert (result.episodes().rewards.tolist(), result.cut) == ([25, 25, 25], 3)
 
 
@@ -64,7 +66,7 @@ def test_a_member_that_dies_early_does_not_lower_its_groups_score():
             yield [Record(1, group=1, group_reward=10, end="terminated")]
 
     # Each of two games: a mean own reward of -0.5, and 10 for the group.
-    assert heat(script).score() == (9.5, 0, 2, 4)
+    assert evaluation(script).score() == (9.5, 0, 2, 4)
 
 
 @pytest.mark.parametrize(
@@ -82,4 +84,6 @@ def test_agents_of_one_game_are_not_taken_for_independent(kind, groups, error, s
         yield agents
         yield [x._replace(reward=x.agent // 2 * 2, end="terminated") for x in agents]
 
-    assert heat(script, kind=kind, is_first=True).score() == pytest.approx((1, error, samples, 4))
+    assert evaluation(script, kind=kind, is_first=True).score() == pytest.approx(
+        (1, error, samples, 4)
+    )

@@ -9,23 +9,23 @@ from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kerasrl.acting.choices import UniformPolicy
-from kerasrl.acting.orders import Orders
-from kerasrl.acting.worker import Worker
+from kerasrl.data.scores import estimate_mean
+from kerasrl.data.specs import ActionSpec, BehaviorSpec, SensorSpec, TeamKey
 from kerasrl.envs.protocol import Actions, Exchange, Records
+from kerasrl.envs.spaces import describe_spaces
 from kerasrl.errors import EnvError, ModelError
-from kerasrl.evaluation.lineup import Lineup
-from kerasrl.evaluation.playing import evaluate_lineup, play
-from kerasrl.evaluation.scorecard import Scorecard
-from kerasrl.experience.scores import estimate_mean
-from kerasrl.experience.statistics import Statistic
+from kerasrl.evaluation.episodes import CountedEpisodes
+from kerasrl.evaluation.playing import evaluate_policy_map, play
+from kerasrl.evaluation.policy_map import PolicyMap
+from kerasrl.rollout.choices import UniformPolicy
+from kerasrl.rollout.requests import RolloutRequest
+from kerasrl.rollout.worker import Worker
 from kerasrl.settings import EnvSettings
-from kerasrl.spaces.describing import describe_spaces
-from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec, TeamKey
-from tests.acting import scripted
-from tests.acting.scripted import KEY, Record, ScriptedEnvironment
+from kerasrl.system.statistics import Statistic
 from tests.envs.toys import Counter, opened
-from tests.inference.linear_models import CountingModel
+from tests.export.linear_models import CountingModel
+from tests.rollout import scripted
+from tests.rollout.scripted import KEY, Record, ScriptedEnvironment
 
 SPEC = describe_spaces(Counter.observation_space, Counter.action_space)
 
@@ -56,11 +56,11 @@ def counted_lengths(lengths, wanted, *, ids_change, retiring=(), decisions=5):
                     ids[agent] = next(fresh)
             yield ends + [Record(agent, reward=1) for agent in ids.values()]
 
-    worker, card = Worker(ScriptedEnvironment(script())), Scorecard(KEY, wanted)
+    worker, card = Worker(ScriptedEnvironment(script())), CountedEpisodes(KEY, wanted)
     policy = UniformPolicy(scripted.SPEC, 0, np.random.default_rng(0))
     while len(card) < wanted:
         assert worker.exchanges < 1000, "The scorecard never filled."
-        card.add(worker.collect(Orders(policies={KEY: policy}, max_decisions=decisions)))
+        card.add(worker.collect(RolloutRequest(policies={KEY: policy}, max_decisions=decisions)))
     assert card.episodes.rewards.tolist() == card.episodes.lengths.tolist()
     return sorted(card.episodes.lengths)
 
@@ -148,10 +148,10 @@ def test_a_model_plays_as_its_game_will(env_path, drawn, expected, is_told, monk
             records = scripted.make_records([Record(0, reward=action, end="terminated"), Record(0)])
             yield Exchange({KEY: records}, statistics=[Statistic("Aim", action)])
 
-    monkeypatch.setattr(Lineup, "__call__", lambda *_: Shaky(drawn))
+    monkeypatch.setattr(PolicyMap, "__call__", lambda *_: Shaky(drawn))
     environment, game = ScriptedEnvironment(paying_the_action()), EnvSettings(env_path=env_path)
-    result = evaluate_lineup(
-        environment, game, Lineup(Path()), episodes=9, sample=None, max_length=9
+    result = evaluate_policy_map(
+        environment, game, PolicyMap(Path()), episodes=9, sample=None, max_length=9
     )
     assert tuple(x.mean for x in (result.score, result.likeliest_score) if x) == expected
     assert result.statistics == {"Aim": expected[0]}

@@ -2,10 +2,10 @@ import itertools
 
 import pytest
 
+from kerasrl.cli.starter import BehaviorSurvey, Survey, find_teams, survey
+from kerasrl.data.specs import TeamKey
 from kerasrl.envs.protocol import Exchange
-from kerasrl.evaluation.survey import Sighting, Survey, find_teams, survey
-from kerasrl.spaces.specs import TeamKey
-from tests.acting.scripted import KEY, SPEC, Record, ScriptedEnvironment, make_records
+from tests.rollout.scripted import KEY, SPEC, Record, ScriptedEnvironment, make_records
 
 
 @pytest.mark.parametrize("ends", [[], [Record(0, end="terminated", group=1)]])
@@ -15,7 +15,7 @@ def test_it_finds_late_teams_and_groups_but_no_behavior_that_never_decides(ends)
     late = Exchange({TeamKey(KEY.behavior, 1): make_records([*ends, Record(0, group=1)])})
     script = itertools.chain([[]] * 300, [early] * 150, itertools.repeat(late))
     found = survey(ScriptedEnvironment(script))
-    assert found == Survey({KEY.behavior: Sighting(SPEC, {0, 1}, True)})
+    assert found == Survey({KEY.behavior: BehaviorSurvey(SPEC, {0, 1}, True)})
 
 
 @pytest.mark.parametrize(("rewards", "expected"), [((1, -1), True), ((1, 1), False)])

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from kerasrl.data.specs import ActionSpec, BehaviorSpec, SensorSpec, TeamKey
 from kerasrl.envs.protocol import Exchange, Records
 from kerasrl.errors import ConfigError
-from kerasrl.evaluation.video import Film, check_video_path
-from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec, TeamKey
+from kerasrl.evaluation.video import VideoRecorder, check_video_path
 
 SPEC = BehaviorSpec((SensorSpec("rays", (1,)), SensorSpec("eye", (8, 16, 2))), ActionSpec(1))
 
@@ -20,7 +20,7 @@ def exchange(shades, num_ended=0):
 
 
 def test_a_camera_follows_one_agent_to_the_end_of_its_episode(tmp_path):
-    film = Film(object())
+    film = VideoRecorder(object())
     film.watch(exchange({1: 10, 2: 200}), {})
     film.watch(exchange({2: 200}), {})
     film.watch(exchange({2: 200, 1: 20}), {})
@@ -35,7 +35,7 @@ def test_a_camera_follows_one_agent_to_the_end_of_its_episode(tmp_path):
 
 def test_nothing_to_film_is_explained(tmp_path):
     with pytest.raises(ConfigError, match="needs a camera"):
-        Film(object()).save(tmp_path / "film.gif")
+        VideoRecorder(object()).save(tmp_path / "film.gif")
 
 
 @pytest.mark.parametrize(("name", "advice"), [("a.avi", r"\.webp"), ("absent/a.gif", "no folder")])

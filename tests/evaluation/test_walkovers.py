@@ -10,13 +10,13 @@ import pytest
 from gymnasium import spaces
 
 from kerasrl.cli.main import main
+from kerasrl.data.specs import TeamKey
+from kerasrl.envs.spaces import describe_spaces
 from kerasrl.errors import EnvError
 from kerasrl.evaluation.playing import play
-from kerasrl.spaces.describing import describe_spaces
-from kerasrl.spaces.specs import TeamKey
-from tests.acting.scripted import KEY, SPEC, Record, ScriptedEnvironment
 from tests.envs.toys import Relay, exchanges_of, opened
-from tests.inference.linear_models import CountingModel, write_linear_model
+from tests.export.linear_models import CountingModel, write_linear_model
+from tests.rollout.scripted import KEY, SPEC, Record, ScriptedEnvironment
 
 
 class Cards(pettingzoo.AECEnv):

@@ -6,11 +6,11 @@ import keras
 import onnxruntime
 import tensorflow as tf
 
+from kerasrl.data.specs import ActionSpec, BehaviorSpec, ExportTarget, SensorKind, SensorSpec
+from kerasrl.export.contract import Provenance
 from kerasrl.export.exporter import export_policy
-from kerasrl.inference.metadata import Provenance
 from kerasrl.networks.policy import Policy
 from kerasrl.settings import NetworkSettings
-from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, ExportTarget, SensorKind, SensorSpec
 
 VECTOR = SensorSpec("vector", (5,))
 

@@ -2,12 +2,12 @@ import numpy as np
 import onnxruntime
 import pytest
 
+from kerasrl.data.specs import ActionSpec, BehaviorSpec
 from kerasrl.errors import ExportError
 from kerasrl.export import acting_graph
 from kerasrl.export.acting_graph import ActingGraph
 from kerasrl.networks.policy import Policy
 from kerasrl.settings import MemorySettings, NetworkSettings, Plugin
-from kerasrl.spaces.specs import ActionSpec, BehaviorSpec
 from tests.networks.examples import (
     CAMERA,
     EMPTY,

@@ -5,10 +5,10 @@ import onnx
 import pytest
 import tensorflow as tf
 
+from kerasrl.data.specs import ActionSpec, ExportTarget, SensorSpec
 from kerasrl.export.acting_graph import ActingGraph
-from kerasrl.inference.models import load_model
+from kerasrl.export.runtimes import load_model
 from kerasrl.settings import MemorySettings
-from kerasrl.spaces.specs import ActionSpec, ExportTarget, SensorSpec
 from tests.export.policies import (
     VECTOR,
     disturb,
@@ -147,10 +147,10 @@ def assert_keeps_to_unitys_contract(path, policy):
     assert (declared(model.graph.input), declared(model.graph.output)) == (inputs, outputs)
     assert {node.op_type for node in model.graph.node} <= set(PROVEN_OPERATORS.split())
     # Those of entities and attention. Barracuda misreads one that moves an image's channels.
-    orders = {
+    request = {
         tuple(a.ints) for node in model.graph.node for a in node.attribute if a.name == "perm"
     }
-    assert orders <= {(0, 2, 1), (0, 2, 1, 3)}
+    assert request <= {(0, 2, 1), (0, 2, 1, 3)}
     assert "seed" not in {a.name for node in model.graph.node for a in node.attribute}
     assert {tensor.data_type for tensor in model.graph.initializer} <= {floats, integers}
     stored = {tensor.name for tensor in model.graph.initializer}

@@ -7,12 +7,12 @@ import onnx
 import pytest
 
 from kerasrl.cli.main import main
+from kerasrl.data.specs import ActionSpec, ExportTarget, SensorSpec
 from kerasrl.errors import ExportError, ModelError
 from kerasrl.export import exporter
 from kerasrl.export.exporter import check_exportable
-from kerasrl.inference.models import load_model
+from kerasrl.export.runtimes import load_model
 from kerasrl.settings import Plugin
-from kerasrl.spaces.specs import ActionSpec, ExportTarget, SensorSpec
 from kerasrl.version import __version__
 from tests.export.policies import VECTOR, export, make_policy
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from kerasrl.inference.models import load_model
-from kerasrl.spaces.specs import ActionSpec
+from kerasrl.data.specs import ActionSpec
+from kerasrl.export.runtimes import load_model
 from tests.export.policies import export, make_policy, run_onnx
 
 pytestmark = pytest.mark.slow

@@ -11,10 +11,10 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 
-from kerasrl.inference.models import load_model
+from kerasrl.data.converters import ObservationConverter
+from kerasrl.data.specs import ActionSpec, NativeObservation, SensorSpec
+from kerasrl.export.runtimes import load_model
 from kerasrl.settings import MemorySettings
-from kerasrl.spaces.converters import ObservationConverter
-from kerasrl.spaces.specs import ActionSpec, NativeObservation, SensorSpec
 from tests.export.policies import disturb, export, make_policy, run_onnx
 
 pytestmark = pytest.mark.slow

@@ -9,27 +9,21 @@ import onnx
 import pytest
 import tensorflow as tf
 
-from kerasrl.checkpoints.checkpoint import BehaviorState
-from kerasrl.checkpoints.store import CheckpointStore
 from kerasrl.cli.main import main
-from kerasrl.inference.models import find_model, load_model
-from kerasrl.inference.saved_model import SavedModelFiles
+from kerasrl.data.specs import ActionSpec, BehaviorSpec, ExportTarget, NativeObservation, SensorSpec
+from kerasrl.export.runtimes import find_model, load_model
+from kerasrl.export.saved_model import SavedModelFiles
 from kerasrl.networks.policy import Policy
 from kerasrl.networks.variables import named_variables
 from kerasrl.settings import MemorySettings, Plugin, behavior_from_dict, settings_to_dict
-from kerasrl.spaces.specs import (
-    ActionSpec,
-    BehaviorSpec,
-    ExportTarget,
-    NativeObservation,
-    SensorSpec,
-)
-from kerasrl.unity.handshake import Peer
+from kerasrl.store.checkpoint import BehaviorState
+from kerasrl.store.saves import CheckpointStore
+from kerasrl.unity.replies import Peer
 from kerasrl.unity.team_codecs import TeamCodecs
 from kerasrl.unity.wire.messages import UnityMessageProto
-from tests.checkpoints.runs import folder_of
 from tests.export.policies import disturb, export, make_policy, random_observations
 from tests.player.unity_model import UnityModel
+from tests.store.runs import folder_of
 from tests.unity.support import agent, step
 
 CAMERA = SensorSpec("camera", (28, 36, 3), "uint8")
@@ -115,8 +109,8 @@ def test_package_2_plays_a_camera_with_memory_a_goal_and_entities(encoders, tmp_
 
     assert is_played_right(path, policy, barracuda=True)
     assert not is_played_right(path, policy, barracuda=False)
-    orders = [a.ints for node in onnx.load(path).graph.node for a in node.attribute]
-    assert [0, 3, 1, 2] not in orders
+    request = [a.ints for node in onnx.load(path).graph.node for a in node.attribute]
+    assert [0, 3, 1, 2] not in request
 
 
 @pytest.mark.slow

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from kerasrl import files
-from kerasrl.export.versions import prune_versions, publish_version
+from kerasrl.export.to_saved_model import prune_versions, publish_version
+from kerasrl.system import files
 
 
 @pytest.fixture

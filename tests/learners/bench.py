@@ -6,15 +6,15 @@ import attrs
 import numpy as np
 import tensorflow as tf
 
-from kerasrl.background import Executor
+from kerasrl.data.specs import SensorSpec
 from kerasrl.learners.protocol import LearnerSetup
+from kerasrl.learners.rewards.streams import RewardStreams
+from kerasrl.networks.compiled import LoopResult
 from kerasrl.networks.policy import Policy
 from kerasrl.networks.variables import named_variables
-from kerasrl.optimization.compiled import LoopResult
-from kerasrl.rewards.streams import RewardStreams
 from kerasrl.settings import behavior_from_dict
-from kerasrl.spaces.specs import SensorSpec
-from tests.experience.tables import SPEC
+from kerasrl.system.background import Executor
+from tests.data.tables import SPEC
 
 MEMORY = {"memory": {"memory_size": 4, "sequence_length": 3}}
 ONE_UNIT = {"hidden_units": 1, "activation": "relu"}

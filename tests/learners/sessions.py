@@ -3,13 +3,13 @@
 import attrs
 import numpy as np
 
-from kerasrl.acting.orders import Orders
-from kerasrl.acting.worker import Worker
 from kerasrl.envs.protocol import EnvRecipe
-from kerasrl.opening import open_environment
-from kerasrl.rewards.experts import DemonstrationCache
+from kerasrl.learners.rewards.experts import DemonstrationCache
+from kerasrl.rollout.pool import open_environment
+from kerasrl.rollout.requests import RolloutRequest
+from kerasrl.rollout.worker import Worker
+from kerasrl.run.trainer import Trainer
 from kerasrl.settings import EnvSettings
-from kerasrl.training.trainer import Trainer
 
 COPIES = 8
 
@@ -54,7 +54,7 @@ class Session:
     def __init__(self, task, settings, *, seed=1, workers=1):
         self._task, self._seed = task, seed
         self._workers = [self._start_worker(index) for index in range(workers)]
-        ((self._key, spec),) = self._workers[0].collect(Orders()).new_teams.items()
+        ((self._key, spec),) = self._workers[0].collect(RolloutRequest()).new_teams.items()
         self.trainer = Trainer(
             self._key.behavior,
             spec,
@@ -67,18 +67,18 @@ class Session:
         self._plans = {self._key.behavior: self.trainer.plan()}
 
     def collect(self):
-        """One delivery of each worker, all under the same orders. Returns their tables."""
+        """One rollout of each worker, all under the same orders. Returns their tables."""
         name, trainer = self._key.behavior, self.trainer
-        orders = Orders(
+        request = RolloutRequest(
             plans=self._plans,
-            teams={self._key: trainer.team_orders()},
+            teams={self._key: trainer.team_request()},
             step_budgets={name: trainer.step_budget(len(self._workers), threaded=False)},
         )
-        deliveries = [worker.collect(orders) for worker in self._workers]
-        for delivery in deliveries:
-            trainer.take_experience(delivery.trajectories[name], delivery.policy_versions[name])
+        rollouts = [worker.collect(request) for worker in self._workers]
+        for rollout in rollouts:
+            trainer.take_experience(rollout.trajectories[name], rollout.policy_versions[name])
             trainer.learn()
-        return [delivery.trajectories[name] for delivery in deliveries]
+        return [rollout.trajectories[name] for rollout in rollouts]
 
     def train(self):
         while self.trainer.is_training:
@@ -88,12 +88,12 @@ class Session:
     def score(self):
         """The mean return of the likeliest actions, in a new game."""
         name = self._key.behavior
-        orders = Orders(
+        request = RolloutRequest(
             plans={name: attrs.evolve(self._plans[name], deterministic=True)},
-            teams={self._key: attrs.evolve(self.trainer.team_orders(), record=False)},
+            teams={self._key: attrs.evolve(self.trainer.team_request(), record=False)},
             max_decisions=512,
         )
-        return np.mean(self._start_worker(99).collect(orders).episodes[name].rewards)
+        return np.mean(self._start_worker(99).collect(request).episodes[name].rewards)
 
     def metrics(self):
         self.trainer.catch_up()

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box
 
+from kerasrl.envs.spaces import describe_spaces
 from kerasrl.errors import ConfigError
-from kerasrl.learners.action_bounds import check_action_bounds
+from kerasrl.run.behaviors import check_action_bounds
 from kerasrl.settings import behavior_from_dict
-from kerasrl.spaces.describing import describe_spaces
 
 LARGEST = np.finfo(np.float32).max
 OPEN_RANGES = [(-np.inf, np.inf), (0, np.inf), (-np.inf, 4), (-LARGEST, LARGEST), (0, LARGEST)]

@@ -7,15 +7,14 @@ import pytest
 import tensorflow as tf
 
 import kerasrl
-from kerasrl.experience.game_change import GameChange
+from kerasrl.data.game_change import GameChange
+from kerasrl.data.specs import ActionSpec, BehaviorSpec, SensorSpec
 from kerasrl.learners.auto.batches import shift_images
-from kerasrl.learners.auto.critics import CategoricalCritics, Team
+from kerasrl.learners.auto.critics import CategoricalCritics, ReturnScale, Team
 from kerasrl.learners.auto.exploration import Surprises
-from kerasrl.learners.auto.scaling import ReturnScale
-from kerasrl.losses.returns import n_step_rewards
+from kerasrl.networks.losses import n_step_rewards
 from kerasrl.networks.rescaling import update_keeping_outputs
-from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec
-from tests.experience.tables import Segment, make_table
+from tests.data.tables import Segment, make_table
 from tests.learners.bench import Bench, behavior, make_setup
 from tests.learners.sessions import Session
 from tests.reliability.commands import weights

@@ -4,10 +4,9 @@ import attrs
 import numpy as np
 import pytest
 
-from kerasrl.learners.auto.exploration import Cooling
-from kerasrl.learners.auto.search import CHECK_STEPS, PATIENCE, Novelty, StuckDetector
-from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec
-from tests.experience.tables import Segment, make_table
+from kerasrl.data.specs import ActionSpec, BehaviorSpec, SensorSpec
+from kerasrl.learners.auto.exploration import CHECK_STEPS, PATIENCE, Cooling, Novelty, StuckDetector
+from tests.data.tables import Segment, make_table
 
 SPEC = BehaviorSpec((SensorSpec("place", (2,)),), ActionSpec(0, (2,)))
 

@@ -1,10 +1,17 @@
 import numpy as np
 import pytest
 
+from kerasrl.data.specs import ActionSpec, BehaviorSpec
 from kerasrl.learners.cloning import Cloning
-from kerasrl.optimization.compiled import LoopResult
-from kerasrl.spaces.specs import ActionSpec, BehaviorSpec
-from tests.rewards.examples import SPEC, experience, make_setup, reported, with_rows, write_demo
+from kerasrl.networks.compiled import LoopResult
+from tests.learners.rewards.examples import (
+    SPEC,
+    experience,
+    make_setup,
+    reported,
+    with_rows,
+    write_demo,
+)
 
 
 class LoopSpy:

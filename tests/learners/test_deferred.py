@@ -7,21 +7,19 @@ import keras
 import numpy as np
 import pytest
 
-from kerasrl.background import Executor
-from kerasrl.checkpoints.open_run import OpenRun
-from kerasrl.learners import estimates
-from kerasrl.learners.deferred import DeferredSteps
-from kerasrl.learners.minibatches import standardized
-from kerasrl.learners.rollout_memory import RolloutMemory
-from kerasrl.plugins import trust
-from kerasrl.reporting.timers import Timers
-from kerasrl.rewards.experts import DemonstrationCache
+from kerasrl.learners.ppo import critic
+from kerasrl.learners.ppo.buffer import BufferSizeCheck, standardized
+from kerasrl.learners.ppo.deferred import DeferredSteps
+from kerasrl.learners.rewards.experts import DemonstrationCache
+from kerasrl.run.reports import Reports, Timers
+from kerasrl.run.results import CallbackWriter
+from kerasrl.run.trainer import Trainer
 from kerasrl.settings import RunSettings
-from kerasrl.training.callback import CallbackWriter
-from kerasrl.training.reports import Reports
-from kerasrl.training.stopping import StopRequest
-from kerasrl.training.trainer import Trainer
-from tests.experience.tables import SPEC, Segment, make_table
+from kerasrl.store.open_run import OpenRun
+from kerasrl.system.background import Executor
+from kerasrl.system.plugins import trust
+from kerasrl.system.stopping import StopRequest
+from tests.data.tables import SPEC, Segment, make_table
 from tests.learners.bench import MEMORY, Bench, assert_close, behavior
 
 SIZES = {"batch_size": 12, "buffer_size": 23, "num_epoch": 2}
@@ -83,7 +81,7 @@ def test_estimates_made_as_tables_arrive_are_the_buffers_also_when_a_group_grows
     settings = behavior("poca", MEMORY, **SIZES | {"batch_size": 24, "num_epoch": 1})
     sizes = (2, 2, 2, 4)
     whole = play(settings, sizes)
-    monkeypatch.setattr(estimates, "PORTION", 1)
+    monkeypatch.setattr(critic, "PORTION", 1)
     early = play(settings, sizes, background=LateExecutor())
     assert_close(early[1], whole[1], atol=1e-6)
     moments = [{k: v for k, v in x[0].items() if k.endswith("/m")} for x in (early, whole)]
@@ -107,7 +105,7 @@ def test_an_encoder_that_the_critic_shares_stands_still_while_the_game_plays():
 
 def test_the_critic_is_done_with_one_buffer_before_the_next_is_copied(monkeypatch):
     bench, events = Bench(behavior("ppo", **SIZES), background=LateExecutor()), []
-    monkeypatch.setattr(RolloutMemory, "make_room_for_update", lambda _: events.append("copy"))
+    monkeypatch.setattr(BufferSizeCheck, "make_room_for_update", lambda _: events.append("copy"))
     bench.learner.store(make_table([Segment(24)]))
     bench.setup.background.submit(lambda: events.append("critic"))
     bench.learner.learn(0)
@@ -123,7 +121,7 @@ def test_the_actor_gets_nan_only_where_the_critics_error_overflows():
 @pytest.mark.slow
 @pytest.mark.usefixtures("without_xla")
 def test_a_save_and_an_error_wait_for_the_critic_and_a_summary_is_held_for_it(monkeypatch):
-    monkeypatch.setattr("kerasrl.training.trainer.Executor", lambda name: LateExecutor())
+    monkeypatch.setattr("kerasrl.run.trainer.Executor", lambda name: LateExecutor())
     trainer = Trainer(
         "A",
         SPEC,

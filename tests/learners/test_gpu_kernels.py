@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from kerasrl.data.specs import ActionSpec, BehaviorSpec
 from kerasrl.learners.protocol import LearnerSetup
+from kerasrl.learners.rewards.experts import as_if_played_by
+from kerasrl.learners.rewards.gail import DeviceColumn
+from kerasrl.networks.compiled import BulkFunction, MinibatchLoop
 from kerasrl.networks.variables import prefers_xla
-from kerasrl.optimization.compiled import BulkFunction, MinibatchLoop
-from kerasrl.rewards.experts import as_if_played_by
-from kerasrl.rewards.gail import DeviceColumn
-from kerasrl.spaces.specs import ActionSpec, BehaviorSpec
-from tests.experience.tables import Segment, make_table
+from tests.data.tables import Segment, make_table
 from tests.learners.bench import MEMORY, behavior, make_setup
 from tests.learners.kernels import GPU, XLA_ON_GPU, has_gpu_kernels, operations, without_kernel
 from tests.networks.examples import CAMERA, ENTITIES, GOAL, VECTOR

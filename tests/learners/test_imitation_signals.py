@@ -9,13 +9,12 @@ import numpy as np
 import pytest
 from kerasrl.checkpoints.restoring import restore
 
-from kerasrl.checkpoints.finding import find_checkpoint
-from kerasrl.rewards.streams import RewardStreams
-from kerasrl.spaces.specs import BehaviorSpec, SensorSpec
+from kerasrl.data.specs import BehaviorSpec, SensorSpec
+from kerasrl.learners.rewards.streams import RewardStreams
+from kerasrl.store.finding import find_checkpoint
 from tests.learners.bench import MEMORY, Bench, behavior
 from tests.learners.reach import Reach, record_expert, train
-from tests.player.launch import ROOT
-from tests.rewards.examples import (
+from tests.learners.rewards.examples import (
     SMALL,
     SPEC,
     changed,
@@ -27,6 +26,7 @@ from tests.rewards.examples import (
     values_of,
     write_demo,
 )
+from tests.player.launch import ROOT
 
 pytestmark = pytest.mark.slow
 

@@ -5,12 +5,12 @@ import onnx
 import pytest
 import tensorflow as tf
 
+from kerasrl.data.specs import ActionSpec, BehaviorSpec
 from kerasrl.export.acting_graph import ActingGraph
 from kerasrl.learners.auto.learner import _with_each_choice
-from kerasrl.networks.branches import Branches
-from kerasrl.optimization.compiled import MinibatchLoop
-from kerasrl.spaces.specs import ActionSpec, BehaviorSpec
-from tests.experience.tables import make_table
+from kerasrl.networks.compiled import MinibatchLoop
+from kerasrl.networks.distributions import Branches
+from tests.data.tables import make_table
 from tests.learners.bench import PLACE, behavior, make_setup
 from tests.learners.kernels import operations
 from tests.learners.test_gpu_kernels import CLONING, REPLAY, SEGMENTS, SIZES, MadeUpExpert

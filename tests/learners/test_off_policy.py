@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kerasrl.experience.replay_restoring import restore_rows
+from kerasrl.data.replay_restoring import restore_rows
 from kerasrl.learners import from_replay
 from kerasrl.learners.replay_feed import UpdateRatio
-from tests.experience.tables import SPEC, Segment, make_table
-from tests.experience.test_replay_model import saved_rows
+from tests.data.tables import SPEC, Segment, make_table
+from tests.data.test_replay_model import saved_rows
 from tests.learners.bench import Bench, EagerSetup, behavior, make_setup
 
 
@@ -81,9 +81,9 @@ def test_a_rule_gets_each_step_with_what_followed_and_no_discount_after_a_true_e
 
 @pytest.mark.slow
 @given(st.sampled_from([0.1, 0.7, 1.0, 3.0, 12.5]), st.lists(st.integers(1, 30), max_size=8))
-def test_the_pace_is_exact_however_the_steps_arrive(steps_per_update, deliveries):
+def test_the_pace_is_exact_however_the_steps_arrive(steps_per_update, rollouts):
     pace, steps, updates = UpdateRatio(steps_per_update), 0, 0
-    for size in deliveries:
+    for size in rollouts:
         steps += size
         pace.unspent += size
         updates += pace.due

@@ -6,13 +6,13 @@ import pytest
 from gymnasium import spaces
 
 import kerasrl
-from kerasrl.checkpoints.finding import find_checkpoint
-from kerasrl.experience.batches import Chunks
-from kerasrl.learners.offline import hold_out
-from kerasrl.rewards.experts import DemonstrationCache
-from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec
+from kerasrl.data.batches import Chunks
+from kerasrl.data.specs import ActionSpec, BehaviorSpec, SensorSpec
+from kerasrl.learners.bc.learner import hold_out
+from kerasrl.learners.rewards.experts import DemonstrationCache
+from kerasrl.store.finding import find_checkpoint
 from tests.learners.reach import BEST_SCORE, Reach, record_expert, score, train
-from tests.rewards.examples import (
+from tests.learners.rewards.examples import (
     SMALL,
     SPEC,
     experience,

@@ -10,12 +10,12 @@ import tensorflow as tf
 
 import kerasrl
 from examples.dqn import DQN, QLearning
+from kerasrl.data.specs import ActionSpec, BehaviorSpec, SensorSpec
 from kerasrl.errors import ConfigError, UserCodeError
-from kerasrl.inference.onnx_file import read_onnx
-from kerasrl.inference.unity_check import check_for_unity
+from kerasrl.export.onnx_file import read_onnx
+from kerasrl.export.unity_check import check_for_unity
 from kerasrl.learners import ReplayBatch, from_replay
 from kerasrl.settings import PPOSettings, load_settings
-from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec
 from tests.learners.bench import behavior, make_setup
 from tests.reliability.commands import weights
 

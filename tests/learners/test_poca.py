@@ -3,12 +3,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from kerasrl.experience.batches import Chunks
-from kerasrl.experience.returns import EpisodeCarry
-from kerasrl.learners.poca import TeamValues
-from kerasrl.networks.team_critic import TeamCritic
-from kerasrl.spaces.specs import BehaviorSpec
-from tests.experience.tables import SPEC, Segment, make_table
+from kerasrl.data.batches import Chunks
+from kerasrl.data.returns import EpisodeCarry
+from kerasrl.data.specs import BehaviorSpec
+from kerasrl.learners.ppo.poca import TeamValues
+from kerasrl.networks.critics import TeamCritic
+from tests.data.tables import SPEC, Segment, make_table
 from tests.learners.bench import MEMORY, Bench, assert_close, behavior, make_setup, make_streams
 from tests.networks.examples import CAMERA, ENTITIES, VECTOR, randomize
 
@@ -92,14 +92,14 @@ def test_an_agent_that_dies_earns_its_teams_later_reward_and_the_losses_follow()
     table = make_table(
         [Segment(1, "terminated", group=1), Segment(2, group=1), Segment(1, "terminated")]
     )
-    rows, judge = table.rows, Judge({})
+    rows, tracker = table.rows, Judge({})
     rows.rewards[:] = [-1, 0, 2, 3, 0, 7, 0]
     rows.group_rewards[:] = [0, 0, 10, 20, 0, 0, 0]
 
-    returns, baselines, assessment = judge.assess(table)
+    returns, baselines, assessment = tracker.assess(table)
 
     mates = {0: [2], 2: [0], 3: [], 5: [], 4: []}
-    v, q = np.transpose([judge.by_hand(rows, row, mates[row]) for row in mates])
+    v, q = np.transpose([tracker.by_hand(rows, row, mates[row]) for row in mates])
     later = 3 + 20 + 0.5 * v[4]
     shared = -1 + 2 + 10 + 0.5 * (0.5 * v[2] + 0.5 * later)
     expected = np.array([shared, shared, later, 7])
@@ -115,7 +115,7 @@ def test_an_agent_that_dies_earns_its_teams_later_reward_and_the_losses_follow()
     assert targets.teammates.arrays.present.shape == (4, 1)
     targets = targets._replace(old_baselines=targets.old_baselines - 1)
     seen = [tf.constant(rows.observations[0][at.rows])]
-    loss, metrics = judge.critic.loss(
+    loss, metrics = tracker.critic.loss(
         tf.nest.map_structure(tf.constant, targets), seen, None, at.valid, 0.2, list
     )
     value_loss, baseline_loss = (

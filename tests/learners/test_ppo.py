@@ -4,8 +4,8 @@ import attrs
 import numpy as np
 import pytest
 
-from kerasrl.spaces.specs import ActionSpec, BehaviorSpec
-from tests.experience.tables import SPEC, Segment, make_table
+from kerasrl.data.specs import ActionSpec, BehaviorSpec
+from tests.data.tables import SPEC, Segment, make_table
 from tests.learners.bench import (
     MEMORY,
     ONE_UNIT,

@@ -5,11 +5,11 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from kerasrl.learners import replay_size
-from kerasrl.learners.replay_size import sized_replay
-from kerasrl.machine import MemoryLimit
-from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec
-from tests.experience.tables import Segment, make_table
+from kerasrl.data.specs import ActionSpec, BehaviorSpec, SensorSpec
+from kerasrl.learners import replay_feed
+from kerasrl.learners.replay_feed import sized_replay
+from kerasrl.system.machine import MemoryLimit
+from tests.data.tables import Segment, make_table
 from tests.learners.bench import behavior, make_setup
 
 # A row has 9,933 bytes of observation, 4 of action, 8 of rewards and 55 of marks: 10 kB.
@@ -20,8 +20,8 @@ SPEC = BehaviorSpec((SensorSpec("camera", (77, 129, 1), "uint8"),), ActionSpec(1
 def sized(monkeypatch, caplog):
     def make(share, *, total, free=10**12, limits=(), buffer_size=10**6, max_steps=10**7):
         monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=total))
-        monkeypatch.setattr(replay_size, "memory_limits", lambda: limits)
-        monkeypatch.setattr(replay_size, "free_memory", lambda: free)
+        monkeypatch.setattr(replay_feed, "memory_limits", lambda: limits)
+        monkeypatch.setattr(replay_feed, "free_memory", lambda: free)
         other = {"max_steps": max_steps, "time_horizon": 4}
         settings = behavior("sac", other=other, batch_size=8, buffer_size=buffer_size)
         caplog.clear()
@@ -53,7 +53,7 @@ def test_short_episodes_do_not_take_it_past_its_share(sized):
 
 
 def test_a_replay_that_needs_other_programs_memory_is_announced(sized, caplog):
-    machine = {"share": replay_size.MOST_MEMORY, "total": 64e9, "free": 8e9}
+    machine = {"share": replay_feed.MOST_MEMORY, "total": 64e9, "free": 8e9}
     sized(**machine, buffer_size=2 * 10**6)
     assert "25.0 GB, but only 8.0 GB" in caplog.text
 

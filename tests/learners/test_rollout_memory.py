@@ -7,10 +7,10 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from kerasrl import machine
-from kerasrl.learners import rollout_memory
-from kerasrl.learners.rollout_memory import RolloutMemory
-from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec
+from kerasrl.data.specs import ActionSpec, BehaviorSpec, SensorSpec
+from kerasrl.learners.ppo import buffer as rollout_memory
+from kerasrl.learners.ppo.buffer import BufferSizeCheck
+from kerasrl.system import machine
 from tests.learners.bench import behavior, make_setup
 
 SPEC = BehaviorSpec((SensorSpec("camera", (100, 100, 1), "uint8"),), ActionSpec(1))
@@ -28,7 +28,7 @@ def free(monkeypatch):
 def weigh(buffer_size, max_steps=10**7):
     other = {"max_steps": max_steps, "time_horizon": 4}
     settings = behavior("ppo", other=other, buffer_size=buffer_size)
-    return RolloutMemory(make_setup(settings, SPEC, name="Eye"))
+    return BufferSizeCheck(make_setup(settings, SPEC, name="Eye"))
 
 
 @pytest.mark.usefixtures("free")

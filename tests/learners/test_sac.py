@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from kerasrl.data.specs import ActionSpec, BehaviorSpec
 from kerasrl.learners import ReplayBatch
-from kerasrl.spaces.specs import ActionSpec, BehaviorSpec
-from tests.experience.tables import Segment, make_table
+from tests.data.tables import Segment, make_table
 from tests.learners.bench import ONE_UNIT, PLACE, Bench, assert_close, behavior, set_layer
 
 LN2 = log(2)

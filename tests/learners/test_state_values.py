@@ -3,13 +3,12 @@ import pytest
 import tensorflow as tf
 from hypothesis import given, settings
 
-from kerasrl.experience.batches import Chunks
-from kerasrl.experience.returns import EpisodeCarry
-from kerasrl.learners.state_values import StateValues, describe_values
-from kerasrl.learners.unroll import Unroll
-from kerasrl.networks.critic import Critic
+from kerasrl.data.batches import Chunks
+from kerasrl.data.returns import EpisodeCarry
+from kerasrl.learners.ppo.critic import StateValues, Unroll, describe_values
+from kerasrl.networks.critics import Critic
 from kerasrl.networks.variables import named_variables
-from tests.experience.tables import (
+from tests.data.tables import (
     SPEC,
     Segment,
     interleaved_tables,

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from kerasrl.experience.batches import Chunks, Steps
+from kerasrl.data.batches import Chunks, Steps
 from tests.learners.bench import behavior
 from tests.learners.sessions import Session
 from tests.tasks import Drift

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import kerasrl
-from kerasrl.training.trainer import Trainer
+from kerasrl.run.trainer import Trainer
 
 BATCH = np.random.default_rng(0).normal(0, 0.2, (32, 4)).astype(np.float32)
 BEHAVIOR = {

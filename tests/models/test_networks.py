@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from kerasrl.envs.spaces import describe_spaces
 from kerasrl.errors import ModelError
-from kerasrl.inference.trained_policy import TrainedPolicy
+from kerasrl.export.trained_policy import TrainedPolicy
 from kerasrl.models.networks import KerasNetworks
 from kerasrl.networks.variables import named_variables
-from kerasrl.spaces.describing import describe_spaces
 from tests.learners.bench import MEMORY, behavior, make_setup
 
 BATCH = np.float32([[1, 2], [3, 4], [5, 6]])

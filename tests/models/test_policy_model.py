@@ -5,10 +5,10 @@ import tensorflow as tf
 from gymnasium import spaces
 
 import kerasrl
+from kerasrl.data.specs import ActionSpec, SensorSpec
+from kerasrl.envs.spaces import describe_spaces
 from kerasrl.models import PolicyModel
 from kerasrl.settings import MemorySettings, Plugin
-from kerasrl.spaces.describing import describe_spaces
-from kerasrl.spaces.specs import ActionSpec, SensorSpec
 from tests.export.policies import disturb, make_policy, random_observations
 
 
@@ -74,7 +74,7 @@ def test_a_file_imports_no_encoder_unless_it_is_trusted(tmp_path, monkeypatch):
     encoders = {"vector": Plugin(import_path="tests.export.policies:gelu_encoder")}
     model, path = PolicyModel(make_policy(encoders=encoders)), tmp_path / "own.keras"
     model.save(path)
-    monkeypatch.setattr("kerasrl.plugins._trusted", set())
+    monkeypatch.setattr("kerasrl.system.plugins._trusted", set())
 
     with pytest.raises(kerasrl.KerasRLError, match=r"would run .tests\.export.*kerasrl\.trust"):
         kerasrl.load_policy(path)

@@ -4,8 +4,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from kerasrl.data.specs import SensorSpec
 from kerasrl.networks.variables import named_variables
-from kerasrl.spaces.specs import SensorSpec
 
 VECTOR = SensorSpec("speed", (5,))
 EMPTY = SensorSpec("nothing", (0,))

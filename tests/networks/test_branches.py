@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from kerasrl.networks.branches import Branches
+from kerasrl.networks.distributions import Branches
 
 ROWS = 6
 FEW_RUNS, PADDED = (20, 20, 3, 2, 2, 5), (3, 2, 4) * 3

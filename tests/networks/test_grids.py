@@ -3,14 +3,14 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
+from kerasrl.data.converters import ObservationConverter
+from kerasrl.envs.spaces import describe_spaces
 from kerasrl.errors import ConfigError
 from kerasrl.networks.encoders import ObservationEncoder
-from kerasrl.networks.grids import find_grid
-from kerasrl.networks.preprocessing import prepare
+from kerasrl.networks.images import find_grid
+from kerasrl.networks.normalizer import prepare
 from kerasrl.networks.variables import named_variables
 from kerasrl.settings import NetworkSettings
-from kerasrl.spaces.converters import ObservationConverter
-from kerasrl.spaces.describing import describe_spaces
 
 GRID = NetworkSettings(vis_encode_type="grid", hidden_units=1)
 

@@ -5,17 +5,11 @@ import textwrap
 import pytest
 import yaml
 
+from kerasrl.data.specs import ActionSpec, BehaviorSpec, NativeAction, NativeObservation, SensorSpec
 from kerasrl.errors import ConfigError
+from kerasrl.networks.growth.labels import MappingNeeded
 from kerasrl.networks.growth.matching import match_scene
-from kerasrl.networks.growth.origins import MappingNeeded
 from kerasrl.settings import behavior_from_dict
-from kerasrl.spaces.specs import (
-    ActionSpec,
-    BehaviorSpec,
-    NativeAction,
-    NativeObservation,
-    SensorSpec,
-)
 
 N = None
 

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from kerasrl.networks.normalizer import Normalizer
-from kerasrl.networks.preprocessing import Preprocessor
+from kerasrl.networks.normalizer import Normalizer, Preprocessor
 from kerasrl.networks.variables import named_variables
 from tests.networks.examples import CAMERA, EMPTY, ENTITIES, VECTOR, random_observations
 

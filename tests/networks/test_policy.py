@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from kerasrl.networks.branches import Branches
-from kerasrl.networks.critic import Critic, ValueHeads
-from kerasrl.networks.distributions import ActionDistribution
+from kerasrl.data.specs import ActionSpec, BehaviorSpec
+from kerasrl.networks.critics import Critic, ValueHeads
+from kerasrl.networks.distributions import ActionDistribution, Branches
 from kerasrl.networks.policy import Policy
 from kerasrl.networks.variables import named_variables
 from kerasrl.settings import MemorySettings, NetworkSettings
-from kerasrl.spaces.specs import ActionSpec, BehaviorSpec
 from tests.networks.examples import CAMERA, ENTITIES, GOAL, VECTOR, random_observations, randomize
 
 SENSORS = (CAMERA, GOAL, ENTITIES, VECTOR)

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 import yaml
 
+from kerasrl.data.specs import ActionSpec, BehaviorSpec, SensorSpec
+from kerasrl.networks.growth.labels import MappingNeeded
 from kerasrl.networks.growth.matching import match_scene
-from kerasrl.networks.growth.origins import MappingNeeded
 from kerasrl.networks.growth.readings import ReadingCheck, ReadingRecord
 from kerasrl.settings import behavior_from_dict
-from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec
-from tests.experience.tables import Segment, make_table
-from tests.training.contests import episodes
+from tests.data.tables import Segment, make_table
+from tests.run.contests import episodes
 
 N, ROWS = None, 1001
 PPO = behavior_from_dict({})

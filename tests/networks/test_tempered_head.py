@@ -1,11 +1,11 @@
 import numpy as np
 import tensorflow as tf
 
-from kerasrl.networks.head_conversion import convert_gaussian_head
+from kerasrl.data.specs import ActionSpec, BehaviorSpec, SensorSpec
 from kerasrl.networks.policy import Policy
+from kerasrl.networks.rescaling import convert_gaussian_head
 from kerasrl.networks.variables import named_variables
 from kerasrl.settings import NetworkSettings
-from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec
 
 SPEC = BehaviorSpec((SensorSpec("row", (3,)),), ActionSpec(2, (3,)))
 SETTINGS = NetworkSettings(hidden_units=8)

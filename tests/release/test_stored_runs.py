@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import yaml
 
-from kerasrl.checkpoints.array_files import read_arrays
 from kerasrl.cli.main import main
 from kerasrl.settings import dump_settings, load_settings
+from kerasrl.store.formats import read_arrays
 from tests.release.answers import checkpoints, read_variables
 from tests.release.surface import flatten
 

@@ -16,9 +16,9 @@ from pathlib import Path
 
 import numpy as np
 
-from kerasrl.backend import start_tensorflow
 from kerasrl.cli.main import train_main
-from kerasrl.experience.replay import Replay
+from kerasrl.data.replay import Replay
+from kerasrl.system.backend import start_tensorflow
 
 
 def take_census(run, skipped=()):
@@ -89,8 +89,8 @@ def _main():
     start_tensorflow()
     import tensorflow as tf
 
-    from kerasrl.training.registry import BehaviorRegistry
-    from kerasrl.training.run import Run
+    from kerasrl.run.behaviors import BehaviorRegistry
+    from kerasrl.run.loop import Run
     from tests.reliability.everything import NOT_SAVED
 
     add_teams = BehaviorRegistry.add_teams

@@ -19,8 +19,8 @@ import psutil
 import yaml
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
-from kerasrl.checkpoints.finding import find_checkpoint
 from kerasrl.cli.main import train_main
+from kerasrl.store.finding import find_checkpoint
 from tests.player.launch import ROOT
 
 PATIENCE_SECONDS = 240

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from kerasrl.backend import start_tensorflow
+from kerasrl.system.backend import start_tensorflow
 from tests.player.launch import ROOT, player_executable
 from tests.reliability.commands import behavior, toy, train
 
@@ -27,8 +27,8 @@ def _trained_once(tmp_path_factory):
     config = toy({"A": behavior(checkpoint_interval=80)}, pay=[[0, 1], [80, 3], [120, 2]])
     with contextlib.chdir(folder), pytest.MonkeyPatch.context() as patch:
         # The pay goes by the clock, so only the ten episodes of each summary can tell a best.
-        patch.setattr("kerasrl.training.scoring.scorer.FEWEST_SAMPLES", 10)
-        patch.setattr("kerasrl.training.scoring.scoreboard.LARGEST_PLAY_SHARE", 0)
+        patch.setattr("kerasrl.run.scores.training.FEWEST_SAMPLES", 10)
+        patch.setattr("kerasrl.run.scores.scoreboard.LARGEST_PLAY_SHARE", 0)
         return folder, train(config)
 
 

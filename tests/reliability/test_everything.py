@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from kerasrl.training.run import Run
+from kerasrl.run.loop import Run
 from tests.player.launch import ROOT
 from tests.reliability import everything
 from tests.reliability.census import take_census

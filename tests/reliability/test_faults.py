@@ -7,7 +7,7 @@ import numpy as np
 import psutil
 import pytest
 
-from kerasrl.training import trainer
+from kerasrl.run import trainer
 from tests.reliability.commands import (
     RUN,
     Process,

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from kerasrl.data.trajectories import Trajectories
 from kerasrl.errors import UserCodeError
-from kerasrl.experience.trajectories import Trajectories
-from kerasrl.learners.ppo import PPO
-from kerasrl.optimization.compiled import MinibatchLoop
-from kerasrl.out_of_memory import describe_lack_of_memory
-from kerasrl.plugins import user_code
-from kerasrl.training.saving import Saver
+from kerasrl.learners.ppo.learner import PPO
+from kerasrl.networks.compiled import MinibatchLoop
+from kerasrl.run.saving import Saver
+from kerasrl.system.machine import describe_lack_of_memory
+from kerasrl.system.plugins import user_code
 from tests.reliability.commands import RUN, behavior, checkpoint_steps, toy, train
 
 EXABYTE = 10**18  # No machine has the addresses, so nothing is taken.
@@ -50,7 +50,7 @@ def test_a_buffer_that_cannot_be_joined_is_let_go_before_the_save(monkeypatch):
     hyperparameters = {"batch_size": 16, "buffer_size": 150}
 
     assert_saved_and_explained(toy({"A": behavior(hyperparameters=hyperparameters)}), "888. PiB")
-    assert alive_at_the_save[0] <= 1  # the delivery at hand, of five or more
+    assert alive_at_the_save[0] <= 1  # the rollout at hand, of five or more
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from kerasrl.inference.models import load_model
+from kerasrl.export.runtimes import load_model
 from tests.reliability.commands import (
     RUN,
     behavior,
@@ -40,7 +40,7 @@ def test_a_run_keeps_its_best_model_and_says_where_everything_is(trained):
 
 
 def test_with_threaded_workers_each_multiple_fires_once_for_each_behavior():
-    """A delivery holds more steps than lie between two summaries, and B comes late."""
+    """A rollout holds more steps than lie between two summaries, and B comes late."""
     behaviors = {
         "A": behavior(max_steps=600, summary_freq=7, checkpoint_interval=250, threaded=True),
         "B": behavior(max_steps=90, summary_freq=30, checkpoint_interval=40, keep_checkpoints=2),

@@ -7,11 +7,11 @@ import pytest
 import tensorflow as tf
 import yaml
 
-from kerasrl.checkpoints.checkpoint import BehaviorState
-from kerasrl.checkpoints.open_run import OpenRun
-from kerasrl.checkpoints.store import CheckpointStore
-from kerasrl.inference.models import load_model
+from kerasrl.export.runtimes import load_model
 from kerasrl.settings import CheckpointSettings
+from kerasrl.store.checkpoint import BehaviorState
+from kerasrl.store.open_run import OpenRun
+from kerasrl.store.saves import CheckpointStore
 from tests.reliability import everything
 from tests.reliability.commands import (
     RUN,

@@ -9,7 +9,7 @@ import threading
 import psutil
 import pytest
 
-from kerasrl.optimization.compiled import MinibatchLoop
+from kerasrl.networks.compiled import MinibatchLoop
 from tests import signals
 from tests.player.launch import ROOT
 from tests.reliability.commands import (
@@ -79,7 +79,7 @@ def test_after_kill_9_no_player_stays_and_the_run_goes_on_from_an_autosave(playe
 
     outcome = train(config, "--resume", "--max-steps", last + 600, *game[2:])
 
-    assert outcome.steps("Recall")[0] > last - 600  # Two workers' deliveries at the most.
+    assert outcome.steps("Recall")[0] > last - 600  # Two workers' rollouts at the most.
     steps = [step for step, _ in curves(RUN / "Recall")["Environment/Cumulative Reward"]]
     assert steps == sorted(set(steps))
 

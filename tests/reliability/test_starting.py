@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import yaml
 
-from kerasrl.inference.models import load_model
+from kerasrl.export.runtimes import load_model
 from tests.reliability.commands import (
     RUN,
     behavior,

@@ -9,9 +9,8 @@ import yaml
 
 from kerasrl import settings as s
 from kerasrl.cli.flags import TRAINING_FLAGS
-from kerasrl.settings.behaviors import BUILT_IN_DEFAULT
+from kerasrl.settings.behaviors import BUILT_IN_DEFAULT, BUILT_IN_SIGNALS
 from kerasrl.settings.parameters import SAMPLERS
-from kerasrl.settings.signals import BUILT_IN_SIGNALS
 
 PAGE = (Path(__file__).parents[2] / "docs" / "settings.md").read_text(encoding="utf-8")
 SECTIONS = dict(re.findall(r"^##+ ([^\n]+)\n(.*?)(?=^##|\Z)", PAGE, flags=re.MULTILINE | re.DOTALL))

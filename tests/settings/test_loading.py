@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from kerasrl import settings as s
-from kerasrl.envs.paths import missing_paths
+from kerasrl.envs.kinds import missing_paths
 from kerasrl.errors import ConfigError
 
 CONFIGS = Path(__file__).parents[2] / "config"

@@ -7,10 +7,10 @@ from pathlib import Path
 import attrs
 import pytest
 
-from kerasrl import plugins
 from kerasrl import settings as s
 from kerasrl.cli import flags
 from kerasrl.errors import UntrustedCodeError
+from kerasrl.system import plugins
 
 CONFIG = "behaviors: {A: {trainer_type: ppo, max_steps: 9000, target_reward: 5}}"
 FLAGS = "--trainer sac --max-steps 70 --set tau=0.5 --env gym:A-v0 --num-areas 3 --time-scale 2"

@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 
 from kerasrl.envs.protocol import Actions
-from kerasrl.unity.connection import tcp_links
+from kerasrl.unity.server import tcp_links
 from kerasrl.unity.wire.messages import UnityMessageProto
 from tests.player import wire
 from tests.player.wire import blob, number, real

@@ -3,9 +3,9 @@ import struct
 import numpy as np
 import pytest
 
+from kerasrl.data.specs import ActionSpec
 from kerasrl.envs.protocol import Actions
 from kerasrl.errors import EnvError
-from kerasrl.spaces.specs import ActionSpec
 from kerasrl.unity.replies import ActionEncoder, reply
 from tests.player.wire import blob, number
 

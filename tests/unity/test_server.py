@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from kerasrl.errors import EditorStoppedError, EnvError
-from kerasrl.unity import ports, server
-from kerasrl.unity.ports import PortTakenError
-from kerasrl.unity.server import Server
+from kerasrl.unity import server
+from kerasrl.unity import server as ports
+from kerasrl.unity.server import PortTakenError, Server
 from tests.player.launch import ROOT
 from tests.unity.support import (
     METHOD,
@@ -85,7 +85,7 @@ def test_each_loopback_address_answers_and_knows_when_its_client_is_lost(serve, 
 def test_a_system_that_lists_no_connections_loses_no_client(serve, monkeypatch):
     with Game(serve(mirror := Mirror()).port).channel as channel:
         call(channel, b"")
-        monkeypatch.setattr("kerasrl.unity.connection.tcp_links", list)
+        monkeypatch.setattr("kerasrl.unity.server.tcp_links", list)
         assert not mirror.connection.is_lost()
 
 

@@ -4,9 +4,9 @@ import threading
 import numpy as np
 import pytest
 
+from kerasrl.data.specs import TeamKey
 from kerasrl.errors import ConfigError, EditorStoppedError, EnvError
-from kerasrl.spaces.specs import TeamKey
-from kerasrl.unity import cameras
+from kerasrl.unity import checks
 from kerasrl.unity.wire.messages import CommandProto
 from tests.player import wire
 from tests.unity.support import (
@@ -230,7 +230,7 @@ def test_only_loopback_is_bound_and_a_wrong_address_names_the_flag(editor):
     ids=["still", "moving", "blank"],
 )
 def test_a_still_camera_warns_once(editor, monkeypatch, caplog, pattern, brightness, warnings):
-    monkeypatch.setattr(cameras, "STILL_EXCHANGES", 3)
+    monkeypatch.setattr(checks, "STILL_EXCHANGES", 3)
     env, game = editor()
     pictures = [np.dstack([pattern * value] * 3).astype(np.uint8) for value in brightness]
     game.begin(*[step({A: [agent(1, sees=picture)]}, announce=[A]) for picture in pictures])

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from kerasrl import MessageReader, MessageWriter
 from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.errors import ConfigError, EnvError, UserCodeError
-from kerasrl.experience.statistics import Aggregation
 from kerasrl.settings import (
     ConstantSampler,
     EnvSettings,
@@ -19,6 +18,7 @@ from kerasrl.settings import (
     Plugin,
     UniformSampler,
 )
+from kerasrl.system.statistics import Aggregation
 from kerasrl.unity.side_channels import SideChannels, split_frames
 from tests.unity.support import Recorder, frame, step
 

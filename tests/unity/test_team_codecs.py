@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from kerasrl.data.alignment import align, as_fed_by, as_mlagents_read, in_order_of
+from kerasrl.data.specs import ActionSpec, BehaviorSpec, SensorSpec
 from kerasrl.errors import EnvError
-from kerasrl.spaces.alignment import align, as_fed_by, as_mlagents_read, in_order_of
-from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec
-from kerasrl.unity.handshake import Peer
+from kerasrl.unity.replies import Peer
 from kerasrl.unity.team_codecs import TeamCodecs
 from kerasrl.unity.wire.messages import UnityMessageProto
 from tests.player.wire import Sensor, number

@@ -1,19 +1,79 @@
-"""`trainer_type: auto`, the learner that has nothing to tune.
+"""Declares `trainer_type: auto`, without importing TensorFlow. `update.py` has the gradient step.
 
 This file declares it, and imports no TensorFlow. `update.py` has the gradient step.
 """
 
 from typing import TYPE_CHECKING
 
-from kerasrl.learners.algorithm import Algorithm
-from kerasrl.learners.auto.pace import DEFAULTS, own_timing
-from kerasrl.learners.auto.proposal import PROPOSAL
-from kerasrl.learners.auto.settings import AutoSettings, doubts
-from kerasrl.learners.auto.state import STATE
+from kerasrl.learners.algorithm import Algorithm, Arrays, GameFacts, LearnerState, Proposal
+from kerasrl.learners.auto.settings import DEFAULTS, AutoSettings, doubts, own_timing
+from kerasrl.networks.growth.labels import Axis, ChoiceLabel, Fill, Growth, Shapes
 
 if TYPE_CHECKING:
     from kerasrl.learners.protocol import Learner, LearnerSetup
     from kerasrl.learners.value_functions import ValueFunction
+    from kerasrl.networks.growth.axes import Scene
+
+
+def _suits(game: GameFacts) -> bool:
+    return game.is_unity and game.has_only_vectors and not (game.has_rivals or game.has_groups)
+
+
+PROPOSAL = Proposal(
+    suits=_suits,
+    lines=[
+        ("trainer_type: auto", "nothing to tune; ppo needs more steps, but less time for each"),
+        ("max_steps: 200000", "decisions of all agents together"),
+        ("# To end the run once the score has stopped rising:", ""),
+        ("# stop_on_plateau: true", ""),
+        ("# If the agent must remember what it saw:", ""),
+        ("# network_settings: {memory: {memory_size: 128, sequence_length: 16}}", ""),
+    ],
+    otherwise="Try it with `--trainer auto` too, which often needs fewer steps.",
+)
+
+
+def _axes(name: str, scene: "Scene", shapes: Shapes) -> Axis | None:
+    if name.endswith(("critics/kernel_0", "critics/gated_kernel")):
+        return Axis(1, [*scene.encoded(name), *scene.remembered, *scene.continuous])
+    if name.endswith("critics/teammate_kernel"):
+        return Axis(1, scene.encoded(name))
+    if name.endswith("critics/gate_kernel"):
+        return Axis(-2, scene.goals(name))
+    if name.endswith(("critics/kernel", "critics/bias")):
+        blocks = [ChoiceLabel("state", 0), *scene.choices]
+        bins = range(shapes[name][-1] // len(blocks))
+        labels = [block._replace(part=part) for block in blocks for part in bins]
+        return Axis(-1, labels, Fill.BRANCH_MEAN)
+    if name == "log_temperatures":
+        return Axis(0, ["continuous", *scene.branches], Fill.FRESH)
+    return None
+
+
+def _upgrade(values: Arrays, version: int) -> Arrays:
+    """Version 1 counted cloning in updates, of four steps each. Its critics saw no teammates."""
+    if "cloning_updates" not in values:
+        return values
+    values = dict(values)
+    values["cloned_steps"] = 4 * values.pop("cloning_updates")
+    return values
+
+
+STATE = LearnerState(
+    version=2,
+    upgrade=_upgrade,
+    # The rewards may be others now.
+    of_one_run=(
+        *("auto_optimizer/", "temperature_optimizer/", "is_pretrained", "cloned_steps"),
+        *("returns/", "largest_return", "surprise_", "fresh_rows", "novelty/"),
+    ),
+    # SAC's have the same name, but are in the units of unscaled rewards.
+    of_this_learner=("log_temperatures",),
+    growth=Growth(
+        axes=_axes,
+        optional_layers={"critics/gate_kernel": Fill.FRESH, "critics/gated_kernel": Fill.ZERO},
+    ),
+)
 
 
 def _make_learner(setup: "LearnerSetup") -> "Learner":

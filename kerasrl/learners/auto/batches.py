@@ -7,14 +7,14 @@ import numpy as np
 import tensorflow as tf
 from numpy.lib.stride_tricks import sliding_window_view
 
-from kerasrl.experience.batches import Transitions, take_observations
-from kerasrl.experience.replay import Replay
-from kerasrl.spaces.specs import BehaviorSpec, SensorKind, SensorSpec
+from kerasrl.data.batches import Transitions, take_observations
+from kerasrl.data.replay import Replay
+from kerasrl.data.specs import BehaviorSpec, SensorKind, SensorSpec
 
 _PIXELS_PER_SHIFT = 21  # 4 pixels at 84 × 84, as in DrQ
 
 
-class Layout(NamedTuple):
+class BatchShape(NamedTuple):
     """A minibatch is B windows of L strides, and a stride is n steps."""
 
     windows: int
@@ -65,7 +65,7 @@ class WindowSampler:
     def draw(
         self,
         count: int,
-        layout: Layout,
+        layout: BatchShape,
         newest: int,
         novelty: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> Batch:
@@ -81,7 +81,7 @@ class WindowSampler:
         self,
         replay: Replay,
         count: int,
-        layout: Layout,
+        layout: BatchShape,
         newest: int | None,
         novelty: Callable[[np.ndarray], np.ndarray] | None,
     ) -> Batch:

@@ -12,25 +12,30 @@ import attrs
 import numpy as np
 import tensorflow as tf
 
-from kerasrl.acting.orders import Exploration, Weights
-from kerasrl.experience.game_change import GameChange
-from kerasrl.experience.replay import MAX_TEAMMATES
-from kerasrl.experience.returns import RunningReturns
-from kerasrl.experience.team_rewards import TeamLedger
-from kerasrl.experience.trajectories import Trajectories
+from kerasrl.data.game_change import GameChange
+from kerasrl.data.replay import MAX_TEAMMATES
+from kerasrl.data.returns import RunningReturns
+from kerasrl.data.teams import TeamLedger
+from kerasrl.data.trajectories import Trajectories
 from kerasrl.learners.auto import sizing
-from kerasrl.learners.auto.batches import Batch, Layout, WindowSampler
-from kerasrl.learners.auto.exploration import Cooling, Surprises
-from kerasrl.learners.auto.scaling import ReturnScale
-from kerasrl.learners.auto.search import Novelty, Progress, StuckDetector
+from kerasrl.learners.auto.batches import Batch, BatchShape, WindowSampler
+from kerasrl.learners.auto.critics import ReturnScale
+from kerasrl.learners.auto.exploration import (
+    Cooling,
+    Novelty,
+    SearchProgress,
+    StuckDetector,
+    Surprises,
+)
 from kerasrl.learners.auto.settings import demonstration_settings
 from kerasrl.learners.auto.update import ActorCritic, Schedule
 from kerasrl.learners.protocol import LearnerSetup
 from kerasrl.learners.replay_feed import BLOCK, ReplayFeed
+from kerasrl.learners.rewards.streams import EXTRINSIC
+from kerasrl.networks.compiled import MinibatchLoop
 from kerasrl.networks.policy import Policy
 from kerasrl.networks.variables import State, named_variables, state_variables
-from kerasrl.optimization.compiled import MinibatchLoop
-from kerasrl.rewards.streams import EXTRINSIC
+from kerasrl.rollout.requests import Exploration, Weights
 
 logger = logging.getLogger(__name__)
 
@@ -115,7 +120,7 @@ class Auto:
         self.agent = self._make_agent(policy)
         self._searcher: ActorCritic | None = None
         self._searcher_weights: Weights | None = None
-        self._loops: dict[tuple[ActorCritic, Layout], MinibatchLoop] = {}
+        self._loops: dict[tuple[ActorCritic, BatchShape], MinibatchLoop] = {}
         self._layout = sizing.layout_for(settings, policy, (), 0)
         self._step = self._layout_step = 0
         self.optimizers = [*self.agent.optimizers, *(x.optimizer for x in streams.signals.values())]
@@ -225,7 +230,7 @@ class Auto:
         self._feed.restore(counters)
         self.updates, self._step = counters["updates"], counters["step"]
         self._counters = _Counters(**counters["counts"])
-        self._stuck.progress = Progress(**counters["progress"])
+        self._stuck.progress = SearchProgress(**counters["progress"])
         self._cooling.temperature = counters["temperature"]
 
     def _make_agent(self, policy: Policy) -> ActorCritic:

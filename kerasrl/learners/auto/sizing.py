@@ -10,10 +10,10 @@ import attrs
 import keras
 import numpy as np
 
-from kerasrl.learners.auto.batches import Layout
+from kerasrl.data.specs import BehaviorSpec, SensorKind
+from kerasrl.learners.auto.batches import BatchShape
 from kerasrl.learners.auto.settings import AutoSettings
 from kerasrl.networks.policy import Policy
-from kerasrl.spaces.specs import BehaviorSpec, SensorKind
 
 LEGS = 4
 """From so many continuous actions, a game is taken for one of bodies with joints."""
@@ -39,23 +39,25 @@ def sized(settings: AutoSettings, spec: BehaviorSpec) -> AutoSettings:
 
 def layout_for(
     settings: AutoSettings, policy: Policy, episode_lengths: Sequence[int], teammates: int
-) -> Layout:
+) -> BatchShape:
     """Single strides of n steps or, with memory, sequences that hold most episodes whole."""
     assert settings.return_steps
     if not policy.settings.memory:
-        return Layout(settings.batch_size, 1, settings.return_steps, teammates)
+        return BatchShape(settings.batch_size, 1, settings.return_steps, teammates)
     length = policy.settings.memory.sequence_length
     if len(episode_lengths):
         usual = max(np.quantile(episode_lengths, 0.7), _SHORTEST_SEQUENCE)
         length = min(length, 2 ** math.ceil(math.log2(usual)))
-    return Layout(max(2, _SEQUENCE_BATCHES * settings.batch_size // length), length, 1, teammates)
+    return BatchShape(
+        max(2, _SEQUENCE_BATCHES * settings.batch_size // length), length, 1, teammates
+    )
 
 
 def steps_per_update(
     policy: Policy,
     critics: keras.Model,
     reward_models: Iterable[keras.Model],
-    layout: Layout,
+    layout: BatchShape,
     agents: int,
 ) -> int:
     """So many that the updates keep up with a game of that many agents, at a typical pace."""

@@ -14,21 +14,23 @@ import tensorflow as tf
 from kerasrl.learners.auto.batches import Batch
 from kerasrl.learners.auto.critics import CategoricalCritics, Team
 from kerasrl.learners.auto.settings import AutoSettings
-from kerasrl.losses.categorical import cross_entropy, expected_value, gaussian_histogram
-from kerasrl.losses.imitation import cloning_loss
-from kerasrl.losses.masking import masked_mean
-from kerasrl.losses.returns import lambda_returns, n_step_rewards
-from kerasrl.losses.soft_improvement import (
+from kerasrl.networks.adam import Adam
+from kerasrl.networks.compiled import Metrics
+from kerasrl.networks.distributions import ActionDistribution, Branches
+from kerasrl.networks.losses import (
     boltzmann,
     branch_entropy_surplus,
+    cloning_loss,
+    cross_entropy,
+    expected_value,
     gaussian_entropy_surplus,
+    gaussian_histogram,
+    lambda_returns,
+    masked_mean,
+    n_step_rewards,
 )
-from kerasrl.networks.branches import Branches
-from kerasrl.networks.distributions import ActionDistribution
 from kerasrl.networks.policy import Policy
 from kerasrl.networks.variables import State, state_variables
-from kerasrl.optimization.adam import Adam
-from kerasrl.optimization.compiled import Metrics
 
 BINS, VALUE_LIMIT, SPREAD = 51, 6.0, 0.75
 FIRST_TEMPERATURE, TEMPERATURE_RATE, HIGHEST_TEMPERATURE = 0.01, 0.01, 1.0

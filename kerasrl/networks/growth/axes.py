@@ -8,12 +8,18 @@ import itertools
 import re
 from collections.abc import Hashable
 
-from kerasrl.networks.attention import ENTITY_WIDTH
-from kerasrl.networks.encoders import ObservationEncoder
-from kerasrl.networks.growth.labels import Axis, Choice, Fill, Growth, Labels, Shapes
-from kerasrl.networks.growth.origins import SceneMatch
+from kerasrl.networks.encoders import ENTITY_WIDTH, ObservationEncoder
+from kerasrl.networks.growth.labels import (
+    Axis,
+    ChoiceLabel,
+    Fill,
+    Growth,
+    Labels,
+    SceneMatch,
+    Shapes,
+)
 from kerasrl.settings import BehaviorSettings, NetworkSettings
-from kerasrl.settings.mapping import Origins
+from kerasrl.settings.behaviors import Origins
 
 BODY = r".*/(?:body|features|predictor|target)"
 _NUMBERED = re.compile(r"(/(?:encoder|entities)/sensor_|/normalizer_)([0-9]+)(?=/)")
@@ -42,7 +48,7 @@ class Scene:
         ]
         self.continuous = [("action", action) for action in _marked(match.continuous)]
         self.choices = [
-            Choice(branch, number)
+            ChoiceLabel(branch, number)
             for branch, choices in zip(self.branches, match.choices, strict=True)
             for number in _marked(choices)
         ]
@@ -116,7 +122,7 @@ class Scene:
         if "/head/choices/" in name:
             return [Axis(-1, self.choices, Fill.BRANCH_MEAN)]
         if "/heads/" in name:  # Of a Q-network, or of state values.
-            only = [Choice("state", 0)]
+            only = [ChoiceLabel("state", 0)]
             return [Axis(-1, self.choices or only, Fill.VALUE), Axis(-1, only)]
         if "/inverse_1/" in name:
             return [Axis(-1, [*self.continuous, *self.choices])]

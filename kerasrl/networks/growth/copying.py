@@ -8,14 +8,13 @@ from collections.abc import Hashable, Mapping
 import numpy as np
 import tensorflow as tf
 
+from kerasrl.data.specs import BehaviorSpec
 from kerasrl.networks.growth.axes import BODY, Scene, is_of_new_part
-from kerasrl.networks.growth.labels import Axis, Choice, Fill, Growth
-from kerasrl.networks.growth.origins import SceneMatch, by_label
+from kerasrl.networks.growth.labels import Axis, ChoiceLabel, Fill, Growth, SceneMatch, by_label
 from kerasrl.networks.layers import ACTIVATIONS, layer_norm
 from kerasrl.networks.policy import NEUTRAL_AT_FIRST
 from kerasrl.settings import BehaviorSettings
-from kerasrl.settings.mapping import Origins
-from kerasrl.spaces.specs import BehaviorSpec
+from kerasrl.settings.behaviors import Origins
 
 NEW_CHOICE_SHARE = 0.05
 """A branch's new choices are together at most this probable: seldom taken, but often enough."""
@@ -122,14 +121,14 @@ def _copied(old: np.ndarray, was: Axis, initial: np.ndarray, axis: Axis) -> np.n
         return None
     branches: defaultdict[Hashable, list[int]] = defaultdict(list)
     for place, label in enumerate(was.labels):
-        if isinstance(label, Choice):
+        if isinstance(label, ChoiceLabel):
             branches[label.branch, label.part].append(place)
 
     for place, origin in enumerate(by_label(axis.labels, was.labels)):
         label = axis.labels[place]
         if origin is not None:
             result[place] = source[origin]
-        elif isinstance(label, Choice) and axis.fill in (Fill.BRANCH_MEAN, Fill.VALUE):
+        elif isinstance(label, ChoiceLabel) and axis.fill in (Fill.BRANCH_MEAN, Fill.VALUE):
             others = source[branches[label.branch, label.part]]
             others = source if axis.fill is Fill.VALUE and not len(others) else others
             result[place] = others.mean(axis=0) if len(others) else 0

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Hashable, Sequence
 
+from kerasrl.data.specs import ActionSpec, BehaviorSpec, SensorKind, SensorSpec
 from kerasrl.errors import ConfigError
 from kerasrl.networks.encoders import custom_encoder_for
-from kerasrl.networks.grids import find_grid
-from kerasrl.networks.growth.origins import (
+from kerasrl.networks.growth.labels import (
     MappingNeeded,
     SceneMatch,
     by_label,
@@ -14,9 +14,9 @@ from kerasrl.networks.growth.origins import (
     in_place,
 )
 from kerasrl.networks.growth.sensors import index_of, match_readings, match_sensors
+from kerasrl.networks.images import find_grid
 from kerasrl.settings import NetworkSettings
-from kerasrl.settings.mapping import InitMapping, Origins, write_origins
-from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorKind, SensorSpec
+from kerasrl.settings.behaviors import InitMapping, Origins, write_origins
 
 
 def match_scene(

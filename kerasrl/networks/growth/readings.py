@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from kerasrl.experience.trajectories import Episodes, Trajectories
+from kerasrl.data.specs import BehaviorSpec, SensorKind, SensorSpec
+from kerasrl.data.trajectories import Episodes, Trajectories
 from kerasrl.networks.encoders import custom_encoder_for
-from kerasrl.networks.grids import find_grid
-from kerasrl.networks.growth.origins import MappingNeeded, SceneMatch, as_key
+from kerasrl.networks.growth.labels import MappingNeeded, SceneMatch, as_key
 from kerasrl.networks.growth.report import is_another_scene
 from kerasrl.networks.growth.sensors import (
     Guess,
@@ -23,9 +23,9 @@ from kerasrl.networks.growth.sensors import (
     ray_guesses,
     ray_layouts,
 )
+from kerasrl.networks.images import find_grid
 from kerasrl.settings import BehaviorSettings, NetworkSettings
-from kerasrl.settings.mapping import Origins, write_origins
-from kerasrl.spaces.specs import BehaviorSpec, SensorKind, SensorSpec
+from kerasrl.settings.behaviors import Origins, write_origins
 
 logger = logging.getLogger(__name__)
 

@@ -3,10 +3,10 @@
 import logging
 from collections.abc import Sequence
 
-from kerasrl.networks.growth.origins import SceneMatch, as_key, as_setting
+from kerasrl.data.specs import SensorKind
+from kerasrl.networks.growth.labels import SceneMatch, as_key, as_setting
 from kerasrl.networks.growth.sensors import has_name, old_name, sensor_entries
-from kerasrl.settings.mapping import Origins, write_origins
-from kerasrl.spaces.specs import SensorKind
+from kerasrl.settings.behaviors import Origins, write_origins
 
 logger = logging.getLogger(__name__)
 

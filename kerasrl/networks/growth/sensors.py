@@ -8,16 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kerasrl.data.specs import SensorKind, SensorSpec
 from kerasrl.errors import ConfigError
-from kerasrl.networks.growth.origins import (
-    MappingNeeded,
-    as_key,
-    by_label,
-    given_origins,
-    in_place,
-)
-from kerasrl.settings.mapping import NEW, Origins, read_origins, write_origins
-from kerasrl.spaces.specs import SensorKind, SensorSpec
+from kerasrl.networks.growth.labels import MappingNeeded, as_key, by_label, given_origins, in_place
+from kerasrl.settings.behaviors import NEW, Origins, read_origins, write_origins
 
 # Unity writes sizes into its names, as in StackingSensor_size3_VectorSensor_size8.
 _STACKED = re.compile(r"^StackingSensor_size([1-9][0-9]{0,3})_")

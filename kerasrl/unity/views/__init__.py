@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, TypeVar, Unpack
 
 from kerasrl.errors import ConfigError
 from kerasrl.unity.views.options import GameOptions, GamePath
-from kerasrl.unity.views.single import UnityGymEnv
 from kerasrl.unity.views.stepping import SteppedGame
-from kerasrl.unity.views.vector import UnityVectorEnv
+from kerasrl.unity.views.vector import UnityGymEnv, UnityVectorEnv
 
 if TYPE_CHECKING:
     from kerasrl.unity.views.parallel import UnityParallelEnv

@@ -11,11 +11,11 @@ import attrs
 
 from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.errors import ConfigError
-from kerasrl.files import user_path
 from kerasrl.settings import EngineSettings, EnvSettings, Sampler
 from kerasrl.settings.parameters import UNSEEDED
 from kerasrl.settings.structuring import Structurer
 from kerasrl.settings.values import closest
+from kerasrl.system.files import user_path
 from kerasrl.unity.side_channels import STATISTICS_CHANNEL, SideChannel
 
 logger = logging.getLogger(__name__)

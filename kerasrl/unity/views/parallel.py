@@ -6,11 +6,17 @@ from typing import Any
 from gymnasium.spaces import Space
 from pettingzoo import ParallelEnv
 
+from kerasrl.data.specs import TeamKey
 from kerasrl.errors import EnvError
-from kerasrl.spaces.specs import TeamKey
-from kerasrl.unity.views.seats import EveryEpisode, OneEpisodeEach, Roster, Seat
 from kerasrl.unity.views.stepping import GameAccess, SteppedGame
-from kerasrl.unity.views.translation import Choice, Report
+from kerasrl.unity.views.translation import (
+    AgentAction,
+    AgentRecord,
+    EveryEpisode,
+    OneEpisodeEach,
+    Roster,
+    Seat,
+)
 
 _Infos = dict[str, dict[str, Any]]
 
@@ -30,7 +36,7 @@ class UnityParallelEnv(GameAccess, ParallelEnv[str, Any, Any]):
         self._roster: Roster = EveryEpisode() if endless else OneEpisodeEach()
         self._team_spaces: dict[str, tuple[Space[Any], Space[Any]]] = {}
         self._names: dict[int, str] = {}  # of the live agents, by Unity's id
-        self._latest: dict[str, Report] = {}  # of the live agents
+        self._latest: dict[str, AgentRecord] = {}  # of the live agents
         self._asking: set[str] = set()
         # PettingZoo lets an environment whose names never run out do without these.
         if not endless:
@@ -82,7 +88,7 @@ class UnityParallelEnv(GameAccess, ParallelEnv[str, Any, Any]):
     def close(self) -> None:
         self._game.close()
 
-    def _choices(self, actions: Mapping[str, Any]) -> dict[int, Choice]:
+    def _choices(self, actions: Mapping[str, Any]) -> dict[int, AgentAction]:
         if missing := sorted(
             self._asking.difference(actions if isinstance(actions, Mapping) else ())
         ):
@@ -96,7 +102,7 @@ class UnityParallelEnv(GameAccess, ParallelEnv[str, Any, Any]):
             if name in self._asking
         }
 
-    def _follow(self, reports: list[Report]) -> dict[str, Report]:
+    def _follow(self, reports: list[AgentRecord]) -> dict[str, AgentRecord]:
         """Takes in one exchange, and returns the reports of those who take part."""
         named, beginners = {}, []
         for report in reports:
@@ -114,7 +120,7 @@ class UnityParallelEnv(GameAccess, ParallelEnv[str, Any, Any]):
                 self._asking.add(name)
         return named
 
-    def _enroll(self, seated: Mapping[Seat, Report]) -> dict[str, Report]:
+    def _enroll(self, seated: Mapping[Seat, AgentRecord]) -> dict[str, AgentRecord]:
         named = {}
         for (team, number), report in seated.items():
             name, translator = f"{_label(team)}_{number}", self._game.translators[team]
@@ -134,7 +140,7 @@ class UnityParallelEnv(GameAccess, ParallelEnv[str, Any, Any]):
             return self._team_spaces[agent.rpartition("_")[0]]
         return self.observation_spaces[agent], self.action_spaces[agent]
 
-    def _show(self, reports: Mapping[str, Report]) -> tuple[dict[str, Any], _Infos]:
+    def _show(self, reports: Mapping[str, AgentRecord]) -> tuple[dict[str, Any], _Infos]:
         self.agents = list(self._latest)
         observations, infos = {}, {}
         for name, report in reports.items():

@@ -1,18 +1,24 @@
-"""What all views share: a game that is reset and stepped, and started again when it must be."""
+"""Resets and steps a Unity game from the caller's thread, for all views."""
 
 import contextlib
+import functools
 import logging
-from collections.abc import Iterator, Mapping
-from typing import Any, Self
+import os
+import sys
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self, SupportsBytes
 
 import attrs
 import numpy as np
 
-from kerasrl.envs.protocol import Actions, Exchange
+from kerasrl.data.specs import TeamKey
+from kerasrl.envs.protocol import Actions, EnvRecipe, Exchange
 from kerasrl.errors import EnvError, KerasRLError
-from kerasrl.spaces.specs import TeamKey
-from kerasrl.unity.side_channels import as_seed
-from kerasrl.unity.views.link import GameLink, ReplayingChannel
+from kerasrl.settings import Sampler
+from kerasrl.settings.parameters import UNSEEDED
+from kerasrl.unity.environment import UnityEnvironment
+from kerasrl.unity.side_channels import SideChannel, as_seed
 from kerasrl.unity.views.options import (
     PARAMETERS_KEY,
     GameOptions,
@@ -22,9 +28,98 @@ from kerasrl.unity.views.options import (
     read_parameters,
     read_recipe,
 )
-from kerasrl.unity.views.translation import Choice, Report, Translator, split_exchange
+from kerasrl.unity.views.translation import AgentAction, AgentRecord, Translator, split_exchange
 
 logger = logging.getLogger(__name__)
+
+
+class GameLink:
+    """The game ends with `close`, with the last reference to this, or with the program."""
+
+    def __init__(self, recipe: EnvRecipe, channels: Sequence[SideChannel]) -> None:
+        if _first_process() != os.getpid():
+            raise EnvError(
+                "This process was forked from one that had opened a Unity game, and gRPC would "
+                "hang in it. Start it with 'spawn', as in AsyncVectorEnv(..., context='spawn')."
+            )
+        self._seed = recipe.seed
+        self._relay = _Relay()
+        self._environment = UnityEnvironment(recipe, channels)
+        self.close = weakref.finalize(self, self._environment.close)
+        # A script that has not set up logging would otherwise wait without a word.
+        if not recipe.settings.env_path and not logger.isEnabledFor(logging.INFO):
+            port = self._environment.port
+            print(f"Listening on port {port}. Press Play in the Unity Editor.", file=sys.stderr)
+
+    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
+        seeded = {
+            name: attrs.evolve(sampler, seed=as_seed(self._seed + index))
+            for index, (name, sampler) in enumerate(parameters.items())
+            if sampler.seed == UNSEEDED
+        }
+        self._environment.set_parameters({**parameters, **seeded})
+
+    def exchange(self, actions: Mapping[TeamKey, Actions] | None) -> Exchange:
+        """Answers the last exchange, with a reset for None, and waits for the next."""
+        if actions is None:
+            self._environment.reset()
+        else:
+            self._relay.actions = actions
+        self._environment.run(self._relay)
+        return self._relay.exchange
+
+
+@functools.cache
+def _first_process() -> int:
+    """A forked process inherits its parent's answer."""
+    return os.getpid()
+
+
+class _Relay:
+    """A Controller that pauses the game at every exchange."""
+
+    def __init__(self) -> None:
+        self.exchange = Exchange({})
+        self.actions: Mapping[TeamKey, Actions] = {}
+
+    def observe(self, exchange: Exchange) -> bool:
+        self.exchange = exchange
+        return False
+
+    def decide(self, exchange: Exchange) -> Mapping[TeamKey, Actions]:
+        return self.actions
+
+
+class ReplayingChannel:
+    """A user's channel that outlives a start of the game, and tells the next how it was set up.
+
+    Attributes:
+        is_setting_up: While it holds, what is sent is kept for later starts.
+    """
+
+    def __init__(self, channel: SideChannel) -> None:
+        self.channel_id, self.receive = channel.channel_id, channel.receive
+        self.is_setting_up = True
+        self._channel = channel
+        self._setup: list[bytes] = []
+        self._unsent: list[bytes] = []
+
+    def rewind(self) -> None:
+        self._unsent = self._setup.copy()
+
+    def collect(self) -> bool:
+        """Takes the channel's messages for the next reply, and returns whether there are any."""
+        fresh = [bytes(message) for message in self._channel.outgoing()]
+        if self.is_setting_up:
+            self._setup += fresh
+        self._unsent += fresh
+        return bool(self._unsent)
+
+    def outgoing(self) -> Iterable[bytes | SupportsBytes]:
+        self.collect()
+        messages, self._unsent = self._unsent, []
+        return messages
+
 
 _MAX_OPENING_EXCHANGES = 100
 
@@ -54,7 +149,7 @@ class SteppedGame:
         self._channels = [ReplayingChannel(channel) for channel in channels]
         self._link: GameLink | None = None
         self._playing: dict[int, str] = {}  # each agent's behavior
-        self._waiting: list[Report] = []
+        self._waiting: list[AgentRecord] = []
         self._needs_reset = True
         self._may_go_on = False  # An episode has ended, or none was played, since the last reset.
         self._is_untouched = True  # as it was started, so that its seed still holds
@@ -69,7 +164,7 @@ class SteppedGame:
         if self._link:
             self._link.set_parameters(parameters)
 
-    def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> list[Report]:
+    def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> list[AgentRecord]:
         """Returns the first agents that wait, each at the start of an episode.
 
         Unity begins an agent's next episode by itself, and after a RESET it plays one step with
@@ -89,16 +184,16 @@ class SteppedGame:
         self._may_go_on = False
         return reports
 
-    def step(self, choices: Mapping[int, Choice]) -> list[Report]:
+    def step(self, choices: Mapping[int, AgentAction]) -> list[AgentRecord]:
         """Plays one exchange. `choices` are by agent id, and a waiting agent without one idles."""
         for channel in self._channels:
             channel.is_setting_up = False
         self.statistics = {}
         return self.play_on(choices)
 
-    def play_on(self, choices: Mapping[int, Choice] | None = None) -> list[Report]:
+    def play_on(self, choices: Mapping[int, AgentAction] | None = None) -> list[AgentRecord]:
         """Plays a further exchange of the same step."""
-        by_team: dict[TeamKey, list[Choice]] = {}
+        by_team: dict[TeamKey, list[AgentAction]] = {}
         for report in self._waiting:
             choice = (choices or {}).get(report.agent_id)
             by_team.setdefault(report.team, []).append(
@@ -191,17 +286,17 @@ class SteppedGame:
                 break
         self.cast = list(cast.values())
 
-    def _begin_episodes(self) -> list[Report]:
+    def _begin_episodes(self) -> list[AgentRecord]:
         self._playing = {}
         self._exchange(None)
         return self._first_decisions()
 
-    def _first_decisions(self) -> list[Report]:
+    def _first_decisions(self) -> list[AgentRecord]:
         while not self._waiting:
             self.play_on()
         return list(self._waiting)
 
-    def _exchange(self, actions: Mapping[TeamKey, Actions] | None) -> list[Report]:
+    def _exchange(self, actions: Mapping[TeamKey, Actions] | None) -> list[AgentRecord]:
         assert self._link is not None
         try:
             reports = self._read(self._link.exchange(actions))
@@ -212,7 +307,7 @@ class SteppedGame:
         self._may_go_on |= len(self._waiting) < len(reports)
         return reports
 
-    def _read(self, exchange: Exchange) -> list[Report]:
+    def _read(self, exchange: Exchange) -> list[AgentRecord]:
         for statistic in exchange.statistics:
             self.statistics.setdefault(statistic.tag, []).append(statistic.value)
         for team, records in exchange.records.items():

@@ -1,23 +1,118 @@
-"""One behavior in Gymnasium's terms: its spaces, and the values that belong to them."""
+"""One behavior in Gymnasium's terms: its spaces, its values, and a fixed number for each agent.
 
+In PettingZoo an agent that has finished never returns, while in Unity it begins again at once.
+"""
+
+from __future__ import annotations
+
+import itertools
 import logging
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from gymnasium import spaces
 
+from kerasrl.data.converters import MASK_KEY
+from kerasrl.data.specs import BehaviorSpec, SensorSpec, TeamKey
 from kerasrl.envs.protocol import Exchange
 from kerasrl.errors import EnvError
-from kerasrl.spaces.converters import MASK_KEY
-from kerasrl.spaces.specs import BehaviorSpec, SensorSpec, TeamKey
 
 logger = logging.getLogger(__name__)
+
+
+class Seat(NamedTuple):
+    team: TeamKey
+    number: int
+
+
+class Seats:
+    """Gives an agent the seat that it had last, if that is free, or else its team's lowest."""
+
+    def __init__(self) -> None:
+        self._last_holders: dict[Seat, int] = {}
+        self._taken: set[Seat] = set()
+
+    def take(self, reports: Iterable[AgentRecord]) -> dict[Seat, AgentRecord]:
+        former = {(seat.team, holder): seat for seat, holder in self._last_holders.items()}
+        seated, newcomers = {}, []
+        for report in sorted(reports, key=lambda report: (report.group_id, report.agent_id)):
+            seat = former.get((report.team, report.agent_id))
+            if seat is None or seat in self._taken:
+                newcomers.append(report)
+            else:
+                self._taken.add(seat)
+                seated[seat] = report
+        for report in newcomers:
+            seats = (Seat(report.team, number) for number in itertools.count())
+            seat = next(seat for seat in seats if seat not in self._taken)
+            self._taken.add(seat)
+            seated[seat] = report
+        self._last_holders |= {seat: report.agent_id for seat, report in seated.items()}
+        return dict(sorted(seated.items()))
+
+    def free_all_but(self, kept: Iterable[Seat]) -> None:
+        self._taken = set(kept)
+
+
+class Roster(Protocol):
+    def clear(self) -> None:
+        """The game has been reset."""
+
+    def admit(
+        self, beginners: Sequence[AgentRecord], ends: Sequence[AgentRecord]
+    ) -> dict[Seat, AgentRecord]:
+        """Seats those who take part, of the agents that begin an episode in one exchange."""
+
+
+class OneEpisodeEach:
+    """An agent that begins again stays out, and so does one that replaces an agent that ended."""
+
+    def __init__(self) -> None:
+        self._seats = Seats()
+        self._vacancies: Counter[TeamKey] = Counter()
+        self._ended: set[int] = set()
+
+    def clear(self) -> None:
+        self._seats.free_all_but(())
+        self._vacancies.clear()
+        self._ended.clear()
+
+    def admit(
+        self, beginners: Sequence[AgentRecord], ends: Sequence[AgentRecord]
+    ) -> dict[Seat, AgentRecord]:
+        self._vacancies.update(report.team for report in ends)
+        self._ended.update(report.agent_id for report in ends)
+        newcomers = []
+        # Those who return come first, since each vacancy may be their own.
+        for report in sorted(beginners, key=lambda report: report.agent_id not in self._ended):
+            if self._vacancies[report.team]:
+                self._vacancies[report.team] -= 1
+            elif report.agent_id not in self._ended:
+                newcomers.append(report)
+        return self._seats.take(newcomers) if newcomers else {}
+
+
+class EveryEpisode:
+    """Each episode of each agent has a seat of its own."""
+
+    def __init__(self) -> None:
+        self._numbers: defaultdict[TeamKey, itertools.count[int]] = defaultdict(itertools.count)
+
+    def clear(self) -> None:
+        self._numbers.clear()
+
+    def admit(
+        self, beginners: Sequence[AgentRecord], ends: Sequence[AgentRecord]
+    ) -> dict[Seat, AgentRecord]:
+        return {Seat(report.team, next(self._numbers[report.team])): report for report in beginners}
+
 
 _CONTINUOUS, _DISCRETE = "continuous", "discrete"
 
 
-class Report(NamedTuple):
+class AgentRecord(NamedTuple):
     """One agent's record. Unless it ends an episode, the agent waits for an action."""
 
     team: TeamKey
@@ -39,18 +134,18 @@ class Report(NamedTuple):
     def reward(self) -> float:
         return self.own_reward + self.group_reward
 
-    def unpaid(self) -> "Report":
+    def unpaid(self) -> AgentRecord:
         return self._replace(own_reward=0.0, group_reward=0.0)
 
 
-class Choice(NamedTuple):
+class AgentAction(NamedTuple):
     """One agent's action."""
 
     continuous: np.ndarray  # [K] float32
     discrete: np.ndarray  # [D] integers
 
 
-def split_exchange(exchange: Exchange) -> Iterator[Report]:
+def split_exchange(exchange: Exchange) -> Iterator[AgentRecord]:
     """Each team's ends, and then its waiting agents in the order that their actions take."""
     for team, records in exchange.records.items():
         everything = np.ones(records.spec.actions.num_choices, bool)
@@ -58,7 +153,7 @@ def split_exchange(exchange: Exchange) -> Iterator[Report]:
         for row, agent_id in enumerate(records.agent_ids.tolist()):
             has_ended = row < records.num_ended
             truncated = has_ended and bool(records.truncated[row])
-            yield Report(
+            yield AgentRecord(
                 team=team,
                 agent_id=agent_id,
                 group_id=0 if groups is None else int(groups[row]),
@@ -96,11 +191,11 @@ class Translator:
             return spaces.Dict({_CONTINUOUS: continuous, _DISCRETE: discrete})
         return discrete
 
-    def observation(self, report: Report) -> Any:
+    def observation(self, report: AgentRecord) -> Any:
         arrays = {key: report.observations[index].copy() for key, index in self._sensors.items()}
         return arrays.popitem()[1] if len(arrays) == 1 else arrays
 
-    def info(self, report: Report, *, flat_mask: bool = False) -> dict[str, Any]:
+    def info(self, report: AgentRecord, *, flat_mask: bool = False) -> dict[str, Any]:
         """Unless it is flat, the mask is nested as the action space's `sample` takes it."""
         info: dict[str, Any] = {
             "agent_id": report.agent_id,
@@ -113,7 +208,7 @@ class Translator:
             info[MASK_KEY] = mask if flat_mask else self._nested(mask)
         return info
 
-    def choice(self, action: Any, report: Report) -> Choice:
+    def choice(self, action: Any, report: AgentRecord) -> AgentAction:
         """Makes a member of the action space one that the game expects from a trainer."""
         try:
             continuous, discrete = self._parts(action)
@@ -126,16 +221,16 @@ class Translator:
             if not report.mask[branch][discrete[index]]:
                 self._warn_of_mask(index, discrete[index])
                 discrete[index] = report.mask[branch].argmax()
-        return Choice(continuous.clip(-1, 1), discrete)
+        return AgentAction(continuous.clip(-1, 1), discrete)
 
-    def idle_choice(self, report: Report) -> Choice:
+    def idle_choice(self, report: AgentRecord) -> AgentAction:
         """Zeros, as Unity gives an agent that gets no action, but within the mask."""
         first_allowed = [report.mask[branch].argmax() for branch in self._branches]
-        return Choice(
+        return AgentAction(
             np.zeros(self._actions.continuous_size, np.float32), np.array(first_allowed, np.int64)
         )
 
-    def _parts(self, action: Any) -> Choice:
+    def _parts(self, action: Any) -> AgentAction:
         if not self._is_mixed:
             only_part = _DISCRETE if self._branches else _CONTINUOUS
             action = {_CONTINUOUS: (), _DISCRETE: (), only_part: action}
@@ -145,7 +240,9 @@ class Translator:
         is_choice = (discrete >= 0) & (discrete < sizes) & (discrete == discrete.round())
         if np.isnan(continuous).any() or not is_choice.all():
             raise ValueError
-        return Choice(continuous.reshape(self._actions.continuous_size), discrete.astype(np.int64))
+        return AgentAction(
+            continuous.reshape(self._actions.continuous_size), discrete.astype(np.int64)
+        )
 
     def _nested(self, mask: np.ndarray) -> Any:
         branches = tuple(mask[branch] for branch in self._branches)

@@ -1,16 +1,16 @@
-"""A game as a Gymnasium vector environment, in which each agent is one copy."""
+"""A game as a Gymnasium environment: a vector of its agents, or its only agent."""
 
 from collections.abc import Collection
 from typing import Any, NoReturn
 
+import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
 from kerasrl.errors import EnvError
-from kerasrl.unity.views.seats import Seat, Seats
 from kerasrl.unity.views.stepping import GameAccess, SteppedGame
-from kerasrl.unity.views.translation import Choice, Report
+from kerasrl.unity.views.translation import AgentAction, AgentRecord, Seat, Seats
 
 _Info = dict[str, Any]
 
@@ -70,7 +70,7 @@ class UnityVectorEnv(GameAccess, VectorEnv[Any, Any, np.ndarray]):
     def close_extras(self, **_: Any) -> None:
         self._game.close()
 
-    def _choices(self, actions: Any) -> dict[int, Choice]:
+    def _choices(self, actions: Any) -> dict[int, AgentAction]:
         try:
             pairs = list(
                 zip(iterate(self.action_space, actions), self._waiting.values(), strict=True)
@@ -82,7 +82,7 @@ class UnityVectorEnv(GameAccess, VectorEnv[Any, Any, np.ndarray]):
             ) from None
         return {last.agent_id: self._translator.choice(action, last) for action, last in pairs}
 
-    def _seat(self, reports: list[Report], *, vacated: Collection[Seat]) -> None:
+    def _seat(self, reports: list[AgentRecord], *, vacated: Collection[Seat]) -> None:
         """An agent that plays on keeps its copy. Those that begin take the `vacated` ones."""
         self._require_one_behavior(reports)
         if len(reports) != self.num_envs:
@@ -108,7 +108,7 @@ class UnityVectorEnv(GameAccess, VectorEnv[Any, Any, np.ndarray]):
         batch: Any = create_empty_array(space, self.num_envs)
         return concatenate(space, rows, batch)
 
-    def _infos(self, ends: dict[Seat, Report]) -> _Info:
+    def _infos(self, ends: dict[Seat, AgentRecord]) -> _Info:
         infos: _Info = {}
         for index, (seat, report) in enumerate(self._waiting.items()):
             info = self._translator.info(report, flat_mask=True)
@@ -118,7 +118,7 @@ class UnityVectorEnv(GameAccess, VectorEnv[Any, Any, np.ndarray]):
             infos = self._add_info(infos, info, index)
         return infos
 
-    def _require_one_behavior(self, reports: list[Report]) -> None:
+    def _require_one_behavior(self, reports: list[AgentRecord]) -> None:
         first = self._first_team
         for team in {report.team for report in reports} - {first}:
             if team.behavior != first.behavior:
@@ -131,3 +131,55 @@ class UnityVectorEnv(GameAccess, VectorEnv[Any, Any, np.ndarray]):
             f"The game is no vector environment: {reason}. vector_env needs a fixed number of "
             "agents of one behavior that all decide together. Use kerasrl.unity.parallel_env."
         )
+
+
+class UnityGymEnv(GameAccess, gymnasium.Env[Any, Any]):
+    """Made by `kerasrl.unity.gym_env`."""
+
+    def __init__(self, game: SteppedGame) -> None:
+        self._game = game
+        self._last = game.cast[0]
+        self._behavior = self._last.team.behavior
+        self._require_one(game.cast)
+        self._translator = game.translators[self._last.team]
+        self.observation_space = self._translator.observation_space()
+        self.action_space = self._translator.action_space()
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        with self._game.moving():
+            reports = self._game.reset(seed, options)
+            self._require_one(reports)
+            self._last = report = reports[0]
+        return self._translator.observation(report), self._translator.info(report)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        self._game.require_episode()
+        choice = self._translator.choice(action, self._last)
+        with self._game.moving():
+            reports = self._game.step({self._last.agent_id: choice})
+            while not reports:
+                reports = self._game.play_on()
+            report = reports[0]
+            if report.has_ended:  # Whoever follows it belongs to the next episode.
+                self._game.end_episode()
+            else:
+                self._require_one([self._last, *reports])
+            self._last = report
+        observation, info = self._translator.observation(report), self._translator.info(report)
+        return observation, report.reward, report.terminated, report.truncated, info
+
+    def close(self) -> None:
+        self._game.close()
+
+    def _require_one(self, reports: list[AgentRecord]) -> None:
+        count = len({report.agent_id for report in reports})
+        behaviors = sorted({self._behavior, *(report.team.behavior for report in reports)})
+        if count > 1 or len(behaviors) > 1:
+            raise EnvError(
+                f"gym_env plays one agent, and the game has {max(count, len(behaviors))}, of "
+                f"{' and '.join(behaviors)}. Use kerasrl.unity.vector_env for copies of one "
+                "agent, or kerasrl.unity.parallel_env for any game."
+            )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from kerasrl.unity.wire.errors import WireError
+from kerasrl.unity.wire.messages import WireError
 
 PLANES_PER_FILE = 3
 """Unity's own sensors write RGB."""

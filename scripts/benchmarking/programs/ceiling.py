@@ -8,9 +8,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from kerasrl.cli.flags import add_training_flags, settings_from_args
+from kerasrl.data.specs import TeamKey
 from kerasrl.envs.protocol import Actions, EnvRecipe, Exchange, Records
-from kerasrl.opening import open_environment
-from kerasrl.spaces.specs import TeamKey
+from kerasrl.rollout.pool import open_environment
 
 _SECONDS = 5.0
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from kerasrl.data.specs import ActionSpec, BehaviorSpec, SensorSpec, TeamKey
 from kerasrl.errors import EnvError
-from kerasrl.spaces.specs import ActionSpec, BehaviorSpec, SensorSpec, TeamKey
-from kerasrl.unity.views.translation import Report, Translator
+from kerasrl.unity.views.translation import AgentRecord, Translator
 
 STATE = SensorSpec("state", (2,))
 
@@ -14,7 +14,9 @@ def translator(continuous=0, branches=(), sensors=(STATE,)):
 
 
 def report(allowed=(), observations=()):
-    return Report(TeamKey("A"), 1, 0, observations, np.array(allowed, bool), 0, 0, False, False)
+    return AgentRecord(
+        TeamKey("A"), 1, 0, observations, np.array(allowed, bool), 0, 0, False, False
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,13 @@
 import pytest
 
-from kerasrl.spaces.specs import ActionSpec, TeamKey
-from kerasrl.unity.wire.brains import parse_team_key, read_action_spec
-from kerasrl.unity.wire.errors import WireError
-from kerasrl.unity.wire.messages import BrainParametersProto, UnityMessageProto
+from kerasrl.data.specs import ActionSpec, TeamKey
+from kerasrl.unity.wire.messages import (
+    BrainParametersProto,
+    UnityMessageProto,
+    WireError,
+    parse_team_key,
+    read_action_spec,
+)
 
 
 def test_a_reply_has_the_bytes_that_unity_expects():

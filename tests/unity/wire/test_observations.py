@@ -9,9 +9,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from PIL import Image
 
-from kerasrl.spaces.specs import ActionSpec, SensorSpec
-from kerasrl.unity.wire.errors import WireError
-from kerasrl.unity.wire.messages import AgentInfoProto, ObservationProto
+from kerasrl.data.specs import ActionSpec, SensorSpec
+from kerasrl.unity.wire.messages import AgentInfoProto, ObservationProto, WireError
 from kerasrl.unity.wire.observations import ObservationDecoder, decode_action_masks
 from kerasrl.unity.wire.png import join_pngs
 from tests.unity.wire.made_by_hand import agent, damaged, floats, noise, png_file, pngs

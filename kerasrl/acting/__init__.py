@@ -1,1 +1,0 @@
-"""The worker, which plays an environment under orders. Nothing here imports TensorFlow."""

@@ -1,1 +1,0 @@
-"""Training state on disk."""

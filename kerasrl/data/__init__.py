@@ -1,0 +1,1 @@
+"""Specs, trajectories, the replay buffer, returns and scores. Nothing here imports TensorFlow."""

@@ -1,1 +1,0 @@
-"""What agents have seen and done, as NumPy tables."""

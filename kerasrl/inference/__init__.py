@@ -1,1 +1,0 @@
-"""Loads, checks and runs an exported model."""

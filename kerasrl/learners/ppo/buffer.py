@@ -1,0 +1,154 @@
+"""Cuts PPO's buffer into minibatches, and checks that it fits in memory."""
+
+import logging
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import psutil
+
+from kerasrl.data.batches import Chunks, Steps, Transitions, take_observations
+from kerasrl.data.trajectories import Trajectories
+from kerasrl.learners.ppo.critic import Assessment
+from kerasrl.learners.protocol import LearnerSetup
+from kerasrl.learners.rewards.streams import draw_seeds
+from kerasrl.system.machine import free_memory
+
+logger = logging.getLogger(__name__)
+
+
+class ActorBatch(NamedTuple):
+    steps: Steps
+    old_log_probs: Any  # [N, K + D], recorded when acting
+    advantages: Any  # [N]
+    critic_targets: Any  # empty, unless the critic steps with the actor
+
+
+class CriticBatch(NamedTuple):
+    observations: tuple[Any, ...]  # per sensor [N, *shape], as stored
+    valid: Any  # [N]
+    targets: Any
+
+
+class RewardBatch(NamedTuple):
+    transitions: Transitions
+    seed: Any
+
+
+class Minibatches:
+    """Each `for_` method gathers a range of those drawn so far, stacked on axis 0."""
+
+    def __init__(
+        self, setup: LearnerSetup, trajectories: Trajectories, assessment: Assessment
+    ) -> None:
+        self._rng = setup.rng
+        self._rows, self._terminates = trajectories.rows, trajectories.terminates
+        self._chunks = Chunks.cut(trajectories, setup.sequence_length)
+        self._gather_targets = assessment.gather_targets
+        self._advantages = standardized(assessment.advantages, trajectories.is_step)
+        self._size = setup.chunks_in(setup.settings.hyperparameters.batch_size)
+        self._order = np.zeros((0, self._size), np.intp)
+        self._seeds = np.zeros((0, 2), np.int32)
+
+    def draw(self, epochs: int, *, with_critic: bool) -> tuple[int, Callable[[slice], ActorBatch]]:
+        """Shuffles. Returns the number of new minibatches, and what gathers those for the actor."""
+        order = self._chunks.shuffle(self._rng, per_minibatch=self._size, epochs=epochs)
+        self._order = np.concatenate([self._order, order])
+        self._seeds = np.concatenate([self._seeds, draw_seeds(self._rng, len(order))])
+
+        def gather(part: slice) -> ActorBatch:
+            selection = self._chunks.select(order[part])
+            return ActorBatch(
+                steps=Steps.gather(self._rows, selection),
+                old_log_probs=self._rows.log_probs.take(selection.rows, 0),
+                advantages=self._advantages.take(selection.rows),
+                critic_targets=self._gather_targets(selection) if with_critic else (),
+            )
+
+        return len(order), gather
+
+    def for_critic(self, part: slice) -> CriticBatch:
+        selection = self._chunks.select(self._order[part])
+        observations = take_observations(self._rows, selection.rows)
+        return CriticBatch(observations, selection.valid, self._gather_targets(selection))
+
+    def for_reward_models(self, part: slice) -> RewardBatch:
+        selection = self._chunks.select(self._order[part])
+        transitions = Transitions.gather(self._rows, self._terminates, selection)
+        return RewardBatch(transitions, self._seeds[part])
+
+
+def standardized(advantages: np.ndarray, is_step: np.ndarray) -> np.ndarray:
+    """From each stream's [R, S] to their mean [R], standardized over the steps.
+
+    An advantage is the critic's error. Where its square overflows, the critic will skip its step,
+    and a NaN here makes the actor skip that step too.
+    """
+    with np.errstate(over="ignore", invalid="ignore"):
+        overflows = np.isinf(np.square(advantages)).any(axis=1)
+        mean = advantages.mean(axis=1)
+        scaled = (mean - mean[is_step].mean()) / (mean[is_step].std() + 1e-10)
+    return np.where(overflows, np.nan, scaled).astype(np.float32)
+
+
+RESERVE_BYTES = 300 * 10**6  # for a save and an export
+LOOK_EVERY_BYTES = 50 * 10**6
+
+_COPIES = 2  # An update joins the buffer's tables into one.
+_DELIVERY_STEPS = 2048  # about the most that arrive at once
+_DELIVERY_COPIES = 3  # as a worker logs them, cuts them into segments, and the critic rates them
+_ESTIMATE_BYTES = 64  # A row's exchange, values, returns, advantage and places in the shuffles.
+
+
+class BufferSizeCheck:
+    """Warns at once of a buffer that will not fit."""
+
+    def __init__(self, setup: LearnerSetup) -> None:
+        behavior, actions = setup.settings, setup.policy.spec.actions
+        log_prob_bytes = 4 * (actions.continuous_size + len(actions.branches))
+        self._per_row = setup.replay(capacity=1).bytes_per_row + log_prob_bytes + _ESTIMATE_BYTES
+        self._name, self._held = setup.name, 0
+        # Each segment has one row more than it has steps.
+        per_step = self._per_row * (1 + 1 / behavior.segment_length)
+        size, free = behavior.hyperparameters.buffer_size, free_memory()
+        steps = _COPIES * size if size < behavior.max_steps else behavior.max_steps
+        needed = per_step * (steps + _DELIVERY_COPIES * min(size, _DELIVERY_STEPS))
+        if needed > free:
+            logger.warning(
+                "For '%s', a buffer of %d steps will take %.1f GB, but only %.1f GB of memory is "
+                "free. Lower its hyperparameters.buffer_size to %d or less, or make the "
+                "observations smaller. Otherwise the run will be saved and end when memory runs "
+                "out.",
+                self._name,
+                size,
+                needed / 1e9,
+                free / 1e9,
+                _largest_buffer(0.8 * free / per_step),
+            )
+
+    def note_stored(self, rows: int) -> None:
+        before, self._held = self._held, self._held + rows * self._per_row
+        if self._held // LOOK_EVERY_BYTES > before // LOOK_EVERY_BYTES:
+            self._require(max(LOOK_EVERY_BYTES, _DELIVERY_COPIES * (self._held - before)))
+
+    def make_room_for_update(self) -> None:
+        if self._held >= LOOK_EVERY_BYTES:
+            self._require((_COPIES - 1) * self._held)
+        self._held = 0
+
+    def _require(self, more: int) -> None:
+        """Linux grants memory that it lacks, and later kills the process without a word."""
+        if sys.platform == "linux":
+            free = free_memory() + psutil.swap_memory().free
+            if more + RESERVE_BYTES > free:
+                raise MemoryError(
+                    f"The buffer of '{self._name}' holds {self._held / 1e9:.1f} GB and needs "
+                    f"{(more + RESERVE_BYTES) / 1e9:.1f} GB more, but {free / 1e9:.1f} GB is free"
+                )
+
+
+def _largest_buffer(room: float) -> int:
+    """With `room` for so many steps. A buffer below a rollout's size makes those smaller too."""
+    large = (room - _DELIVERY_COPIES * _DELIVERY_STEPS) / _COPIES
+    return int(max(1, large, room / (_COPIES + _DELIVERY_COPIES)))

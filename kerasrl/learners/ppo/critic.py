@@ -1,0 +1,295 @@
+"""The critic's side of PPO: value estimates, advantages and the value loss."""
+
+import copy
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import tensorflow as tf
+
+from kerasrl.data.batches import Chunks, Selection, take_observations
+from kerasrl.data.returns import EpisodeCarry, lambda_returns
+from kerasrl.data.trajectories import Trajectories
+from kerasrl.learners.protocol import LearnerSetup
+from kerasrl.learners.rewards.streams import RewardStreams
+from kerasrl.networks.compiled import BulkFunction, Metrics
+from kerasrl.networks.critics import Critic, ValueHeads
+from kerasrl.networks.losses import masked_mean
+from kerasrl.networks.variables import named_variables
+from kerasrl.system.background import Executor
+
+Evaluate = Callable[[Any, tf.Tensor, int], tuple[tf.Tensor, tf.Tensor]]
+"""(inputs [B · length, ...], memory [B, M], length) → (outputs, memory after each row)."""
+
+Gather = Callable[[np.ndarray], Any]
+"""A critic's inputs for some rows."""
+
+
+class Estimates(NamedTuple):
+    outputs: np.ndarray  # [R, width]
+    memory: np.ndarray  # [R, M]; filled in only at each chunk's first row
+
+
+class Unroll:
+    def __init__(self, evaluate: Evaluate, *, width: int, memory_size: int, length: int) -> None:
+        self._width = width
+        self._memory_size = memory_size
+        # A chunk is evaluated with the row after it, which may be the one to bootstrap from.
+        self._span = span = length + 1 if memory_size else 1
+        self._evaluate = BulkFunction(lambda block: evaluate(block[0], block[1], span))
+
+    def __call__(
+        self, trajectories: Trajectories, chunks: Chunks, gather: Gather, carry: EpisodeCarry
+    ) -> Estimates:
+        """`carry` holds the memory of episodes that earlier tables left unfinished."""
+        count = len(trajectories.rows)
+        memory = np.zeros((count, self._memory_size), np.float32)
+        block = functools.partial(_block, gather, memory)
+        if not self._memory_size:
+            rows = np.arange(count)[:, np.newaxis]
+            return Estimates(self._evaluate(count, functools.partial(block, rows))[0], memory)
+
+        # A chunk needs the memory that the one before it left, so chunks go in waves: the first
+        # of every episode, then the second, and so on.
+        outputs = np.zeros((count, self._width), np.float32)
+        wave, successors = _link(trajectories, chunks)
+        episodes = trajectories.segments.episodes[chunks.segments[wave]]
+        memory[chunks.first_rows[wave]] = carry.recall(episodes)
+        left_behind = np.zeros((len(trajectories.segments), self._memory_size), np.float32)
+        while len(wave):
+            sizes, offsets = chunks.sizes[wave, np.newaxis], np.arange(self._span)
+            rows = chunks.first_rows[wave, np.newaxis] + np.minimum(offsets, sizes)
+            values, memories = self._evaluate(len(wave), functools.partial(block, rows))
+            is_real = offsets <= sizes
+            outputs[rows[is_real]] = values[is_real.ravel()]
+            last_memory = memories[(offsets == sizes - 1).ravel()]
+            left_behind[chunks.segments[wave]] = last_memory
+            goes_on = successors[wave] >= 0
+            wave = successors[wave[goes_on]]
+            memory[chunks.first_rows[wave]] = last_memory[goes_on]
+        carry.remember(trajectories, left_behind)
+        return Estimates(outputs, memory)
+
+
+def _block(gather: Gather, memory: np.ndarray, rows: np.ndarray, part: slice) -> tuple[Any, Any]:
+    return gather(rows[part].ravel()), memory[rows[part, 0]]
+
+
+def _link(trajectories: Trajectories, chunks: Chunks) -> tuple[np.ndarray, np.ndarray]:
+    """The chunks that open an episode's part of the table, and each chunk's successor or -1."""
+    order = np.argsort(trajectories.segments.episodes[chunks.segments], kind="stable")
+    continues = np.diff(trajectories.segments.episodes[chunks.segments[order]]) == 0
+    successors = np.full(len(chunks), -1)
+    successors[order[:-1][continues]] = order[1:][continues]
+    return order[np.append(True, ~continues)], successors
+
+
+PORTION = 1024  # steps; fewer are not worth a call of their own
+
+
+class Estimator(Protocol):
+    @property
+    def memory_size(self) -> int: ...
+
+    @property
+    def largest_group(self) -> int:
+        """Among all that it has estimated. Every estimate depends on it."""
+
+    def estimate(self, trajectories: Trajectories, carry: EpisodeCarry) -> Estimates: ...
+
+
+class BufferEstimates:
+    """The weights stand still between updates, so a row can be rated as soon as it arrives.
+
+    Args:
+        early: False if a normalizer moves meanwhile. Only its last state counts.
+    """
+
+    def __init__(self, critic: Estimator, background: Executor, *, early: bool) -> None:
+        self._critic = critic
+        self._background = background
+        self._early = early
+        self._carry = EpisodeCarry(critic.memory_size)
+        self._begin()
+
+    def add(self, trajectories: Trajectories) -> None:
+        if self._early:
+            self._waiting.append(trajectories)
+            if sum(table.num_steps for table in self._waiting) >= PORTION:
+                self._submit()
+
+    def take(self, buffer: Trajectories) -> Estimates:
+        """Returns the estimates of `buffer`, which joins the tables that were added."""
+        if self._waiting and self._jobs:
+            self._submit()
+        self._background.wait()
+        parts = [job.result() for job in self._jobs]
+        if len(self._group_sizes) == 1:
+            estimates = Estimates(*map(np.concatenate, zip(*parts, strict=True)))
+            self._carry = self._carry_so_far
+        else:
+            estimates = self._critic.estimate(buffer, self._carry)
+        self._begin()
+        return estimates
+
+    def _begin(self) -> None:
+        self._waiting: list[Trajectories] = []
+        self._jobs: list[Future[Estimates]] = []
+        # These two belong to the background thread until `take`.
+        self._group_sizes: set[int] = set()
+        self._carry_so_far = copy.deepcopy(self._carry)
+
+    def _submit(self) -> None:
+        self._jobs.append(self._background.submit(self._estimate, self._waiting))
+        self._waiting = []
+
+    def _estimate(self, tables: list[Trajectories]) -> Estimates:
+        estimates = self._critic.estimate(Trajectories.concatenate(tables), self._carry_so_far)
+        self._group_sizes.add(self._critic.largest_group)
+        return estimates
+
+
+VALUE_WEIGHT = 0.5  # of the critic's loss, beside the actor's
+
+Preprocess = Callable[[Sequence[tf.Tensor]], Sequence[tf.Tensor]]
+"""From observations as they are stored to what networks take."""
+
+ScoreRewards = Callable[[Trajectories, np.ndarray], np.ndarray]
+"""From a table and its [R] extrinsic rewards to the [R, S] rewards of all streams."""
+
+
+class Assessment(NamedTuple):
+    """A critic's view of a whole buffer."""
+
+    advantages: np.ndarray  # [R, S]
+    gather_targets: Callable[[Selection], Any]  # what its loss needs, for some minibatches
+    metrics: Mapping[str, float]
+
+
+class OnPolicyCritic(Estimator, Protocol):
+    @property
+    def shares_body(self) -> bool:
+        """Whether its loss needs `actor_features`."""
+
+    def assess(
+        self, trajectories: Trajectories, estimates: Estimates, score: ScoreRewards
+    ) -> Assessment: ...
+
+    def loss(
+        self,
+        targets: Any,
+        observations: Sequence[tf.Tensor],
+        actor_features: tf.Tensor | None,
+        valid: tf.Tensor,
+        epsilon: tf.Tensor,
+        preprocess: Preprocess,
+    ) -> tuple[tf.Tensor, Metrics]:
+        """`observations` have been through `preprocess`, and any in `targets` have not."""
+
+    def variables(self) -> dict[str, tf.Variable]: ...
+
+
+class ValueTargets(NamedTuple):
+    returns: Any  # [N, S]
+    memory: Any  # [B, M], the critic's
+
+
+class StateValues:
+    """V(s) for each stream, on a body of its own or, with `shared`, on the actor's."""
+
+    def __init__(
+        self, setup: LearnerSetup, streams: RewardStreams, *, lambd: float, shared: bool
+    ) -> None:
+        policy, seed = setup.policy, setup.next_seed()
+        self.memory_size = policy.memory_size
+        self.largest_group = 1
+        self.shares_body = shared
+        self._setup = setup
+        self._streams = streams
+        self._lambd = lambd
+        if shared:
+            orthogonal = policy.settings.initialization == "orthogonal"
+            self._body = policy.body
+            self._heads = ValueHeads(
+                policy.body.width, streams.names, seed=seed, orthogonal=orthogonal
+            )
+            self._variables = named_variables(self._heads, "critic/heads")
+        else:
+            critic = Critic(policy.spec.sensors, policy.settings, streams.names, seed=seed)
+            self._body, self._heads = critic.body, critic.heads
+            self._variables = named_variables(critic, "critic")
+        self._unroll = Unroll(
+            lambda raw, memory, length: self._values(policy.preprocessor(raw), memory, length),
+            width=len(streams.names),
+            memory_size=self.memory_size,
+            length=setup.sequence_length,
+        )
+
+    def estimate(self, trajectories: Trajectories, carry: EpisodeCarry) -> Estimates:
+        chunks = Chunks.cut(trajectories, self._setup.sequence_length)
+        gather = functools.partial(take_observations, trajectories.rows)
+        return self._unroll(trajectories, chunks, gather, carry)
+
+    def assess(
+        self, trajectories: Trajectories, estimates: Estimates, score: ScoreRewards
+    ) -> Assessment:
+        rows, streams, (values, memory) = trajectories.rows, self._streams, estimates
+        rewards = score(trajectories, rows.rewards + rows.group_rewards)
+
+        # Only a true end is worth 0. A time limit or the horizon bootstraps from the next row.
+        ends = trajectories.terminates[:, np.newaxis] & streams.is_episodic
+        returns = lambda_returns(
+            rewards,
+            values,
+            discounts=streams.gammas * ~ends,
+            next_rows=trajectories.next_rows[:, np.newaxis],
+            is_step=trajectories.is_step,
+            lambd=self._lambd,
+        )
+        return Assessment(
+            advantages=returns - values,
+            gather_targets=lambda at: ValueTargets(returns[at.rows], memory[at.first_rows]),
+            metrics=describe_values(streams.names, values, returns, trajectories.is_step),
+        )
+
+    def loss(
+        self,
+        targets: ValueTargets,
+        observations: Sequence[tf.Tensor],
+        actor_features: tf.Tensor | None,
+        valid: tf.Tensor,
+        epsilon: tf.Tensor,
+        preprocess: Preprocess,
+    ) -> tuple[tf.Tensor, Metrics]:
+        """The plain squared error. ML-Agents' configs were tuned without value clipping."""
+        if self.shares_body:
+            values = self._heads(actor_features)
+        else:
+            values, _ = self._values(observations, targets.memory, self._setup.sequence_length)
+        loss = masked_mean(tf.square(targets.returns - values), valid)
+        return loss, {"Losses/Value Loss": loss}
+
+    def variables(self) -> dict[str, tf.Variable]:
+        return self._variables
+
+    def _values(
+        self, observations: Sequence[tf.Tensor], memory: tf.Tensor, length: int
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        features, memories = self._body(observations, memory=memory, length=length)
+        return self._heads(features), memories
+
+
+def describe_values(
+    streams: Sequence[str], values: np.ndarray, returns: np.ndarray, is_step: np.ndarray
+) -> dict[str, float]:
+    """Mean values, and the share of the returns' variance that they explain (1 is perfect)."""
+    values, returns = values[is_step], returns[is_step]
+    means = zip(streams, values.mean(axis=0).tolist(), strict=True)
+    metrics = {f"Policy/{name.capitalize()} Value Estimate": mean for name, mean in means}
+    varies = np.ptp(returns, axis=0) > 1e-6
+    if varies.any():
+        unexplained = (returns - values)[:, varies].var(axis=0) / returns[:, varies].var(axis=0)
+        metrics["Policy/Explained Variance"] = 1 - float(unexplained.mean())
+    return metrics

@@ -1,1 +1,0 @@
-"""The maths of learning, as pure functions of tensors."""

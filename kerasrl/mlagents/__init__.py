@@ -1,1 +1,0 @@
-"""Reads the checkpoints of `mlagents-learn`."""

@@ -1,1 +1,0 @@
-"""Gradient steps: the optimizer, schedules, and the compiled loops that run them."""

@@ -1,1 +1,0 @@
-"""Runs' curves as charts and tables."""

@@ -1,0 +1,1 @@
+"""Where a behavior's weights come from: a resume, another run, or ML-Agents."""

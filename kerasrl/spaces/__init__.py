@@ -1,1 +1,0 @@
-"""What an agent sees and does, and its conversion to and from Gymnasium's spaces."""

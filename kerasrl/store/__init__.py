@@ -1,0 +1,1 @@
+"""A run's folder: checkpoints, manifests, replays, and what ML-Agents left there."""

@@ -1,0 +1,1 @@
+"""What any program needs of its machine: files, the console, signals, threads and TensorFlow."""

@@ -1,0 +1,120 @@
+"""Ctrl-C, Ctrl-Break, SIGTERM, SIGHUP and a closing window ask a run to save and end."""
+
+import contextlib
+import logging
+import signal
+import socket
+import threading
+from collections.abc import Callable, Collection, Iterator
+from types import FrameType
+
+from kerasrl.system.unread_output import dropping_unread_output
+from kerasrl.system.windows import delaying_close
+
+logger = logging.getLogger(__name__)
+
+_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
+_ANNOUNCEMENT = "Saving, then stopping. Press Ctrl-C again to end at once."
+_ANNOUNCING_SECONDS = 0.25
+
+
+class StopRequest:
+    """A flag that the run reads wherever it is safe to stop.
+
+    Attributes:
+        wake: Called with the request, to end a wait for the game.
+    """
+
+    def __init__(self) -> None:
+        self._is_set = False
+        self.wake: Callable[[], None] = lambda: None
+
+    def is_set(self) -> bool:
+        return self._is_set
+
+    def set(self) -> None:
+        self._is_set = True
+        self.wake()
+
+
+@contextlib.contextmanager
+def stopping_on_signals(
+    stop: StopRequest, abort: Callable[[], None], *, pass_on: bool = False
+) -> Iterator[None]:
+    """The first signal sets `stop`. A Ctrl-C after that calls `abort`.
+
+    Other signals never abort: a closing terminal and a scheduler both send theirs more than once.
+
+    Args:
+        pass_on: On leaving, each signal that came has the effect that it would have had. Ctrl-C
+            is passed on only to a handler of the program's own.
+    """
+    received: list[int] = []
+    # A handler that printed could wait forever for a thread that waits for the interrupted print.
+    announcer = threading.Thread(target=logger.info, args=(_ANNOUNCEMENT,), daemon=True)
+
+    def handle(number: int, _: FrameType | None) -> None:
+        is_first = not received
+        received.append(number)
+        if is_first:
+            stop.set()
+            announcer.start()
+            announcer.join(_ANNOUNCING_SECONDS)
+        elif number == signal.SIGINT:
+            abort()
+
+    previous = {number: signal.signal(number, handle) for number in _signals_to_handle()}
+    try:
+        with (
+            delaying_close(stop.set),
+            _noticing(previous) as has_signal_come,
+            dropping_unread_output(lambda: stop.is_set() or has_signal_come()),
+        ):
+            try:
+                yield
+            finally:
+                if announcer.is_alive():
+                    announcer.join()
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+        for number in dict.fromkeys(received if pass_on else ()):
+            if number != signal.SIGINT or _is_programs_own(previous[number]):
+                signal.raise_signal(number)
+
+
+@contextlib.contextmanager
+def _noticing(numbers: Collection[int]) -> Iterator[Callable[[], bool]]:
+    """Tells of these signals even while the main thread is stuck where no handler can run.
+
+    It is so in a `print` that waits for another thread's. An event loop's wakeup is left to it.
+    """
+    reader, writer = socket.socketpair()
+    seen: set[int] = set()
+
+    def has_come() -> bool:
+        with contextlib.suppress(BlockingIOError):
+            seen.update(reader.recv(4096))
+        return not seen.isdisjoint(numbers)
+
+    with reader, writer, contextlib.ExitStack() as stack:
+        reader.setblocking(False)
+        writer.setblocking(False)
+        if numbers:
+            before = signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
+            stack.callback(signal.set_wakeup_fd, before)
+            if before != -1:
+                stack.close()
+        yield has_come
+
+
+def _signals_to_handle() -> list[int]:
+    """An ignored one stays so, as `nohup` wants. But a shell ignores Ctrl-C for any `command &`."""
+    if threading.current_thread() is not threading.main_thread():
+        return []
+    numbers = (getattr(signal, name) for name in _SIGNALS if hasattr(signal, name))
+    return [n for n in numbers if n == signal.SIGINT or signal.getsignal(n) != signal.SIG_IGN]
+
+
+def _is_programs_own(handler: object) -> bool:
+    return callable(handler) and handler is not signal.default_int_handler

@@ -1,1 +1,0 @@
-"""What is played next: the lessons of a curriculum, and the opponents of self-play."""
