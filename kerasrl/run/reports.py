@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import numpy as np
@@ -15,7 +15,6 @@ import yaml
 
 from kerasrl.envs.kinds import find_kind
 from kerasrl.run.results import CallbackWriter
-from kerasrl.run.trainer import Trainer
 from kerasrl.settings import EnvSettings, RunSettings, dump_settings, settings_to_dict
 from kerasrl.store.events import TensorBoardWriter
 from kerasrl.store.folder import RunFolder
@@ -24,6 +23,9 @@ from kerasrl.system.console import ProgressBar
 from kerasrl.system.files import write_atomically
 from kerasrl.system.statistics import StatsWriter, Summary
 from kerasrl.version import __version__
+
+if TYPE_CHECKING:  # The game starts before TensorFlow is imported.
+    from kerasrl.run.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -171,14 +173,14 @@ class Reports:
         self._bar = ProgressBar()
         self._started = time.monotonic()
 
-    def add_behavior(self, trainer: Trainer) -> None:
+    def add_behavior(self, trainer: "Trainer") -> None:
         algorithm = trainer.settings.algorithm
         if algorithm.learns_during_play or algorithm.is_offline:  # Threads would gain it nothing.
             self._timers.advice["learning"] = "Try a smaller network, or smaller observations."
         if self._writes_curves:
             self._without_board.append(trainer)
 
-    def summarize(self, trainer: Trainer, step: int) -> Summary:
+    def summarize(self, trainer: "Trainer", step: int) -> Summary:
         self._begin_files()
         evaluated = self._evaluated.pop(trainer.name, {})
         for writer in self._writers:
@@ -204,7 +206,7 @@ class Reports:
         seconds = time.monotonic() - self._started
         self._boards[behavior].write(Summary(behavior, step, seconds, True, scalars))
 
-    def show_progress(self, trainer: Trainer) -> None:
+    def show_progress(self, trainer: "Trainer") -> None:
         self._begin_files()
         if trainer.learner:
             max_steps = trainer.settings.max_steps
