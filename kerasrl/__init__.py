@@ -11,13 +11,13 @@ from kerasrl import settings
 from kerasrl.errors import KerasRLError
 from kerasrl.learners import registry as _learners
 from kerasrl.learners.algorithm import Algorithm
-from kerasrl.settings.trainer_types import use_registry as _use_registry
+from kerasrl.settings.behaviors import use_learners as _use_learners
 from kerasrl.system.plugins import trust
 from kerasrl.version import __version__
 
 # onnxruntime reports usage to its maker unless this is set before it is first imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-_use_registry(_learners)
+_use_learners(_learners.BUILT_IN_ALGORITHMS, _learners.find_algorithm)
 
 __all__ = [
     "ActionSpec",

@@ -26,7 +26,7 @@ def test_an_lstms_graph_keeps_its_gradient_and_then_goes():
     lstm, inputs = LSTM(1, 2, seed=0), tf.ones((2, 1))
 
     def forward(x):
-        return lstm(x, tf.zeros((1, 2)), 2)[0]
+        return lstm(x, tf.zeros((1, 2)), length=2)[0]
 
     def slope(function):
         with tf.GradientTape() as tape:

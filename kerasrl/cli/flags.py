@@ -5,9 +5,8 @@ import logging
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from kerasrl.data.specs import ExportTarget
 from kerasrl.errors import ConfigError
 from kerasrl.settings import (
     CheckpointSettings,
@@ -19,11 +18,18 @@ from kerasrl.settings import (
 )
 from kerasrl.settings.values import Written
 
+if TYPE_CHECKING:
+    from kerasrl.data.specs import ExportTarget
+
 logger = logging.getLogger(__name__)
 
 _EVERY_BEHAVIOR = "behaviors"
 _SWITCH = ""
 _THE_REST = "..."
+
+_WITHOUT_EFFECT = ("torch", "tensorflow")
+# `mlagents-learn` takes these for --train, and --trainer would make them ambiguous.
+_ABBREVIATIONS = {"--train": ("--tr", "--tra", "--trai")}
 
 
 class Flag(NamedTuple):
@@ -121,9 +127,6 @@ _LEARNING = [
     Flag("--torch-device", "torch_settings.device", "DEVICE", "learn on cpu, cuda or cuda:N"),
     Flag("--debug", "debug", _SWITCH, "log in detail"),
 ]
-_WITHOUT_EFFECT = ("torch", "tensorflow")
-# `mlagents-learn` takes these for --train, and --trainer would make them ambiguous.
-_ABBREVIATIONS = {"--train": ("--tr", "--tra", "--trai")}
 
 ENVIRONMENT_FLAGS = {"environment": _ENVIRONMENT, "Unity engine": _ENGINE}
 TRAINING_FLAGS = {"run": _RUN, "learning": _LEARNING, **ENVIRONMENT_FLAGS, "workers": _WORKERS}
@@ -256,7 +259,9 @@ def add_unity_package(parser: argparse.ArgumentParser, purpose: str) -> None:
     )
 
 
-def _target(version: str) -> ExportTarget:
+def _target(version: str) -> "ExportTarget":
+    from kerasrl.data.specs import ExportTarget  # It loads NumPy.
+
     target = ExportTarget.of_package(version)
     # 0.30 and 1.1 are versions of the Python package, and Unity's 1.x loads no model of ours.
     if target is ExportTarget.UNITY or version.partition(".")[0] in ("0", "1"):

@@ -10,9 +10,8 @@ from types import ModuleType
 from kerasrl.cli.flags import parse_arguments
 from kerasrl.errors import KerasRLError
 from kerasrl.system.backend import skip_optional_packages
-from kerasrl.system.console import show_logs
+from kerasrl.system.console import discard_output, show_logs
 from kerasrl.system.plugins import trust, user_code_error
-from kerasrl.system.unread_output import discard_output
 from kerasrl.system.windows_errors import explaining_dll_failures
 from kerasrl.version import __version__
 

@@ -14,6 +14,10 @@ from kerasrl.data.trajectories import Trajectories
 
 NOBODY = -1
 
+# A group that a reset cuts off never comes back for its history, so the oldest expire.
+_MAX_GROUPS = 2**12
+_MAX_HISTORY = 2**10  # records, besides the latest of each living member
+
 
 def find_teammates(trajectories: Trajectories) -> np.ndarray:
     """[R, most teammates] each teammate's latest row at that moment, padded with NOBODY."""
@@ -55,11 +59,6 @@ def _pair_with_group(groups: np.ndarray, own_segments: np.ndarray) -> tuple[np.n
 def _count_within(counts: np.ndarray) -> np.ndarray:
     """[2, 0, 3] gives [0, 1, 0, 1, 2]."""
     return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-
-
-# A group that a reset cuts off never comes back for its history, so the oldest expire.
-_MAX_GROUPS = 2**12
-_MAX_HISTORY = 2**10  # records, besides the latest of each living member
 
 
 class TeamSteps(NamedTuple):

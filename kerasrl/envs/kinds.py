@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import attrs
 
 from kerasrl.settings.behaviors import GAILSettings
-from kerasrl.settings.fields import KeyPath, dotted
+from kerasrl.settings.fields import dotted
 from kerasrl.settings.run import EnvSettings, RunSettings
+from kerasrl.settings.values import KeyPath
 from kerasrl.system.files import user_path
 
 if TYPE_CHECKING:

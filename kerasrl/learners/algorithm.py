@@ -5,20 +5,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 import attrs
-import numpy as np
 
 from kerasrl.errors import CheckpointError
-from kerasrl.networks.growth.labels import Axis, Fill, Growth, Shapes
+from kerasrl.networks.growth.labels import Growth
 from kerasrl.settings.advice import Doubt
 from kerasrl.settings.behaviors import BehaviorSettings, PolicyHead
 from kerasrl.settings.switching import Pace
 
 if TYPE_CHECKING:
-    from kerasrl.learners.protocol import Learner, LearnerSetup
-    from kerasrl.learners.value_functions import ValueFunction
-    from kerasrl.networks.growth.axes import Scene
+    import numpy as np
 
-Arrays = dict[str, np.ndarray]
+    from kerasrl.learners.protocol import Learner, LearnerSetup, ValueFunction
+
+Arrays = dict[str, "np.ndarray"]
 
 
 @attrs.frozen(eq=False, kw_only=True)
@@ -48,24 +47,6 @@ class LearnerState:
                 f"{self.version}. Upgrade kerasrl, or the plug-in that trained it."
             )
         return values if version == self.version else self.upgrade(values, version)
-
-
-def _sac_axes(name: str, scene: "Scene", _: Shapes) -> Axis | None:
-    if name == "log_temperatures":
-        return Axis(0, ["continuous", *scene.branches], Fill.FRESH)
-    return None
-
-
-def _poca_axes(name: str, scene: "Scene", _: Shapes) -> Axis | None:
-    if name == "team_critic/observation/kernel":
-        return Axis(0, scene.encoded(name))
-    if name == "team_critic/observation_action/kernel":
-        return Axis(0, [*scene.encoded(name), *scene.continuous, *scene.choices])
-    return None
-
-
-SAC_STATE = LearnerState(growth=Growth(axes=_sac_axes))
-POCA_STATE = LearnerState(growth=Growth(axes=_poca_axes))
 
 
 class GameFacts(NamedTuple):

@@ -9,8 +9,10 @@ import tensorflow as tf
 
 from kerasrl.data.game_change import GameChange
 from kerasrl.data.replay import Replay
+from kerasrl.data.specs import BehaviorSpec
 from kerasrl.data.trajectories import Trajectories
-from kerasrl.learners.rewards.experts import DemonstrationCache, as_if_played_by
+from kerasrl.demos import Demonstrations, load_demonstrations
+from kerasrl.errors import ModelError
 from kerasrl.learners.rewards.streams import RewardStreams
 from kerasrl.networks.adam import Adam
 from kerasrl.networks.compiled import Metrics, MinibatchLoop
@@ -20,6 +22,49 @@ from kerasrl.rollout.requests import Exploration
 from kerasrl.settings import BehaviorSettings, DemoPairing
 from kerasrl.system.background import Executor
 from kerasrl.system.statistics import Statistics
+
+
+class DemonstrationCache:
+    """Reads each of one behavior's recordings once, however many of its parts learn from it."""
+
+    def __init__(self, image_order: str = "auto") -> None:
+        self._image_order = image_order
+        self._loaded: dict[tuple[str, str], Demonstrations] = {}
+
+    @property
+    def loaded(self) -> dict[str, Demonstrations]:
+        """All that has been read, by its path."""
+        return {path: found for (path, _), found in self._loaded.items()}
+
+    def load(self, path: str, pairing: DemoPairing, spec: BehaviorSpec | None) -> Demonstrations:
+        if (path, pairing) not in self._loaded:
+            self._loaded[path, pairing] = load_demonstrations(
+                path, pairing=pairing, image_order=self._image_order, expected=spec
+            )
+        return self._loaded[path, pairing]
+
+    def describe(self, path: str, pairing: DemoPairing) -> BehaviorSpec:
+        """The behavior as recorded. Unity's files state no bounds, so -1 and 1 may widen."""
+        recorded = self.load(path, pairing, None)
+        if recorded.spec.actions.native:
+            return recorded.spec
+        actions = recorded.trajectories.rows.continuous_actions[recorded.trajectories.is_step]
+        low = tuple(np.minimum(recorded.spec.actions.low, actions.min(axis=0)).tolist())
+        high = tuple(np.maximum(recorded.spec.actions.high, actions.max(axis=0)).tolist())
+        widened = attrs.evolve(recorded.spec.actions, low=low, high=high)
+        return attrs.evolve(recorded.spec, actions=widened)
+
+
+def as_if_played_by(policy: Policy, demonstrations: Trajectories) -> Trajectories:
+    """Puts actions in the policy's units, and starts from blank memory."""
+    rows, actions = demonstrations.rows, policy.spec.actions
+    within_bounds = np.clip(rows.continuous_actions, actions.low, actions.high)
+    rows = attrs.evolve(
+        rows,
+        continuous_actions=policy.from_environment(within_bounds),
+        memory=np.zeros((len(rows), policy.memory_size), np.float32),
+    )
+    return Trajectories(rows, demonstrations.segments)
 
 
 @attrs.frozen(eq=False, kw_only=True)
@@ -161,3 +206,22 @@ class ReplayLearner(Protocol):
 
     def explorer(self) -> Exploration | None:
         """How some of its episodes explore. None if all are played as the exported model does."""
+
+
+class ValueFunction(Protocol):
+    @property
+    def state(self) -> State:
+        """To be filled from the learner's variables of the same names."""
+
+    def __call__(
+        self, prepared: Sequence[tf.Tensor], action_masks: tf.Tensor, memory: tf.Tensor
+    ) -> tf.Tensor:
+        """[N], for preprocessed observations and the actor's memory."""
+
+
+def refuse_own_memory(policy: Policy) -> None:
+    if policy.memory_size:
+        raise ModelError(
+            "This policy's critic has a memory of its own, which acting does not fill, so it gives "
+            "no values. With memory, auto gives them, and so does ppo with shared_critic: true."
+        )

@@ -15,8 +15,7 @@ from kerasrl.envs.protocol import Actions
 from kerasrl.errors import ConfigError, ModelError
 from kerasrl.export.runtimes import read_origin
 from kerasrl.export.trained_policy import Distribution
-from kerasrl.learners.protocol import LearnerSetup
-from kerasrl.learners.value_functions import ValueFunction
+from kerasrl.learners.protocol import LearnerSetup, ValueFunction
 from kerasrl.models.policy_model import PolicyModel
 from kerasrl.networks.policy import Policy
 from kerasrl.networks.variables import assign, named_variables, policy_differences, state_variables

@@ -7,6 +7,11 @@ import tensorflow as tf
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-8
 
+# Where ML-Agents' linear schedules end. Tuned configs rely on them.
+FINAL_LEARNING_RATE = 1e-10
+FINAL_EPSILON = 0.1
+FINAL_BETA = 1e-5
+
 
 class Adam:
     """Kingma and Ba 2015, arXiv:1412.6980, algorithm 1, on TensorFlow's fused kernel.
@@ -97,12 +102,6 @@ class Adam:
                 lr=rates.get(key.partition("/")[0], shared_rate),
                 **constants,
             )
-
-
-# Where ML-Agents' linear schedules end. Tuned configs rely on them.
-FINAL_LEARNING_RATE = 1e-10
-FINAL_EPSILON = 0.1
-FINAL_BETA = 1e-5
 
 
 def scheduled(schedule: str, start: float, end: float, progress: float) -> np.float32:

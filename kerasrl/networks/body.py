@@ -13,11 +13,11 @@ from kerasrl.errors import ConfigError
 from kerasrl.networks import layers
 from kerasrl.networks.encoders import ObservationEncoder, custom_encoder_for
 from kerasrl.networks.layers import (
+    Dense,
     Initializer,
     Seeds,
     concatenate,
     constant,
-    dense,
     glorot,
     hidden_initializer,
 )
@@ -37,7 +37,6 @@ class LSTM(keras.layers.Layer):
 
     def __init__(self, inputs: int, memory_size: int, *, seed: int, name: str = "memory") -> None:
         super().__init__(name=name)
-        self._allow_non_tensor_positional_args = True
         seeds = Seeds(seed)
         self.units = units = memory_size // 2
         self.kernel = self.add_weight((inputs, 4 * units), _gate_by_gate(seeds), name="kernel")
@@ -48,7 +47,9 @@ class LSTM(keras.layers.Layer):
         self.bias = self.add_weight((4 * units,), biases, name="bias")
         self.built = True
 
-    def call(self, x: tf.Tensor, memory: tf.Tensor, length: int = 1) -> tuple[tf.Tensor, tf.Tensor]:
+    def call(
+        self, x: tf.Tensor, memory: tf.Tensor, *, length: int = 1
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         """Runs B sequences of `length` steps. Step t of sequence b is row b * length + t.
 
         Args:
@@ -162,17 +163,17 @@ class HyperDense(keras.layers.Layer):
         self.units = units = settings.hidden_units
         self.activation = layers.ACTIVATIONS[settings.activation]
         self.hidden = [
-            layers.dense(
+            layers.Dense(
                 size,
                 units,
                 initializer=layers.hidden_initializer(settings, next(seeds)),
-                activation=self.activation,
+                activation=settings.activation,
                 name=f"dense_{index}",
             )
             for index, size in enumerate((goal_size, units))
         ]
         initializer = layers.uniform(1 / math.sqrt(units * inputs), next(seeds))
-        self.generator = layers.dense(
+        self.generator = layers.Dense(
             units, inputs * units, initializer=initializer, name="generator"
         )
         self.bias = self.add_weight((units,), layers.constant(0), name="bias")
@@ -207,7 +208,6 @@ class Body(keras.Model):
     ) -> None:
         """`extra_size` is the width of a further input, such as a Q-network's actions."""
         super().__init__(name=name)
-        self._allow_non_tensor_positional_args = True
         seeds = Seeds(seed)
         self.encoder = ObservationEncoder(sensors, settings, seed=next(seeds))
         is_conditioned = False
@@ -218,7 +218,7 @@ class Body(keras.Model):
         units = settings.hidden_units
         sizes = [self.encoder.width + extra_size] + [units] * (settings.num_layers - 1)
         self.hidden = [
-            dense(
+            Dense(
                 size,
                 units,
                 initializer=hidden_initializer(settings, next(seeds)),
@@ -244,6 +244,7 @@ class Body(keras.Model):
         prepared: Sequence[tf.Tensor],
         extra: tf.Tensor | None = None,
         memory: tf.Tensor | None = None,
+        *,
         length: int = 1,
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Features [N, width], and the memory after each row [N, memory_size].
@@ -269,7 +270,7 @@ class Body(keras.Model):
             x = self.conditioned(x, goals)
         if self.memory is None:
             return x, tf.stop_gradient(x)[:, :0]
-        return self.memory(x, memory, length)
+        return self.memory(x, memory, length=length)
 
 
 def _refuse_entity_goals(sensors: Sequence[SensorSpec], settings: NetworkSettings) -> None:

@@ -5,6 +5,7 @@ minibatches is inside the graph. Each call takes a block of fixed size, which bo
 lets Ctrl-C through, and spares XLA from compiling again for every new length.
 """
 
+import functools
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -12,12 +13,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from kerasrl.data.batches import Chunks
+from kerasrl.data.returns import EpisodeCarry
+from kerasrl.data.trajectories import Trajectories
 from kerasrl.system.background import Executor, wait_for
 
 Metrics = Mapping[str, tf.Tensor]
 _Shapes = tuple[tuple[int, ...], ...]
 
 _BLOCK_BYTES = 16 * 2**20
+
+Evaluate = Callable[[Any, tf.Tensor, int], tuple[tf.Tensor, tf.Tensor]]
+"""(inputs [B · length, ...], memory [B, M], length) → (outputs, memory after each row)."""
+
+Gather = Callable[[np.ndarray], Any]
+"""A critic's inputs for some rows."""
 
 
 class StoppedWhileCompiling(Exception):
@@ -77,15 +87,6 @@ class MinibatchLoop:
             self._trace(example, constants)
             self._start_compiling(example, constants)
 
-    def await_compiled(self) -> None:
-        """Waits for what `prepare` has begun.
-
-        Raises:
-            StoppedWhileCompiling: A stop came first.
-        """
-        if not self._wait_for_compiler():
-            raise StoppedWhileCompiling
-
     def run(self, count: int, gather: Callable[[slice], Any], constants: Any) -> LoopResult:
         """Takes `count` steps. `gather` gives the minibatches in a range, stacked on axis 0.
 
@@ -128,10 +129,7 @@ class MinibatchLoop:
             if self._should_stop():
                 return False
             self._start_compiling(minibatches, constants)
-        return self._wait_for_compiler()
-
-    def _wait_for_compiler(self) -> bool:
-        """No step may overlap the compiler, since even a call of no steps writes the variables."""
+        # No step may overlap the compiler, since even a call of no steps writes the variables.
         is_done = wait_for(self._compiler.pending, should_stop=self._should_stop)
         if is_done:
             self._compiler.close()
@@ -240,3 +238,62 @@ def _pad(array: np.ndarray, length: int) -> np.ndarray:
     padded = np.zeros((length, *array.shape[1:]), array.dtype)
     padded[: len(array)] = array
     return padded
+
+
+class Estimates(NamedTuple):
+    outputs: np.ndarray  # [R, width]
+    memory: np.ndarray  # [R, M]; filled in only at each chunk's first row
+
+
+class Unroll:
+    def __init__(self, evaluate: Evaluate, *, width: int, memory_size: int, length: int) -> None:
+        self._width = width
+        self._memory_size = memory_size
+        # A chunk is evaluated with the row after it, which may be the one to bootstrap from.
+        self._span = span = length + 1 if memory_size else 1
+        self._evaluate = BulkFunction(lambda block: evaluate(block[0], block[1], span))
+
+    def __call__(
+        self, trajectories: Trajectories, chunks: Chunks, gather: Gather, carry: EpisodeCarry
+    ) -> Estimates:
+        """`carry` holds the memory of episodes that earlier tables left unfinished."""
+        count = len(trajectories.rows)
+        memory = np.zeros((count, self._memory_size), np.float32)
+        block = functools.partial(_block, gather, memory)
+        if not self._memory_size:
+            rows = np.arange(count)[:, np.newaxis]
+            return Estimates(self._evaluate(count, functools.partial(block, rows))[0], memory)
+
+        # A chunk needs the memory that the one before it left, so chunks go in waves: the first
+        # of every episode, then the second, and so on.
+        outputs = np.zeros((count, self._width), np.float32)
+        wave, successors = _link(trajectories, chunks)
+        episodes = trajectories.segments.episodes[chunks.segments[wave]]
+        memory[chunks.first_rows[wave]] = carry.recall(episodes)
+        left_behind = np.zeros((len(trajectories.segments), self._memory_size), np.float32)
+        while len(wave):
+            sizes, offsets = chunks.sizes[wave, np.newaxis], np.arange(self._span)
+            rows = chunks.first_rows[wave, np.newaxis] + np.minimum(offsets, sizes)
+            values, memories = self._evaluate(len(wave), functools.partial(block, rows))
+            is_real = offsets <= sizes
+            outputs[rows[is_real]] = values[is_real.ravel()]
+            last_memory = memories[(offsets == sizes - 1).ravel()]
+            left_behind[chunks.segments[wave]] = last_memory
+            goes_on = successors[wave] >= 0
+            wave = successors[wave[goes_on]]
+            memory[chunks.first_rows[wave]] = last_memory[goes_on]
+        carry.remember(trajectories, left_behind)
+        return Estimates(outputs, memory)
+
+
+def _block(gather: Gather, memory: np.ndarray, rows: np.ndarray, part: slice) -> tuple[Any, Any]:
+    return gather(rows[part].ravel()), memory[rows[part, 0]]
+
+
+def _link(trajectories: Trajectories, chunks: Chunks) -> tuple[np.ndarray, np.ndarray]:
+    """The chunks that open an episode's part of the table, and each chunk's successor or -1."""
+    order = np.argsort(trajectories.segments.episodes[chunks.segments], kind="stable")
+    continues = np.diff(trajectories.segments.episodes[chunks.segments[order]]) == 0
+    successors = np.full(len(chunks), -1)
+    successors[order[:-1][continues]] = order[1:][continues]
+    return order[np.append(True, ~continues)], successors

@@ -31,7 +31,7 @@ class ValueHeads(keras.layers.Layer):
         super().__init__(name=name)
         self.units = units
         self.heads = [
-            layers.dense(
+            layers.Dense(
                 inputs,
                 units,
                 initializer=layers.orthogonal(1.0, draw) if orthogonal else layers.glorot(draw),
@@ -59,7 +59,6 @@ class Critic(keras.Model):
         seed: int,
     ) -> None:
         super().__init__(name="critic")
-        self._allow_non_tensor_positional_args = True
         seeds = layers.Seeds(seed)
         self.body = Body(sensors, settings, seed=next(seeds))
         self.heads = ValueHeads(
@@ -71,7 +70,7 @@ class Critic(keras.Model):
         self.built = True
 
     def call(
-        self, prepared: Sequence[tf.Tensor], memory: tf.Tensor | None = None, length: int = 1
+        self, prepared: Sequence[tf.Tensor], memory: tf.Tensor | None = None, *, length: int = 1
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Values [N, streams] and memories. The arguments are those of a Body."""
         features, memories = self.body(prepared, memory=memory, length=length)
@@ -90,7 +89,6 @@ class QNetwork(keras.Model):
         self, spec: BehaviorSpec, settings: NetworkSettings, streams: Sequence[str], *, seed: int
     ) -> None:
         super().__init__(name="q_network")
-        self._allow_non_tensor_positional_args = True
         seeds, actions = Seeds(seed), spec.actions
         self.body = Body(
             spec.sensors, settings, seed=next(seeds), extra_size=actions.continuous_size
@@ -109,10 +107,11 @@ class QNetwork(keras.Model):
         prepared: Sequence[tf.Tensor],
         continuous_actions: tf.Tensor,
         memory: tf.Tensor,
+        *,
         length: int = 1,
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Values [N, streams, max(1, choices)], and the memory after each row."""
-        features, memories = self.body(prepared, continuous_actions, memory, length)
+        features, memories = self.body(prepared, continuous_actions, memory, length=length)
         values = self.heads(features)
         return values if values.shape.rank == 3 else values[:, :, tf.newaxis], memories
 
@@ -132,11 +131,10 @@ class TeamCritic(keras.Model):
         self, spec: BehaviorSpec, settings: NetworkSettings, streams: Sequence[str], *, seed: int
     ) -> None:
         super().__init__(name="team_critic")
-        self._allow_non_tensor_positional_args = True
         seeds, width = layers.Seeds(seed), settings.hidden_units
 
         def hidden(inputs: int, initializer: layers.Initializer, name: str) -> layers.Dense:
-            return layers.dense(
+            return layers.Dense(
                 inputs, width, initializer=initializer, activation=settings.activation, name=name
             )
 
@@ -165,6 +163,7 @@ class TeamCritic(keras.Model):
         teammate_actions: tf.Tensor,
         present: tf.Tensor,
         memory: tf.Tensor,
+        *,
         length: int = 1,
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """Values [N, S], baselines [N, S], and the memory after each row.
@@ -191,7 +190,9 @@ class TeamCritic(keras.Model):
             x = layer(x)
         memories = tf.zeros([count, 0])
         if self.memory is not None:
-            x, stacked = self.memory(x, tf.concat(tf.split(memory, 2, axis=1), axis=0), length)
+            x, stacked = self.memory(
+                x, tf.concat(tf.split(memory, 2, axis=1), axis=0), length=length
+            )
             memories = tf.concat(tf.split(stacked, 2, axis=0), axis=1)
         size = 2 * tf.reduce_sum(present, axis=1, keepdims=True) / self.largest_group - 1
         values, baselines = tf.split(self.heads(tf.concat([x, size], axis=1)), 2, axis=0)

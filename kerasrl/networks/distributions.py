@@ -18,6 +18,9 @@ from kerasrl.networks.layers import concatenate
 _NEVER = -1e30  # The logit of padding, far below that of a forbidden choice.
 _FEW = 6  # So many parts may each have operations of their own, which run faster.
 
+EPSILON = 1e-7
+_LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+
 
 class Branches:
     """The layout of a behavior's choices. Without any, every result is [N, 0]."""
@@ -149,10 +152,6 @@ def _take(values: tf.Tensor, columns: np.ndarray) -> tf.Tensor:
         return tf.gather(values, columns.astype(np.int32), axis=1)
     start, stop = int(columns[0]), int(columns[-1]) + 1
     return values if stop - start == values.shape[1] else values[:, start:stop]
-
-
-EPSILON = 1e-7
-_LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 
 class ActionDistribution(NamedTuple):

@@ -18,6 +18,11 @@ from kerasrl.system.plugins import load_object, user_code
 HEADS = 4
 ENTITY_WIDTH = 128
 
+_SETTING = "network_settings.encoders"
+_TRIAL_ROWS = 2
+
+_KIND_KEYS = {SensorKind.VECTOR: "vector", SensorKind.IMAGE: "image"}
+
 
 class SetAttention(keras.layers.Layer):
     """Residual self-attention, then the mean over the members that are present.
@@ -135,7 +140,7 @@ class EntityEncoder(keras.layers.Layer):
         if context_size:
             initializer = small(width, next(seeds))
             self.context = Dense(
-                context_size, width, initializer=initializer, activation=swish, name="context"
+                context_size, width, initializer=initializer, activation="swish", name="context"
             )
         self.embeddings = [
             EntityEmbedding(size, has_context=context_size > 0, seeds=seeds, name=f"sensor_{index}")
@@ -158,10 +163,6 @@ class EntityEncoder(keras.layers.Layer):
 def _is_present(entities: tf.Tensor) -> tf.Tensor:
     is_padding = tf.reduce_sum(entities * entities, axis=2) < 0.01
     return tf.cast(is_padding, tf.float32) * -1.0 + 1.0
-
-
-_SETTING = "network_settings.encoders"
-_TRIAL_ROWS = 2
 
 
 class CustomEncoder(keras.layers.Layer):
@@ -194,9 +195,6 @@ class CustomEncoder(keras.layers.Layer):
         with user_code(self._description):
             encoded = self.layer(observation)
         return tf.reshape(tf.cast(encoded, tf.float32), [-1, self.width])
-
-
-_KIND_KEYS = {SensorKind.VECTOR: "vector", SensorKind.IMAGE: "image"}
 
 
 class ObservationEncoder(keras.layers.Layer):

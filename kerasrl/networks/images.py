@@ -155,7 +155,7 @@ class ResidualEncoder(keras.layers.Layer):
 
 def _last_layer(shape: tuple[int, ...], settings: NetworkSettings, seed: int) -> layers.Dense:
     initializer = layers.hidden_initializer(settings, seed, gain=1.41)
-    return layers.dense(
+    return layers.Dense(
         math.prod(shape), settings.hidden_units, initializer=initializer, name="dense"
     )
 

@@ -140,13 +140,13 @@ class Dense(keras.layers.Layer):
         units: int,
         *,
         initializer: Initializer,
-        activation: Activation | None = None,
+        activation: str | None = None,
         use_bias: bool = True,
         name: str,
     ) -> None:
         super().__init__(name=name)
         self.units = units
-        self.activation = activation
+        self.activation = ACTIVATIONS[activation] if activation else None
         self.kernel = self.add_weight((inputs, units), initializer, name="kernel")
         self.bias: keras.Variable = None
         if use_bias:
@@ -162,16 +162,3 @@ class Dense(keras.layers.Layer):
         if self.activation:
             y = self.activation(y)
         return tf.reshape(y, [-1, *middle, self.units]) if middle else y
-
-
-def dense(
-    inputs: int,
-    units: int,
-    *,
-    initializer: Initializer,
-    activation: str | Activation | None = None,
-    name: str,
-) -> Dense:
-    """A Dense whose activation may be given by name."""
-    function = ACTIVATIONS[activation] if isinstance(activation, str) else activation
-    return Dense(inputs, units, initializer=initializer, activation=function, name=name)

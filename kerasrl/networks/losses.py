@@ -14,6 +14,10 @@ import tensorflow as tf
 
 from kerasrl.networks.distributions import Branches
 
+DISCRETE_ENTROPY_SHARE = 0.2
+
+_TINY = 1e-7
+
 
 def masked_mean(values: tf.Tensor, valid: tf.Tensor) -> tf.Tensor:
     """The mean of [N, ...] values over all axes, counting only rows where [N] `valid` is 1."""
@@ -61,9 +65,6 @@ def approximate_kl(log_ratios: tf.Tensor) -> tf.Tensor:
 def is_clipped(log_ratios: tf.Tensor, epsilon: tf.Tensor) -> tf.Tensor:
     """[N, J] 1 where a ratio has left the trusted range, as one that is NaN has."""
     return 1 - tf.cast(tf.abs(tf.math.expm1(log_ratios)) <= epsilon, tf.float32)
-
-
-DISCRETE_ENTROPY_SHARE = 0.2
 
 
 def chosen_q(q_values: tf.Tensor, discrete_actions: tf.Tensor, branches: Branches) -> tf.Tensor:
@@ -213,9 +214,6 @@ def lambda_returns(
         returns += weights * later(returns, 2**power)
         weights *= later(weights, 2**power)
     return returns
-
-
-_TINY = 1e-7
 
 
 def cloning_loss(

@@ -36,7 +36,8 @@ class Normalizer(keras.layers.Layer):
 
     Attributes:
         missed: For each reading, how many of the `count` rows came before the scene had it.
-        largest: With `fits_range`, the furthest that each reading has lain from its mean.
+        largest: With `fits_range`, the furthest that each reading has lain from its mean. It stays
+            negative for a reading that inherited weights expect to be clipped.
     """
 
     def __init__(self, size: int, name: str = "normalizer", *, fits_range: bool = False) -> None:
@@ -68,7 +69,8 @@ class Normalizer(keras.layers.Layer):
         self.count.value.assign(count)
         if self.largest is not None:
             furthest = np.abs(rows - (mean + share * shift)).max(axis=0)
-            self.largest.value.assign(np.maximum(self.largest.numpy(), furthest))
+            largest = self.largest.numpy()
+            self.largest.value.assign(np.where(largest < 0, largest, np.maximum(largest, furthest)))
 
     def moments(self) -> Moments:
         # The 1 / count makes a fresh normalizer the identity, and keeps a constant input finite.

@@ -55,7 +55,7 @@ class ActionHead(keras.layers.Layer):
             is_orthogonal = settings.initialization == "orthogonal"
             draw = partial(layers.orthogonal, 0.01) if is_orthogonal else partial(layers.he, gain)
             kernel = np.hstack([draw(next(seeds))((inputs, width)) for width in widths])
-            return layers.dense(inputs, sum(widths), initializer=layers.constant(kernel), name=name)
+            return layers.Dense(inputs, sum(widths), initializer=layers.constant(kernel), name=name)
 
         self.actions = actions
         self.kind = kind

@@ -18,6 +18,12 @@ from kerasrl.system.internals import child_layers, sync_trainable
 State = Mapping[str, keras.layers.Layer | tf.Variable]
 """Models and single variables, by the names under which a checkpoint holds them."""
 
+POLICY = "policy/"
+_MAX_LISTED = 6
+
+Values = Mapping[str, np.ndarray]
+Variables = Mapping[str, tf.Variable]
+
 
 def named_variables(layer: keras.layers.Layer, prefix: str) -> dict[str, tf.Variable]:
     """Every variable once, under a name such as "policy/body/dense_0/kernel".
@@ -81,13 +87,6 @@ def _stable_names(siblings: Sequence[keras.layers.Layer | keras.Variable]) -> It
             name = part.name
         yield f"{name}.{uses[name]}" if uses[name] else name
         uses[name] += 1
-
-
-POLICY = "policy/"
-_MAX_LISTED = 6
-
-Values = Mapping[str, np.ndarray]
-Variables = Mapping[str, tf.Variable]
 
 
 def assign(values: Values, variables: Variables) -> list[str]:

@@ -1,8 +1,12 @@
 """The agents of one team, each in a slot of one table, so that no loop runs over them."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+
+from kerasrl.data.trajectories import Episodes, first_beginning
+from kerasrl.envs.protocol import Records
 
 AGENT = np.dtype(
     [
@@ -41,6 +45,9 @@ LAUNCH_SHIFT = 44  # an episode's number holds its launch above this bit
 # only the longest silent are forgotten, and only when there are many.
 CHECKS_UNTIL_EVICTED = 16
 MAX_SILENT_AGENTS = 256
+
+SILENCE_CHECK_INTERVAL = 256  # exchanges
+CHECKS_UNTIL_VANISHED = 4  # of silence, after which nobody should wait for an agent's result
 
 
 def join(copies: Sequence[np.ndarray]) -> np.ndarray:
@@ -155,3 +162,204 @@ class AgentTable:
         self._episode_starts = table["episode_start"]
         self._episodes = table["episode"]
         self._contexts = table["context"]
+
+
+class Seen(NamedTuple):
+    """One exchange's records, with the key and the memory of each."""
+
+    keys: np.ndarray
+    records: Records
+    memory: np.ndarray | None
+    exchange: int
+
+
+class EpisodeTracker:
+    """Knows who is playing, since when, what each has earned, and what each remembers.
+
+    Args:
+        as_told: Credit a member of a group with only the group rewards that it was told of.
+
+    Attributes:
+        waiting: The slots of the agents that asked for an action in the latest records.
+        undecided: Those records, until whoever answers them sets this to None.
+        exchanges: How many this team has had records in.
+    """
+
+    def __init__(self, team: int, memory_size: int, numbers: Numbers, *, as_told: bool) -> None:
+        self.exchanges = 0
+        self._team, self._memory_size, self._numbers = team, memory_size, numbers
+        self._as_told = as_told
+        self._has_groups = False
+        self._context = 0
+        self._next_beginning = 0
+        self._ended: list[np.ndarray] = []
+        self.reset()
+
+    def reset(self) -> None:
+        """Forgets every agent, with its unfinished episode."""
+        self.agents = AgentTable(self._memory_size)
+        self.undecided: Seen | None = None
+        self.waiting = np.empty(0, np.intp)
+        self._waiting_ids = b""
+
+    def set_context(self, context: int) -> None:
+        self._context = context
+        self._next_beginning = max(self._next_beginning, first_beginning(context))
+        self._number_beginnings(self.yet_to_act())
+
+    def is_routine(self, records: Records) -> bool:
+        """Whether the same agents wait as last time, so that `observe` would only count them."""
+        return (
+            not records.num_ended
+            and records.agent_ids.tobytes() == self._waiting_ids
+            and (self.exchanges + 1) % SILENCE_CHECK_INTERVAL != 0
+        )
+
+    def memory_of_waiting(self) -> np.ndarray | None:
+        return self.agents.memory.take(self.waiting, axis=0) if self._memory_size else None
+
+    def observe(self, records: Records, exchange: int) -> tuple[Seen, np.ndarray | None]:
+        """Returns the records with their keys, and the entries of the agents that ended, if any."""
+        self.exchanges += 1
+        if self.exchanges % SILENCE_CHECK_INTERVAL == 0:
+            self.agents.evict_silent()
+            self._waiting_ids, self.waiting = b"", self.waiting[:0]
+        self._has_groups |= records.group_ids is not None
+
+        ended = None
+        if records.num_ended:
+            ended, ended_keys, ended_memory = self._end_episodes(records, exchange)
+        keys = self._continue_episodes(records, exchange)
+        memory = self.memory_of_waiting()
+        if records.num_ended:
+            keys = np.concatenate((ended_keys, keys))
+            memory = None if memory is None else np.concatenate((ended_memory, memory))
+        self.undecided = seen = Seen(keys, records, memory, exchange)
+        return seen, ended
+
+    @property
+    def has_ended_episodes(self) -> bool:
+        return bool(self._ended)
+
+    def take_ended(self) -> Episodes | None:
+        """The episodes that ended since the last call."""
+        if not self._ended:
+            return None
+        entries, self._ended = join(self._ended), []
+        return self._results(entries)
+
+    def under_way(self) -> Episodes:
+        """As `Delivery.under_way` has them. One that has had no decision yet is left out."""
+        has_acted = self.agents.playing.copy()
+        has_acted[self.yet_to_act()] = False
+        entries = self.agents.table.compress(has_acted)
+        is_still_silent = entries["key"] == entries["key_at_check"]
+        entries["truncated"] = is_still_silent & (entries["silent_checks"] >= CHECKS_UNTIL_VANISHED)
+        return self._results(entries)
+
+    def _end_episodes(
+        self, records: Records, exchange: int
+    ) -> tuple[np.ndarray | None, np.ndarray, np.ndarray]:
+        """Takes in the terminal records. Returns who ended, and each record's key and memory."""
+        agents, count = self.agents, records.num_ended
+        slots = agents.find(records.agent_ids[:count])
+        keys = agents.advance(slots)
+        if not all(agents.playing[slots].tolist()):
+            # A walkover has a result, though no step.
+            rows = np.flatnonzero(~agents.playing[slots] & records.may_be_walkovers())
+            agents.groups[slots[rows]] = 0 if records.group_ids is None else records.group_ids[rows]
+            self._begin_episodes(slots[rows], exchange)
+        ended = agents.table.take(slots)
+        ended["last_exchange"] = exchange
+        ended["ended"] = True
+        ended["truncated"] = records.truncated
+        ended["last_reward"] = _scores(records)[:count]
+        if records.group_rewards is not None:
+            ended["last_group_reward"] = records.group_rewards[:count]
+        if not all(ended["playing"].tolist()) or len(set(slots.tolist())) < count:
+            # Only an agent that is playing can end, and only once.
+            ended = ended[np.sort(np.unique(slots, return_index=True)[1])]
+            ended = ended[ended["playing"]]
+
+        if self._has_groups:
+            ended["group_size"] = agents.count_playing(ended["group"])
+        agents.playing[slots] = False
+        if self._has_groups:
+            ended["ended_group"] = agents.count_playing(ended["group"]) == 0
+            if not self._as_told:
+                ended["last_group_reward"] = _fullest_group_rewards(ended)
+
+        if len(ended):
+            self._ended.append(ended)
+        return ended if len(ended) else None, keys, agents.memory.take(slots, axis=0)
+
+    def _continue_episodes(self, records: Records, exchange: int) -> np.ndarray:
+        """Takes in the records that wait for an action, and returns their keys."""
+        agents, first = self.agents, records.num_ended
+        ids = records.agent_ids[first:]
+        are_others = ids.tobytes() != self._waiting_ids
+        if are_others:
+            self._waiting_ids, self.waiting = ids.tobytes(), agents.find(ids)
+        slots = self.waiting
+
+        keys = agents.advance(slots)
+        agents.rewards[slots] += _scores(records)[first:]
+        if records.group_rewards is not None:
+            agents.group_rewards[slots] += records.group_rewards[first:]
+        if self._has_groups:
+            agents.groups[slots] = 0 if records.group_ids is None else records.group_ids[first:]
+        if first or are_others:
+            new = slots[~agents.playing[slots]]
+            if len(new):
+                self._begin_episodes(new, exchange)
+        return keys
+
+    def _begin_episodes(self, slots: np.ndarray, exchange: int) -> None:
+        first_number = self._numbers.reserve(len(slots))
+        self.agents.begin_episodes(slots, first_number, self._context, exchange)
+        self._number_beginnings(slots)
+
+    def _number_beginnings(self, slots: np.ndarray) -> None:
+        first = self._next_beginning
+        self._next_beginning += len(slots)
+        self.agents.beginnings[slots] = np.arange(first, self._next_beginning)
+
+    def yet_to_act(self) -> np.ndarray:
+        """The slots whose episodes began in the exchange at which the game is paused."""
+        return self.agents.just_begun(self.waiting if self.undecided else self.waiting[:0])
+
+    def _results(self, entries: np.ndarray) -> Episodes:
+        in_group = entries["group"] != 0
+        return Episodes(
+            teams=np.full(len(entries), self._team, np.int64),
+            lengths=entries["key"] - entries["episode_start"],
+            rewards=entries["reward"] + entries["last_reward"],
+            group_rewards=entries["group_reward"] + entries["last_group_reward"],
+            last_rewards=entries["last_reward"].astype(np.float64) + entries["last_group_reward"],
+            truncated=entries["truncated"].copy(),
+            explored=entries["explores"].copy(),
+            in_group=in_group,
+            groups=entries["group"].copy(),
+            ended_group=entries["ended_group"] | ~in_group,
+            contexts=entries["context"].copy(),
+            beginnings=entries["beginning"].copy(),
+            agents=entries["id"].copy(),
+            first_exchanges=entries["first_exchange"].copy(),
+            last_exchanges=entries["last_exchange"].copy(),
+        )
+
+
+def _scores(records: Records) -> np.ndarray:
+    """The game's own rewards, before any wrapper clipped or shaped them."""
+    return records.rewards if records.scores is None else records.scores
+
+
+def _fullest_group_rewards(ended: np.ndarray) -> np.ndarray:
+    """A member that dies as its group wins is reported before that reward is given."""
+    rewards, groups = ended["last_group_reward"], ended["group"]
+    order = np.lexsort((np.abs(rewards), groups))
+    fullest = order[groups[order].searchsorted(groups, "right") - 1]
+    # One that decides more often was told earlier what a slower one is told only at the end.
+    totals = ended["group_reward"] + rewards
+    has_missed = (np.abs(rewards[fullest]) > np.abs(rewards)) & ~np.isclose(totals, totals[fullest])
+    return np.where((groups != 0) & has_missed, rewards[fullest], rewards)

@@ -13,6 +13,8 @@ from kerasrl.errors import EnvError
 from kerasrl.rollout.choices import Choices, Noise
 from kerasrl.rollout.requests import BehaviorPlan, Weights
 
+_DISCRETE = Choices._fields.index("discrete")
+
 
 class GraphPolicy:
     """The ActingPolicy of a team in training.
@@ -128,9 +130,6 @@ class GraphPolicy:
                 self._arrays[name][...] = array
             elif name in self._inputs:
                 self._arrays[name] = np.array(array, order="C")
-
-
-_DISCRETE = Choices._fields.index("discrete")
 
 
 class _BoundGraph:

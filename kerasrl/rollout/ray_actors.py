@@ -11,13 +11,14 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from kerasrl.errors import ConfigError, EnvCrashError, EnvError
 from kerasrl.rollout.remote_pool import CLOSE_SECONDS, REPORT_SECONDS
 from kerasrl.rollout.requests import BehaviorPlan, Weights
 from kerasrl.rollout.service import ONE_THREAD, Delta, Launch, Service, ServiceReply
+from kerasrl.system.background import Executor
 
 logger = logging.getLogger(__name__)
 
@@ -29,9 +30,7 @@ try:
 except ModuleNotFoundError as missing:
     raise ConfigError("--ray-address needs Ray. Run: pip install ray") from missing
 
-__all__ = ["RayConnection", "ray"]
-
-_WAIT_SECONDS = 0.1  # Windows delivers Ctrl-C only between waits.
+PLACEMENT_WARNING_SECONDS = 30.0
 
 
 class RayConnection:
@@ -40,7 +39,7 @@ class RayConnection:
     def __init__(self, address: str) -> None:
         self._is_ours = not ray.is_initialized()
         # On the main thread, `ray.init` makes SIGTERM and Ctrl-Break exit without a save.
-        self._thread = ThreadPoolExecutor(1, "kerasrl-ray")
+        self._thread = Executor("ray")
         if self._is_ours:
             self._call(lambda: _join(address))
 
@@ -50,13 +49,12 @@ class RayConnection:
             # Ray ends the process if another thread frees one of its references during shutdown.
             gc.collect()
             self._call(ray.shutdown)
-        self._thread.shutdown()
+        self._thread.close()
 
     def _call(self, function: Callable[[], None]) -> None:
         with _keeping_sigterm():
             call = self._thread.submit(function)
-            while wait([call], _WAIT_SECONDS).not_done:
-                pass
+            self._thread.wait()
         call.result()
 
 
@@ -93,9 +91,6 @@ def _keeping_sigterm() -> Iterator[None]:
     finally:
         if handler is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, handler)
-
-
-PLACEMENT_WARNING_SECONDS = 30.0
 
 
 class RayActors:

@@ -1,25 +1,17 @@
 """Logs one team's records and actions, and cuts them into segments."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from kerasrl.data.specs import BehaviorSpec
 from kerasrl.data.trajectories import Rows, Segments, Trajectories
-from kerasrl.envs.protocol import Records
-from kerasrl.rollout.agent_table import AGENT, SLOT_SHIFT, AgentTable, Numbers, join
+from kerasrl.rollout.agent_table import AGENT, SLOT_SHIFT, AgentTable, Numbers, Seen, join
 from kerasrl.rollout.choices import Choices
 from kerasrl.rollout.requests import BehaviorPlan
 
-
-class Seen(NamedTuple):
-    """One exchange's records, with the key and the memory of each."""
-
-    keys: np.ndarray
-    records: Records
-    memory: np.ndarray | None
-    exchange: int
+GROUP_IDS = 1 << 32  # Unity's are int32
+MAX_HELD_STEPS = 1000  # for each member, while ended ones wait for a survivor's step
 
 
 class RowLog:
@@ -152,10 +144,6 @@ def _fill(
     column[:] = default
     if given and column.size:
         column[np.repeat([part is not None for part in parts], sizes)] = np.concatenate(given)
-
-
-GROUP_IDS = 1 << 32  # Unity's are int32
-MAX_HELD_STEPS = 1000  # for each member, while ended ones wait for a survivor's step
 
 
 class Segmenter:

@@ -26,6 +26,12 @@ from kerasrl.system.plugins import user_code
 if TYPE_CHECKING:
     from kerasrl.rollout.worker import Worker
 
+# Each worker gets one core, so the libraries that a game may use get one thread.
+ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
+)
+_RECORD_FIELDS = tuple(vars(logging.makeLogRecord({})))
+
 
 class Delta(NamedTuple):
     """One set of orders, for a receiver that has decoded the set before it."""
@@ -89,13 +95,6 @@ class _KeyUnpickler(pickle.Unpickler):
 
     def persistent_load(self, key: int) -> object:
         return self.used_parts.setdefault(key, self._parts[key])
-
-
-# Each worker gets one core, so the libraries that a game may use get one thread.
-ONE_THREAD = dict.fromkeys(
-    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
-)
-_RECORD_FIELDS = tuple(vars(logging.makeLogRecord({})))
 
 
 class Launch(NamedTuple):

@@ -11,9 +11,8 @@ from kerasrl.data.alignment import Alignment, align
 from kerasrl.data.specs import BehaviorSpec, TeamKey
 from kerasrl.envs.protocol import Actions, Postponing, Records
 from kerasrl.errors import EnvError, ModelError
-from kerasrl.rollout.agent_table import Numbers
+from kerasrl.rollout.agent_table import EpisodeTracker, Numbers
 from kerasrl.rollout.choices import ActingPolicy, Choices, UniformPolicy
-from kerasrl.rollout.episode_tracker import EpisodeTracker
 from kerasrl.rollout.exploration import Explorer
 from kerasrl.rollout.graph_policy import GraphPolicy
 from kerasrl.rollout.requests import BehaviorPlan, TeamRequest

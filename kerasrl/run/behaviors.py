@@ -13,7 +13,7 @@ from kerasrl.envs.kinds import find_kind
 from kerasrl.errors import ConfigError
 from kerasrl.export.exporter import check_exportable
 from kerasrl.export.onnx_file import SENTIS
-from kerasrl.learners.rewards.experts import DemonstrationCache
+from kerasrl.learners.protocol import DemonstrationCache
 from kerasrl.networks.growth.readings import ReadingCheck, ReadingRecord
 from kerasrl.networks.policy import SQUASHED_HEADS
 from kerasrl.rollout.requests import BehaviorPlan, Rollout, TeamRequest

@@ -9,7 +9,7 @@ from kerasrl.envs.kinds import find_kind, missing_paths, with_absolute_player
 from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.errors import ConfigError
 from kerasrl.evaluation.evaluator import Evaluator
-from kerasrl.rollout.local_pool import LocalPool
+from kerasrl.rollout.pool import LocalPool
 from kerasrl.rollout.remote_pool import RemotePool
 from kerasrl.rollout.requests import Pool
 from kerasrl.rollout.subprocesses import Subprocesses

@@ -15,7 +15,7 @@ from kerasrl.export.runtimes import find_model, read_origin
 from kerasrl.run.same_game.watch import LATER_ENV_SETTINGS, describe_task
 from kerasrl.settings import EnvSettings, Parameter, RunSettings, changed_settings, resolve_seeds
 from kerasrl.settings.loading import Source, load_task
-from kerasrl.settings.sections import without
+from kerasrl.settings.values import without
 from kerasrl.store.finding import Reached, find_reached, on_disk
 from kerasrl.store.folder import RunFolder
 from kerasrl.system.files import user_path

@@ -15,9 +15,8 @@ from kerasrl.data.specs import BehaviorSpec
 from kerasrl.data.trajectories import Episodes, Trajectories
 from kerasrl.errors import TrainingError
 from kerasrl.export.acting_graph import ActingGraph
-from kerasrl.learners.protocol import LearnerSetup, ReplayLearner
+from kerasrl.learners.protocol import DemonstrationCache, LearnerSetup, ReplayLearner
 from kerasrl.learners.registry import BUILT_IN_ALGORITHMS
-from kerasrl.learners.rewards.experts import DemonstrationCache
 from kerasrl.networks.compiled import StoppedWhileCompiling
 from kerasrl.networks.policy import Policy
 from kerasrl.networks.rescaling import update_keeping_outputs

@@ -18,8 +18,8 @@ from kerasrl.settings.behaviors import (
     RNDSettings,
     Schedule,
     SelfPlaySettings,
+    built_in_algorithms,
 )
-from kerasrl.settings.dumping import changed_settings, dump_settings, settings_to_dict
 from kerasrl.settings.fields import Plugin
 from kerasrl.settings.loading import behavior_from_dict, load_settings
 from kerasrl.settings.parameters import (
@@ -42,7 +42,7 @@ from kerasrl.settings.run import (
     TorchSettings,
     resolve_seeds,
 )
-from kerasrl.settings.trainer_types import built_in_algorithms
+from kerasrl.settings.structuring import changed_settings, dump_settings, settings_to_dict
 
 __all__ = [
     "AgentAssignment",

@@ -1,7 +1,7 @@
 """The settings of one behavior: its hyperparameters, networks, reward signals and the rest."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
@@ -17,12 +17,30 @@ from kerasrl.settings.fields import (
     typed,
     zero_means,
 )
-from kerasrl.settings.trainer_types import algorithm_of, to_trainer_type
+from kerasrl.settings.values import to_choice, to_text
 
 if TYPE_CHECKING:
     from kerasrl.learners.algorithm import Algorithm
 
 Schedule = Literal["linear", "constant"]
+
+_built_in: Mapping[str, "Algorithm"]
+_find: Callable[[str], "Algorithm"]
+
+ImageEncoderType = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected", "grid"]
+PolicyHead = Literal["gaussian", "squashed", "tempered", "greedy"]
+
+DemoPairing = Literal["auto", "next", "same"]
+
+NEW = "new"
+_PLACES = re.compile(r"([0-9]{1,6})(?: *- *([0-9]{1,6}))?")
+_NEW_ONES = re.compile(rf"(?:([0-9]{{1,6}}) +)?{NEW}")
+
+Origins = tuple[int | None, ...]
+"""For each place, the place that it had before, or None if it is new."""
+
+BUILT_IN_DEFAULT = "built_in_default"
+"""In the metadata of a behavior's field: its default for a learner that states none."""
 
 
 @attrs.frozen(kw_only=True, field_transformer=typed)
@@ -41,10 +59,6 @@ class ReplaySettings:
     )
     save_replay_buffer: bool = False
     uniform_warmup: bool = False
-
-
-ImageEncoderType = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected", "grid"]
-PolicyHead = Literal["gaussian", "squashed", "tempered", "greedy"]
 
 
 @attrs.frozen(kw_only=True, field_transformer=typed)
@@ -81,47 +95,38 @@ class NetworkSettings:
     encoders: dict[str, Plugin] = attrs.field(factory=dict)
 
 
-DemoPairing = Literal["auto", "next", "same"]
+@attrs.frozen(kw_only=True, field_transformer=typed)
+class _SignalSettings:
+    gamma: float = 0.99
+    strength: float = 1.0
+    network_settings: NetworkSettings = attrs.field(factory=NetworkSettings)
 
 
 @attrs.frozen(kw_only=True, field_transformer=typed)
-class ExtrinsicSettings:
+class ExtrinsicSettings(_SignalSettings):
     """The environment's own reward. It has no network, but ML-Agents' files list one."""
 
-    gamma: float = 0.99
-    strength: float = 1.0
-    network_settings: NetworkSettings = attrs.field(factory=NetworkSettings)
-
 
 @attrs.frozen(kw_only=True, field_transformer=typed)
-class CuriositySettings:
+class CuriositySettings(_SignalSettings):
     """Reward for transitions that a forward model predicts badly."""
 
-    gamma: float = 0.99
-    strength: float = 1.0
-    network_settings: NetworkSettings = attrs.field(factory=NetworkSettings)
     learning_rate: float = attrs.field(default=3e-4, validator=at_least(0))
     normalize_rewards: bool = False
 
 
 @attrs.frozen(kw_only=True, field_transformer=typed)
-class RNDSettings:
+class RNDSettings(_SignalSettings):
     """Reward for novel observations, by random network distillation."""
 
-    gamma: float = 0.99
-    strength: float = 1.0
-    network_settings: NetworkSettings = attrs.field(factory=NetworkSettings)
     learning_rate: float = attrs.field(default=1e-4, validator=at_least(0))
     normalize_rewards: bool = False
 
 
 @attrs.frozen(kw_only=True, field_transformer=typed)
-class GAILSettings:
+class GAILSettings(_SignalSettings):
     """Reward for resembling the demonstrations."""
 
-    gamma: float = 0.99
-    strength: float = 1.0
-    network_settings: NetworkSettings = attrs.field(factory=NetworkSettings)
     learning_rate: float = attrs.field(default=3e-4, validator=at_least(0))
     use_actions: bool = False
     use_vail: bool = False
@@ -130,12 +135,9 @@ class GAILSettings:
 
 
 @attrs.frozen(kw_only=True, field_transformer=typed)
-class CustomSignalSettings:
+class CustomSignalSettings(_SignalSettings):
     """The user's own signal. Unless it is `episodic`, its value runs on through episode ends."""
 
-    gamma: float = 0.99
-    strength: float = 1.0
-    network_settings: NetworkSettings = attrs.field(factory=NetworkSettings)
     learning_rate: float = attrs.field(default=3e-4, validator=at_least(0))
     import_path: str = attrs.field(validator=check_import_path)
     options: dict[str, Any] = attrs.field(factory=dict)
@@ -152,14 +154,6 @@ BUILT_IN_SIGNALS: dict[str, type[RewardSignalSettings]] = {
     "rnd": RNDSettings,
     "gail": GAILSettings,
 }
-
-
-NEW = "new"
-_PLACES = re.compile(r"([0-9]{1,6})(?: *- *([0-9]{1,6}))?")
-_NEW_ONES = re.compile(rf"(?:([0-9]{{1,6}}) +)?{NEW}")
-
-Origins = tuple[int | None, ...]
-"""For each place, the place that it had before, or None if it is new."""
 
 
 @attrs.frozen(kw_only=True, field_transformer=typed)
@@ -224,8 +218,35 @@ def write_origins(origins: Origins) -> str:
     return f"[{', '.join(map(written, runs))}]"
 
 
-BUILT_IN_DEFAULT = "built_in_default"
-"""In the metadata of a behavior's field: its default for a learner that states none."""
+def use_learners(built_in: Mapping[str, "Algorithm"], find: Callable[[str], "Algorithm"]) -> None:
+    """Sets where a `trainer_type` is looked up. `kerasrl/__init__.py` calls it.
+
+    Learners are built on settings, so settings cannot import their registry.
+    """
+    global _built_in, _find
+    _built_in, _find = built_in, find
+
+
+def built_in_algorithms() -> Mapping[str, "Algorithm"]:
+    """Returns the learners that have a plain name."""
+    return _built_in
+
+
+def algorithm_of(trainer_type: Any) -> "Algorithm":
+    """Returns the learner for a `trainer_type` as written. A plug-in's module is imported."""
+    return _find(to_trainer_type(trainer_type))
+
+
+def to_trainer_type(value: Any) -> str:
+    """A built-in name, or `module:Name`. `offline_bc` is the old name of `bc`."""
+    if isinstance(value, str) and ":" in value:
+        return to_text(value)
+    if str(value).lower() == "offline_bc":
+        return "bc"
+    try:
+        return str(to_choice(value, list(built_in_algorithms())))
+    except ValueError as error:
+        raise ValueError(f"{error} A learner of your own is written module:Name.") from None
 
 
 def _with_learners_defaults(

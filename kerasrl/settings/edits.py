@@ -10,12 +10,22 @@ from typing import Any, NamedTuple
 import attrs
 
 from kerasrl.errors import ConfigError
+from kerasrl.settings.advice import every_key, home_of, remedy_for_unknown
 from kerasrl.settings.behaviors import BehaviorSettings
 from kerasrl.settings.document import MAX_DEPTH, parse_document
-from kerasrl.settings.hints import every_key, home_of, remedy_for_unknown
 from kerasrl.settings.run import RunSettings
-from kerasrl.settings.sections import DEFAULTS, behavior_paths, opened, value_at
-from kerasrl.settings.values import Typed, Written, closest, is_nothing, place_of, show
+from kerasrl.settings.values import (
+    DEFAULTS,
+    Typed,
+    Written,
+    behavior_paths,
+    closest,
+    is_nothing,
+    opened,
+    place_of,
+    show,
+    value_at,
+)
 
 _ALL = "*"
 _IMPLIED: dict[str, tuple[str, Any]] = {

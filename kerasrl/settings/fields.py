@@ -16,13 +16,18 @@ from cattrs.cols import list_structure_factory, mapping_structure_factory
 
 from kerasrl.errors import ConfigError
 from kerasrl.settings import values
+from kerasrl.settings.values import KeyPath
 
-KeyPath = tuple[str | int, ...]
 Validator = Callable[[Any, "attrs.Attribute[Any]", Any], None]
 
 LARGEST_INT32 = 2**31 - 1
 STAND_IN = "stand_in"
 """In a field's metadata: maps a number in a file to the one that is used."""
+
+Hook = Callable[[Any, Any], Any]
+
+_MAPPINGS = (dict, abc.Mapping)
+_LISTS = (tuple, list, set, frozenset, abc.Sequence)
 
 
 class SettingError(ConfigError):
@@ -114,12 +119,6 @@ def _requires(holds: Callable[[Any], bool], wanted: str) -> Validator:
             raise SettingError(field.name, f"is {value}, which is out of range. Write {wanted}.")
 
     return validate
-
-
-Hook = Callable[[Any, Any], Any]
-
-_MAPPINGS = (dict, abc.Mapping)
-_LISTS = (tuple, list, set, frozenset, abc.Sequence)
 
 
 def make_converter() -> cattrs.Converter:

@@ -5,7 +5,7 @@ All changes are made to raw data, in this order, and the result is structured on
 1. Old formats are upgraded.
 2. A resume brings the run's own settings (`resuming.py`).
 3. `--set`, and then the other flags or Python's arguments (`edits.py`).
-4. Behaviors inherit from `default_settings` (`inheritance.py`).
+4. Behaviors inherit from `default_settings`.
 5. `--trainer` (`switching.py`).
 6. The learner's defaults fill in what is still unwritten (`structuring.py`).
 """
@@ -13,7 +13,7 @@ All changes are made to raw data, in this order, and the result is structured on
 import contextlib
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +21,8 @@ import attrs
 
 from kerasrl.errors import ConfigError
 from kerasrl.settings.advice import doubts
-from kerasrl.settings.behaviors import BehaviorSettings
-from kerasrl.settings.document import parse_document, read_file
+from kerasrl.settings.behaviors import BehaviorSettings, SelfPlaySettings, algorithm_of
+from kerasrl.settings.document import MAX_VALUES, parse_document, read_file
 from kerasrl.settings.edits import (
     Edit,
     edited,
@@ -30,15 +30,24 @@ from kerasrl.settings.edits import (
     read_assignments,
     read_overrides,
 )
-from kerasrl.settings.fields import KeyPath, SettingError
-from kerasrl.settings.inheritance import check_size, with_inheritance
+from kerasrl.settings.fields import SettingError, fields_by_key, inside
 from kerasrl.settings.old_formats import upgrade
 from kerasrl.settings.resuming import TRAINER, OwnSettings, record_overrides
 from kerasrl.settings.run import CheckpointSettings, Override, RunSettings
-from kerasrl.settings.sections import Places, behavior_paths, opened, value_at, without
 from kerasrl.settings.structuring import Structurer
 from kerasrl.settings.switching import switch_trainer
-from kerasrl.settings.values import show, to_untyped
+from kerasrl.settings.values import (
+    KeyPath,
+    Places,
+    behavior_paths,
+    merge,
+    only,
+    opened,
+    show,
+    to_untyped,
+    value_at,
+    without,
+)
 from kerasrl.system.files import user_path
 from kerasrl.system.plugins import named_code, require_trusted, trust
 
@@ -48,6 +57,10 @@ Source = str | os.PathLike[str] | Mapping[str, Any] | RunSettings | None
 FindOwn = Callable[[CheckpointSettings], Path | None]
 
 _RESUMING = ("resume", "load_model", "resume_step")
+
+MAX_BEHAVIORS = 256
+
+_SECTIONS = ("hyperparameters", "network_settings", "reward_signals")
 
 
 def load_settings(
@@ -271,3 +284,90 @@ class _Reporter:
     def _describe(self, error: SettingError) -> str:
         place = self._places.find(error.path) or self._name
         return f"{place}: {error}" if place else str(error)
+
+
+def check_size(data: Mapping[str, Any]) -> None:
+    """Each behavior gets a copy of the defaults, so a small file could stand for a huge one."""
+    listed = data.get("behaviors")
+    behaviors = listed if isinstance(listed, Mapping) else data
+    if len(behaviors) > MAX_BEHAVIORS:
+        raise SettingError(
+            "behaviors",
+            f"has {len(behaviors)} entries, and the limit is {MAX_BEHAVIORS}. "
+            "Let default_settings cover those that are alike.",
+        )
+    defaults = [data.get("default_settings"), behaviors.get("default")]
+    if len(behaviors) * _size(defaults) > MAX_VALUES:
+        raise SettingError(
+            "default_settings",
+            f"passes the limit of {MAX_VALUES:,} values when copied into each behavior. "
+            "Make it smaller.",
+        )
+
+
+def with_inheritance(data: Mapping[str, Any], complete: Collection[str]) -> Mapping[str, Any]:
+    """Returns `data` with each behavior completed from `default_settings`.
+
+    Args:
+        complete: The behaviors that were given as objects, and so inherit nothing.
+    """
+    defaults, listed = data.get("default_settings"), data.get("behaviors")
+    if not (isinstance(defaults, Mapping) and isinstance(listed, Mapping)):
+        return data
+    behaviors = {
+        name: _inherit(name, own, defaults)
+        if isinstance(own, Mapping) and name not in complete
+        else own
+        for name, own in listed.items()
+    }
+    return {**data, "behaviors": behaviors}
+
+
+def _inherit(name: str, own: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """Follows ML-Agents, which completes the defaults first: a behavior keeps `extrinsic`.
+
+    A behavior of another trainer type takes only the hyperparameters that it knows, and none if
+    either learner does not share them.
+    """
+    implied = {"trainer_type": "ppo", "reward_signals": {"extrinsic": {}}}
+    base = merge(implied, _without_empty_sections(defaults))
+    with inside("default_settings", "trainer_type"):
+        parent = algorithm_of(base["trainer_type"])
+    with inside("behaviors", str(name), "trainer_type"):
+        child = algorithm_of(own.get("trainer_type", base["trainer_type"]))
+    derived = {"self_play": SelfPlaySettings, "hyperparameters": parent.settings}
+    if child.settings is not parent.settings:
+        del derived["hyperparameters"]
+        given = base.get("hyperparameters")
+        shares = child.shares_hyperparameters and parent.shares_hyperparameters
+        base = without(base, ["demo_path", "hyperparameters"])
+        if shares and isinstance(given, Mapping):
+            base["hyperparameters"] = only(given, fields_by_key(child.settings))
+    for key, kind in derived.items():
+        if isinstance(own.get(key), Mapping) and (key in _SECTIONS or base.get(key) is not None):
+            base[key] = _with_derived(key, opened(base.get(key, {})), kind)
+    return merge(base, _without_empty_sections(own))
+
+
+def _with_derived(key: str, section: Any, kind: type) -> Any:
+    """Writes out the defaults that follow another setting, such as `beta_schedule`.
+
+    In ML-Agents they follow `default_settings`, and not the behavior. Tuned files rely on that.
+    """
+    if not isinstance(section, Mapping):
+        return section
+    fields = fields_by_key(kind)
+    known = only(section, fields)
+    completed = Structurer(lambda _: None).structure(known, kind, "default_settings", key)
+    derived = [name for name, x in fields.items() if getattr(x.default, "takes_self", False)]
+    return without(only(opened(completed), derived), section) | dict(section)
+
+
+def _without_empty_sections(behavior: Mapping[str, Any]) -> dict[str, Any]:
+    return without(behavior, [key for key in _SECTIONS if behavior.get(key) is None])
+
+
+def _size(data: Any) -> int:
+    if isinstance(data, Mapping):
+        data = list(data.values())
+    return 1 + (sum(map(_size, data)) if isinstance(data, list) else 0)

@@ -5,12 +5,25 @@ from typing import Any
 
 import attrs
 
-from kerasrl.settings.behaviors import BehaviorSettings, MemorySettings, NetworkSettings
-from kerasrl.settings.fields import KeyPath, SettingError, as_list, as_mapping, inside
+from kerasrl.settings.behaviors import (
+    BehaviorSettings,
+    MemorySettings,
+    NetworkSettings,
+    algorithm_of,
+    built_in_algorithms,
+)
+from kerasrl.settings.fields import SettingError, as_list, as_mapping, inside
 from kerasrl.settings.run import RunSettings
-from kerasrl.settings.sections import only, renamed, without
-from kerasrl.settings.trainer_types import algorithm_of, built_in_algorithms
-from kerasrl.settings.values import Written, closest, place_of, to_bool
+from kerasrl.settings.values import (
+    KeyPath,
+    Written,
+    closest,
+    only,
+    place_of,
+    renamed,
+    to_bool,
+    without,
+)
 
 Warn = Callable[[SettingError], None]
 

@@ -15,7 +15,7 @@ import attrs
 
 from kerasrl.settings.edits import Edit, edited
 from kerasrl.settings.run import EnvSettings, Override, python_name
-from kerasrl.settings.sections import DEFAULTS, behavior_paths, value_at, without
+from kerasrl.settings.values import DEFAULTS, behavior_paths, value_at, without
 from kerasrl.system.plugins import require_trusted
 
 logger = logging.getLogger(__name__)

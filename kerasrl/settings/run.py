@@ -14,7 +14,6 @@ from kerasrl.settings.behaviors import BehaviorSettings
 from kerasrl.settings.document import MAX_DEPTH
 from kerasrl.settings.fields import (
     LARGEST_INT32,
-    KeyPath,
     Plugin,
     SettingError,
     at_least,
@@ -23,13 +22,15 @@ from kerasrl.settings.fields import (
     typed,
 )
 from kerasrl.settings.parameters import UNSEEDED, Lesson, Parameter, Sampler, check_seed
-from kerasrl.settings.values import closest, to_choice
+from kerasrl.settings.values import KeyPath, closest, to_choice
 
 logger = logging.getLogger(__name__)
 
 _DEFAULT_PORT = 5005
 
 _check_int32 = between(-LARGEST_INT32 - 1, LARGEST_INT32)
+
+MAX_EPISODE_STEPS = 10_000
 
 
 def python_name(env_path: str | None) -> str:
@@ -95,9 +96,6 @@ class EngineSettings:
     capture_frame_rate: int = attrs.field(default=60, validator=_check_int32)
     no_graphics: bool = False
     no_graphics_monitor: bool = False
-
-
-MAX_EPISODE_STEPS = 10_000
 
 
 @attrs.frozen(kw_only=True, field_transformer=typed)

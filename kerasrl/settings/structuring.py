@@ -3,12 +3,16 @@
 import contextlib
 import math
 import typing
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import attrs
+import cattrs
+import yaml
 
 from kerasrl.settings import values
+from kerasrl.settings.advice import home_of, is_misspelt, remedy_for_unknown
 from kerasrl.settings.behaviors import (
     BUILT_IN_DEFAULT,
     BUILT_IN_SIGNALS,
@@ -19,11 +23,12 @@ from kerasrl.settings.behaviors import (
     NetworkSettings,
     RewardSignalSettings,
     SelfPlaySettings,
+    algorithm_of,
+    built_in_algorithms,
 )
 from kerasrl.settings.fields import (
     STAND_IN,
     Hook,
-    KeyPath,
     Plugin,
     SettingError,
     alternatives,
@@ -33,7 +38,6 @@ from kerasrl.settings.fields import (
     inside,
     make_converter,
 )
-from kerasrl.settings.hints import home_of, is_misspelt, remedy_for_unknown
 from kerasrl.settings.parameters import (
     SAMPLERS,
     CompletionCriteria,
@@ -42,9 +46,8 @@ from kerasrl.settings.parameters import (
     Parameter,
     Sampler,
 )
-from kerasrl.settings.run import TorchSettings
-from kerasrl.settings.sections import is_typed, without
-from kerasrl.settings.trainer_types import algorithm_of, built_in_algorithms
+from kerasrl.settings.run import RunSettings, TorchSettings
+from kerasrl.settings.values import KeyPath, guess_type, is_typed, tidy, without
 
 # ML-Agents ignores unknown keys in these sections, so files that people rely on have some.
 # Only one that is nearly a real key is refused here.
@@ -57,6 +60,9 @@ _LENIENT = (
     TorchSettings,
 )
 _SAMPLER_KEYS = ("sampler_type", "sampler_parameters")
+
+_SCALARS = (str, int, float, bool, type(None))
+_SAMPLER_TYPES = {kind: name for name, kind in SAMPLERS.items()}
 
 
 class Structurer:
@@ -272,3 +278,71 @@ def _asks_for_default(value: Any, field: "attrs.Attribute[Any]", owner: type) ->
     has_factory = hasattr(field.metadata.get(BUILT_IN_DEFAULT, field.default), "factory")
     is_cloning_epochs = owner is CloningSettings and field.name == "num_epoch"
     return values.is_nothing(value) and (has_factory or field.default == () or is_cloning_epochs)
+
+
+def settings_to_dict(settings: Any) -> dict[str, Any]:
+    """Any attrs object as data that JSON and YAML can hold."""
+    fields = fields_by_key(type(settings)).items()
+    return {key: _plain(getattr(settings, field.name)) for key, field in fields}
+
+
+def dump_settings(run: RunSettings) -> str:
+    """The text of a run's `configuration.yaml`."""
+    data = settings_to_dict(run)
+    if not run.overrides:
+        del data["overrides"]
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**20)
+
+
+def changed_settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[tuple[str, Any, Any]]:
+    """Each dotted key whose value differs, with both values. An absent key counts as None."""
+    changes = []
+    for key in {**old, **new}:
+        before, after = old.get(key), new.get(key)
+        if isinstance(before, Mapping) and isinstance(after, Mapping):
+            changes += [(f"{key}.{inner}", a, b) for inner, a, b in changed_settings(before, after)]
+        elif before != after:
+            changes.append((str(key), before, after))
+    return changes
+
+
+def _lesson_to_dict(lesson: Lesson) -> dict[str, Any]:
+    data = settings_to_dict(lesson)
+    sampler_type = _SAMPLER_TYPES[type(lesson.value)]
+    return data | {"value": {"sampler_type": sampler_type, "sampler_parameters": data["value"]}}
+
+
+def _mapping_to_dict(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
+    keys = [key if isinstance(key, _SCALARS) else repr(key) for key in map(_plain, mapping)]
+    return dict(zip(keys, map(_plain, mapping.values()), strict=True))
+
+
+def _other_to_data(value: Any) -> Any:
+    """Options passed from Python may hold any object. Those are recorded by their repr."""
+    if hasattr(type(value), "tolist"):
+        return _plain(value.tolist())
+    return value if type(value) in _SCALARS else repr(value)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes text that our loader, though not YAML 1.1, would take for something else."""
+
+
+def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.Node:
+    is_plain = guess_type(tidy(text)) == text
+    style = '"' if not text.isprintable() else None if is_plain else "'"
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style=style)
+
+
+# This converter goes by each value's own class, which settles every union.
+_converter = cattrs.BaseConverter(unstructure_fallback_factory=lambda _: _other_to_data)
+_plain = _converter.unstructure
+_converter.register_unstructure_hook(str, str.__str__)
+_converter.register_unstructure_hook(bytes, repr)
+_converter.register_unstructure_hook(Mapping, _mapping_to_dict)
+for _kind in (list, tuple, deque):
+    _converter.register_unstructure_hook(_kind, lambda items: list(map(_plain, items)))
+_converter.register_unstructure_hook(Set, lambda items: sorted(map(_plain, items), key=repr))
+_converter.register_unstructure_hook_func(attrs.has, settings_to_dict)
+_converter.register_unstructure_hook(Lesson, _lesson_to_dict)
+_Dumper.add_representer(str, _represent_text)

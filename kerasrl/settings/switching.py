@@ -12,13 +12,27 @@ from typing import Any, NamedTuple
 import attrs
 
 from kerasrl.errors import ConfigError
-from kerasrl.settings.behaviors import BUILT_IN_DEFAULT, BehaviorSettings, MemorySettings
+from kerasrl.settings.behaviors import (
+    BUILT_IN_DEFAULT,
+    BehaviorSettings,
+    MemorySettings,
+    algorithm_of,
+    to_trainer_type,
+)
 from kerasrl.settings.edits import Edit, edited
 from kerasrl.settings.fields import fields_by_key, inside
 from kerasrl.settings.run import EvaluationSettings
-from kerasrl.settings.sections import DEFAULTS, behavior_paths, is_typed, only, opened, value_at
-from kerasrl.settings.trainer_types import algorithm_of, to_trainer_type
-from kerasrl.settings.values import guess_type, is_nothing, to_float
+from kerasrl.settings.values import (
+    DEFAULTS,
+    behavior_paths,
+    guess_type,
+    is_nothing,
+    is_typed,
+    only,
+    opened,
+    to_float,
+    value_at,
+)
 
 logger = logging.getLogger(__name__)
 

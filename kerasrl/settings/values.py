@@ -6,9 +6,11 @@ import numbers
 import os
 import re
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal, InvalidOperation
 from typing import Any
+
+import attrs
 
 _INVISIBLE = " \u00a0\u200b\u2060\u3000\ufeff"
 _PLAIN_CHARACTERS = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | {0x2212: ord("-")}
@@ -20,6 +22,10 @@ _GROUPED_DIGITS = re.compile(r"[-+]?[1-9]\d{0,2}([,.'’\s]\d{3})+")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 _SPECIAL_FLOATS = {".inf": math.inf, "+.inf": math.inf, "-.inf": -math.inf, ".nan": math.nan}
 LARGEST_INTEGER = 2**63 - 1
+
+KeyPath = tuple[str | int, ...]
+
+DEFAULTS = ("default_settings",)
 
 
 class Written(str):
@@ -176,3 +182,90 @@ def guess_type(word: str) -> str | int | float | bool | None:
 def _spelling(value: object) -> str:
     """East Asian keyboards type full-width letters and digits, and web pages a true minus."""
     return str(value).strip().translate(_PLAIN_CHARACTERS)
+
+
+def opened(value: Any) -> Any:
+    """Returns a settings object as a section, one level deep, and any other value as it is."""
+    if not attrs.has(type(value)):
+        return value
+    return {x.alias: getattr(value, x.name) for x in attrs.fields(type(value)) if x.init}
+
+
+def value_at(data: Any, path: Iterable[str | int]) -> Any:
+    """Returns the value at `path`, or None if there is none."""
+    for step in map(str, path):
+        data = _as_section(data).get(step)
+    return data
+
+
+def is_typed(data: Any, path: Sequence[str | int]) -> bool:
+    """Whether a flag or an argument has set the value at `path`, or a section that holds it."""
+    for step in map(str, path):
+        if isinstance(data, Mapping) and any(isinstance(x, Typed) and x == step for x in data):
+            return True
+        data = _as_section(data).get(step)
+    return False
+
+
+def behavior_paths(data: Mapping[str, Any]) -> list[tuple[str, ...]]:
+    """Returns the paths of `default_settings`, if it is there, and of each listed behavior."""
+    listed = data.get("behaviors")
+    paths = [("behaviors", str(name)) for name in listed] if isinstance(listed, Mapping) else []
+    return [*([] if is_nothing(data.get("default_settings")) else [DEFAULTS]), *paths]
+
+
+def _as_section(data: Any) -> Mapping[str, Any]:
+    data = dict(enumerate(data)) if isinstance(data, list | tuple) else opened(data)
+    return {str(key): item for key, item in data.items()} if isinstance(data, Mapping) else {}
+
+
+def merge(base: Any, changes: Any) -> Any:
+    """`changes` laid over `base`, key by key and at every level."""
+    base = opened(base)
+    if not isinstance(base, Mapping) or not isinstance(changes, Mapping):
+        return changes
+    newer_keys = {key: key for key in changes}
+    merged = {newer_keys.get(key, key): value for key, value in base.items()}
+    return merged | {key: merge(base.get(key), value) for key, value in changes.items()}
+
+
+def only(section: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """The entries with these names."""
+    wanted = set(names)
+    return {key: value for key, value in section.items() if key in wanted}
+
+
+def without(section: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """The entries with other names."""
+    return only(section, section.keys() - set(names))
+
+
+def renamed(section: Mapping[str, Any], old: str, new: str) -> dict[str, Any]:
+    """The same entries, with one key changed."""
+    return {
+        Written(new, place_of(key)) if key == old else key: value for key, value in section.items()
+    }
+
+
+class Places:
+    """Tells where the keys of one configuration were written."""
+
+    def __init__(self, data: Any) -> None:
+        self._data = data
+        self._keys: dict[int, dict[str, Any]] = {}
+
+    def find(self, path: KeyPath) -> str:
+        """The place of the last key of `path` that has one, or else ""."""
+        data, place = self._data, ""
+        for step in path:
+            if isinstance(data, Mapping) and step in data:
+                if id(data) not in self._keys:
+                    self._keys[id(data)] = {key: key for key in data}
+                marked, data = self._keys[id(data)].get(str(step)), data[step]
+            elif isinstance(data, list) and isinstance(step, int) and step < len(data):
+                data = data[step]
+                marked = next(iter(data), None) if isinstance(data, Mapping | list) else data
+            else:
+                break
+            place = place_of(marked) or place
+        return place

@@ -3,14 +3,13 @@
 import contextlib
 import errno
 import logging
+import os
 import re
 import sys
 import threading
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, ClassVar, TextIO
-
-from kerasrl.system.unread_output import discard_output
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
@@ -235,3 +234,8 @@ def _surviving_hangup(stream: TextIO) -> Iterator[None]:
         # Python would fail again on the unwritten text as it exits, and turn code 0 into 120.
         with contextlib.suppress(OSError, ValueError):
             discard_output(stream.fileno())
+
+
+def discard_output(descriptor: int) -> None:
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), descriptor)

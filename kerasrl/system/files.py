@@ -24,6 +24,15 @@ _MAX_NAME_BYTES = 120
 LFS_POINTER = b"version https://git-lfs"
 """The start of the stub that Git LFS leaves in the place of a file that it has not fetched."""
 
+_BESIDE = re.compile(r"(.+)\.new[0-9]*\.onnx", re.DOTALL)
+
+_PREFIX = "kerasrl-scratch-"
+_LOCK, _FILES = "lock", "files"
+_PATTERN_CHARACTER = re.compile(r"[*?\[\]]")
+# Windows may allow only 259, and TensorFlow's drafts add about 100 to a folder's path.
+_MAX_LENGTH = 150
+_OUR_LENGTH = len(f"/{_PREFIX}12345678/{_FILES}/version")
+
 
 def safe_name(name: str) -> str:
     """One path component that stands for `name` on every system. Ordinary names are unchanged.
@@ -112,9 +121,6 @@ def percent_escape(character: str) -> str:
     return f"%{ord(character):02X}"
 
 
-_BESIDE = re.compile(r"(.+)\.new[0-9]*\.onnx", re.DOTALL)
-
-
 def write_model(path: Path, content: bytes) -> None:
     """Writes `A.onnx`, or else `A.new.onnx`, which goes once `A.onnx` can be written again."""
     numbers = itertools.chain([""], itertools.count(2))
@@ -158,14 +164,6 @@ def meant_path(path: Path) -> Path:
 def _models_beside(path: Path) -> list[Path]:
     candidates = filter(is_beside, path.parent.glob("*.new*.onnx"))
     return [other for other in candidates if meant_path(other).name == path.name]
-
-
-_PREFIX = "kerasrl-scratch-"
-_LOCK, _FILES = "lock", "files"
-_PATTERN_CHARACTER = re.compile(r"[*?\[\]]")
-# Windows may allow only 259, and TensorFlow's drafts add about 100 to a folder's path.
-_MAX_LENGTH = 150
-_OUR_LENGTH = len(f"/{_PREFIX}12345678/{_FILES}/version")
 
 
 def suits_tensorflow(folder: Path, *, room: int = 0) -> bool:

@@ -23,6 +23,9 @@ _MEMORY_FILES = (
     ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "memory.stat"),
 )
 
+_TENSORFLOW = re.compile("(OOM when|Out of memory).*")  # among many lines about the graph
+_ONNXRUNTIME = re.compile("bad.alloc|Failed to allocate memory")
+
 
 class MemoryLimit(NamedTuple):
     total: int
@@ -85,10 +88,6 @@ def _process_limits() -> Iterator[MemoryLimit]:
             limit, _ = process.rlimit(kind)
             if limit != psutil.RLIM_INFINITY:
                 yield MemoryLimit(limit, limit - taken)
-
-
-_TENSORFLOW = re.compile("(OOM when|Out of memory).*")  # among many lines about the graph
-_ONNXRUNTIME = re.compile("bad.alloc|Failed to allocate memory")
 
 
 @contextlib.contextmanager

@@ -19,6 +19,13 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+MAX_HISTOGRAM_VALUES = 10_000
+MAX_TAGS = 10_000
+
+EXPLORING_REWARD = "Environment/Exploring Reward"
+TIME_LIMIT = "Environment/Time Limit Reached"
+OUTCOMES = ("Self-play/Won", "Self-play/Drawn", "Self-play/Lost")
+
 
 class Aggregation(enum.IntEnum):
     """How the values since the last summary become one. The numbers are Unity's."""
@@ -33,14 +40,6 @@ class Statistic(NamedTuple):
     tag: str
     value: float
     aggregation: Aggregation = Aggregation.MEAN
-
-
-MAX_HISTOGRAM_VALUES = 10_000
-MAX_TAGS = 10_000
-
-EXPLORING_REWARD = "Environment/Exploring Reward"
-TIME_LIMIT = "Environment/Time Limit Reached"
-OUTCOMES = ("Self-play/Won", "Self-play/Drawn", "Self-play/Lost")
 
 
 @attrs.frozen

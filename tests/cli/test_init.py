@@ -1,8 +1,8 @@
 import gymnasium
 import pytest
 
+from kerasrl.cli.init import BehaviorSurvey, Survey, starter_config
 from kerasrl.cli.main import main
-from kerasrl.cli.starter import BehaviorSurvey, Survey, starter_config
 from kerasrl.data.specs import ActionSpec, BehaviorSpec, SensorSpec
 from kerasrl.settings import EnvSettings, load_settings
 

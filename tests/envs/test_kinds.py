@@ -6,8 +6,8 @@ import gymnasium
 import pytest
 import yaml
 
+from kerasrl.cli.init import survey
 from kerasrl.cli.main import main
-from kerasrl.cli.starter import survey
 from kerasrl.envs import kinds
 from kerasrl.envs.kinds import EnvKind, is_same_environment, missing_paths
 from kerasrl.envs.making import Maker

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from kerasrl.cli.starter import BehaviorSurvey, Survey, find_teams, survey
+from kerasrl.cli.init import BehaviorSurvey, Survey, find_teams, survey
 from kerasrl.data.specs import TeamKey
 from kerasrl.envs.protocol import Exchange
 from tests.rollout.scripted import KEY, SPEC, Record, ScriptedEnvironment, make_records

@@ -72,9 +72,6 @@ class EagerLoop:
             gather(slice(0, 1))  # Keeps the random numbers in step with the real loop's.
         self.is_prepared = True
 
-    def await_compiled(self):
-        pass
-
     def run(self, count, gather, constants):
         block = gather(slice(0, count))
         each = [
@@ -138,7 +135,7 @@ class Bench:
 
 def spoil_padding(batch):
     """Fills the padded rows of every float array with garbage."""
-    valid = batch.steps.valid if hasattr(batch, "steps") else batch.critic.valid
+    valid = batch.steps.valid if hasattr(batch, "steps") else batch.valid
     rng = np.random.default_rng(0)
     assert not valid.all()
 

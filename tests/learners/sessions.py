@@ -4,7 +4,7 @@ import attrs
 import numpy as np
 
 from kerasrl.envs.protocol import EnvRecipe
-from kerasrl.learners.rewards.experts import DemonstrationCache
+from kerasrl.learners.protocol import DemonstrationCache
 from kerasrl.rollout.pool import open_environment
 from kerasrl.rollout.requests import RolloutRequest
 from kerasrl.rollout.worker import Worker

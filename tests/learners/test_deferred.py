@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 
 from kerasrl.learners.ppo import critic
-from kerasrl.learners.ppo.buffer import BufferSizeCheck, standardized
-from kerasrl.learners.ppo.deferred import DeferredSteps
-from kerasrl.learners.rewards.experts import DemonstrationCache
+from kerasrl.learners.ppo.buffer import BufferSizeCheck, Minibatches, standardized
+from kerasrl.learners.protocol import DemonstrationCache
 from kerasrl.run.reports import Reports, Timers
 from kerasrl.run.results import CallbackWriter
 from kerasrl.run.trainer import Trainer
@@ -163,7 +162,7 @@ def test_a_save_and_an_error_wait_for_the_critic_and_a_summary_is_held_for_it(mo
     )
     assert stop.is_set()  # A callback's summary is not held: the run would play on past it.
 
-    monkeypatch.setattr(DeferredSteps, "_gather", lambda *_: 1 / 0)
+    monkeypatch.setattr(Minibatches, "gather_again", lambda *_, **__: 1 / 0)
     update()
     assert trainer.state().variables["optimizer/steps"].numpy() == 16
     with pytest.raises(ZeroDivisionError):

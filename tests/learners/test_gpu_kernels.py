@@ -8,8 +8,7 @@ import pytest
 import tensorflow as tf
 
 from kerasrl.data.specs import ActionSpec, BehaviorSpec
-from kerasrl.learners.protocol import LearnerSetup
-from kerasrl.learners.rewards.experts import as_if_played_by
+from kerasrl.learners.protocol import LearnerSetup, as_if_played_by
 from kerasrl.learners.rewards.gail import DeviceColumn
 from kerasrl.networks.compiled import BulkFunction, MinibatchLoop
 from kerasrl.networks.variables import prefers_xla

@@ -9,7 +9,7 @@ import kerasrl
 from kerasrl.data.batches import Chunks
 from kerasrl.data.specs import ActionSpec, BehaviorSpec, SensorSpec
 from kerasrl.learners.bc.learner import hold_out
-from kerasrl.learners.rewards.experts import DemonstrationCache
+from kerasrl.learners.protocol import DemonstrationCache
 from kerasrl.store.finding import find_checkpoint
 from tests.learners.reach import BEST_SCORE, Reach, record_expert, score, train
 from tests.learners.rewards.examples import (

@@ -5,7 +5,8 @@ from hypothesis import given, settings
 
 from kerasrl.data.batches import Chunks
 from kerasrl.data.returns import EpisodeCarry
-from kerasrl.learners.ppo.critic import StateValues, Unroll, describe_values
+from kerasrl.learners.ppo.critic import StateValues, describe_values
+from kerasrl.networks.compiled import Unroll
 from kerasrl.networks.critics import Critic
 from kerasrl.networks.variables import named_variables
 from tests.data.tables import (

@@ -126,7 +126,7 @@ def test_memory_follows_the_lstm_equations_in_sequence_major_rows(length):
             h = sigmoid(o) * np.tanh(c)
             expected.append(np.hstack([h, c]))
     signature = [tf.TensorSpec([None, 4]), tf.TensorSpec([None, 6])]
-    outputs, memories = tf.function(lambda x, m: lstm(x, m, length), signature)(x, start)
+    outputs, memories = tf.function(lambda x, m: lstm(x, m, length=length), signature)(x, start)
     np.testing.assert_allclose(memories, expected, atol=1e-5)
     np.testing.assert_array_equal(outputs, memories[:, :3])
 
@@ -159,7 +159,7 @@ def test_every_gradient_of_an_unrolled_memory_is_that_of_its_single_steps():
         for step in range(3):
             memories.append(lstm(x[step::3], memories[-1])[1])
         by_step = weighting * tf.reshape(tf.stack(memories[1:], axis=1), [6, 6])
-        at_once = weighting * lstm(x, start, 3)[1]
+        at_once = weighting * lstm(x, start, length=3)[1]
     for source in [x, start, *(weight.value for weight in lstm.weights)]:
         found, expected = (tape.gradient(loss, source) for loss in (at_once, by_step))
         np.testing.assert_allclose(found, expected, atol=1e-5)

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kerasrl.rollout import episode_tracker
+from kerasrl.rollout import agent_table
 from kerasrl.rollout.worker import Worker
 from tests.rollout.graphs import make_request, make_team_request
 from tests.rollout.scripted import KEY, SPEC, Record, ScriptedEnvironment
@@ -212,7 +212,7 @@ def test_deliveries_match_a_plain_model(together, rng, horizon):
             context=version,
         )
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(episode_tracker, "SILENCE_CHECK_INTERVAL", 7)
+            patch.setattr(agent_table, "SILENCE_CHECK_INTERVAL", 7)
             rollout = worker.collect(request)
 
         if reset:

@@ -19,7 +19,7 @@ from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.errors import ConfigError, EditorStoppedError, EnvCrashError, EnvError, UserCodeError
 from kerasrl.rollout import pool as workers
 from kerasrl.rollout import subprocesses
-from kerasrl.rollout.local_pool import LocalPool
+from kerasrl.rollout.pool import LocalPool
 from kerasrl.rollout.remote_pool import RemotePool
 from kerasrl.rollout.requests import RolloutRequest
 from kerasrl.rollout.service import Launch, Service

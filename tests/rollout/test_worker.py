@@ -10,7 +10,7 @@ from kerasrl.data.specs import ActionSpec, BehaviorSpec, SensorSpec, TeamKey
 from kerasrl.data.trajectories import first_beginning
 from kerasrl.envs.protocol import Exchange
 from kerasrl.errors import EnvError
-from kerasrl.rollout import agent_table, choices, episode_tracker, graph_policy
+from kerasrl.rollout import agent_table, choices, graph_policy
 from kerasrl.rollout.requests import RolloutRequest
 from kerasrl.rollout.worker import Worker
 from kerasrl.settings import ConstantSampler
@@ -95,7 +95,7 @@ def test_an_episode_begins_in_the_round_of_its_first_decision():
 
 @pytest.mark.parametrize("comes_back", [False, True])
 def test_an_agent_seems_to_have_vanished_for_as_long_as_it_is_silent(monkeypatch, comes_back):
-    monkeypatch.setattr(episode_tracker, "SILENCE_CHECK_INTERVAL", 4)
+    monkeypatch.setattr(agent_table, "SILENCE_CHECK_INTERVAL", 4)
     script = [[Record(0), Record(1)], *[[Record(0)]] * 24, [Record(int(comes_back))]]
     rollout, _ = play(script)
     assert rollout.under_way[KEY].truncated.tolist() == [False, not comes_back]
@@ -294,7 +294,7 @@ def test_bad_numbers_stop_the_run_only_if_they_keep_coming(caplog):
 
 @pytest.mark.parametrize("together", [False, True])
 def test_ever_new_ids_cause_no_growth_and_a_slow_agent_is_kept(together, monkeypatch):
-    monkeypatch.setattr(episode_tracker, "SILENCE_CHECK_INTERVAL", 4)
+    monkeypatch.setattr(agent_table, "SILENCE_CHECK_INTERVAL", 4)
     monkeypatch.setattr(agent_table, "CHECKS_UNTIL_EVICTED", 2)
     monkeypatch.setattr(agent_table, "MAX_SILENT_AGENTS", 64)
 
@@ -328,7 +328,7 @@ def test_steps_booked_behind_their_answers_are_those_booked_before(monkeypatch):
     script = [[Record(agent, 10 * t + agent, reward=t) for agent in (0, 1)] for t in range(12)]
     script[7].append(Record(1, end="terminated"))
     late, answered = play(script, time_horizon=5, memory_size=2)
-    monkeypatch.setattr(episode_tracker.EpisodeTracker, "is_routine", lambda *_: False)
+    monkeypatch.setattr(agent_table.EpisodeTracker, "is_routine", lambda *_: False)
     early, expected = play(script, time_horizon=5, memory_size=2)
 
     np.testing.assert_equal(answered.answers, expected.answers)

@@ -13,7 +13,7 @@ from kerasrl.data.batches import Transitions
 from kerasrl.data.specs import ActionSpec, BehaviorSpec, SensorSpec
 from kerasrl.errors import CheckpointError, ConfigError
 from kerasrl.export.runtimes import load_model
-from kerasrl.learners.rewards.experts import DemonstrationCache
+from kerasrl.learners.protocol import DemonstrationCache
 from kerasrl.networks.distributions import flat_actions
 from kerasrl.networks.growth.readings import ReadingRecord
 from kerasrl.networks.rescaling import update_keeping_outputs

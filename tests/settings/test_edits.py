@@ -6,7 +6,7 @@ import pytest
 
 from kerasrl import settings as s
 from kerasrl.errors import ConfigError
-from kerasrl.settings.hints import SB3_NAMES, every_key
+from kerasrl.settings.advice import SB3_NAMES, every_key
 
 CONFIG = """\
 behaviors:

@@ -10,8 +10,7 @@ from kerasrl.learners.auto.settings import DEFAULTS, AutoSettings, doubts, own_t
 from kerasrl.networks.growth.labels import Axis, ChoiceLabel, Fill, Growth, Shapes
 
 if TYPE_CHECKING:
-    from kerasrl.learners.protocol import Learner, LearnerSetup
-    from kerasrl.learners.value_functions import ValueFunction
+    from kerasrl.learners.protocol import Learner, LearnerSetup, ValueFunction
     from kerasrl.networks.growth.axes import Scene
 
 

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import tensorflow as tf
@@ -12,16 +12,17 @@ from kerasrl.data.batches import Chunks, Steps, take_observations
 from kerasrl.data.returns import EpisodeCarry
 from kerasrl.data.scores import Score, estimate_mean
 from kerasrl.data.trajectories import Trajectories
-from kerasrl.learners.bc import BCSettings
 from kerasrl.learners.cloning import expert_features
-from kerasrl.learners.ppo.critic import Unroll
 from kerasrl.learners.protocol import LearnerSetup
 from kerasrl.networks.adam import FINAL_LEARNING_RATE, Adam, scheduled
-from kerasrl.networks.compiled import BulkFunction, Metrics
+from kerasrl.networks.compiled import BulkFunction, Metrics, Unroll
 from kerasrl.networks.distributions import ActionDistribution
 from kerasrl.networks.losses import cloning_loss, masked_mean, spread_loss
 from kerasrl.networks.variables import named_variables
 from kerasrl.system.statistics import Aggregation
+
+if TYPE_CHECKING:
+    from kerasrl.learners.bc import BCSettings
 
 _ENOUGH_EPISODES = 5
 _VALIDATION_LOSS = "Losses/Validation Loss"

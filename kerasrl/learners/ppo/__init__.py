@@ -5,14 +5,15 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from kerasrl.learners.algorithm import POCA_STATE, Algorithm
+from kerasrl.learners.algorithm import Algorithm, LearnerState
+from kerasrl.networks.growth.labels import Axis, Growth, Shapes
 from kerasrl.settings.advice import Doubt, share_doubts, small_buffer_doubts
 from kerasrl.settings.behaviors import BehaviorSettings, Schedule
 from kerasrl.settings.fields import SettingError, at_least, positive, typed, zero_means
 
 if TYPE_CHECKING:
-    from kerasrl.learners.protocol import Learner, LearnerSetup
-    from kerasrl.learners.value_functions import ValueFunction
+    from kerasrl.learners.protocol import Learner, LearnerSetup, ValueFunction
+    from kerasrl.networks.growth.axes import Scene
 
 _ATTENTION_HEADS = 4
 
@@ -70,6 +71,14 @@ def _check_poca(behavior: BehaviorSettings) -> None:
         )
 
 
+def _poca_axes(name: str, scene: "Scene", _: Shapes) -> Axis | None:
+    if name == "team_critic/observation/kernel":
+        return Axis(0, scene.encoded(name))
+    if name == "team_critic/observation_action/kernel":
+        return Axis(0, [*scene.encoded(name), *scene.continuous, *scene.choices])
+    return None
+
+
 def _make_ppo(setup: "LearnerSetup") -> "Learner":
     from kerasrl.learners.ppo.learner import make_ppo
 
@@ -83,7 +92,7 @@ def _make_poca(setup: "LearnerSetup") -> "Learner":
 
 
 def _make_values(setup: "LearnerSetup") -> "ValueFunction":
-    from kerasrl.learners.value_functions import PPOValues
+    from kerasrl.learners.ppo.critic import PPOValues
 
     return PPOValues(setup)
 
@@ -101,7 +110,7 @@ POCA = Algorithm(
     settings=PPOSettings,
     make_learner=_make_poca,
     check=_check_poca,
-    state=POCA_STATE,
+    state=LearnerState(growth=Growth(axes=_poca_axes)),
     doubts=_doubts,
     is_on_policy=True,
     credits_groups=True,

@@ -17,6 +17,14 @@ from kerasrl.system.machine import free_memory
 
 logger = logging.getLogger(__name__)
 
+RESERVE_BYTES = 300 * 10**6  # for a save and an export
+LOOK_EVERY_BYTES = 50 * 10**6
+
+_COPIES = 2  # An update joins the buffer's tables into one.
+_ROLLOUT_STEPS = 2048  # about the most that arrive at once
+_ROLLOUT_COPIES = 3  # as a worker logs them, cuts them into segments, and the critic rates them
+_ESTIMATE_BYTES = 64  # A row's exchange, values, returns, advantage and places in the shuffles.
+
 
 class ActorBatch(NamedTuple):
     steps: Steps
@@ -25,14 +33,13 @@ class ActorBatch(NamedTuple):
     critic_targets: Any  # empty, unless the critic steps with the actor
 
 
-class CriticBatch(NamedTuple):
+class DeferredBatch(NamedTuple):
+    """A minibatch of the critic and the reward models. A part that is not needed is empty."""
+
     observations: tuple[Any, ...]  # per sensor [N, *shape], as stored
     valid: Any  # [N]
-    targets: Any
-
-
-class RewardBatch(NamedTuple):
-    transitions: Transitions
+    critic_targets: Any
+    transitions: Any  # for the reward models
     seed: Any
 
 
@@ -68,15 +75,16 @@ class Minibatches:
 
         return len(order), gather
 
-    def for_critic(self, part: slice) -> CriticBatch:
-        selection = self._chunks.select(self._order[part])
-        observations = take_observations(self._rows, selection.rows)
-        return CriticBatch(observations, selection.valid, self._gather_targets(selection))
-
-    def for_reward_models(self, part: slice) -> RewardBatch:
-        selection = self._chunks.select(self._order[part])
-        transitions = Transitions.gather(self._rows, self._terminates, selection)
-        return RewardBatch(transitions, self._seeds[part])
+    def gather_again(self, part: slice, *, for_critic: bool, for_rewards: bool) -> DeferredBatch:
+        """Returns a range of the minibatches drawn so far, stacked on axis 0."""
+        rows, at = self._rows, self._chunks.select(self._order[part])
+        return DeferredBatch(
+            observations=take_observations(rows, at.rows) if for_critic else (),
+            valid=at.valid,
+            critic_targets=self._gather_targets(at) if for_critic else (),
+            transitions=Transitions.gather(rows, self._terminates, at) if for_rewards else (),
+            seed=self._seeds[part],
+        )
 
 
 def standardized(advantages: np.ndarray, is_step: np.ndarray) -> np.ndarray:
@@ -92,15 +100,6 @@ def standardized(advantages: np.ndarray, is_step: np.ndarray) -> np.ndarray:
     return np.where(overflows, np.nan, scaled).astype(np.float32)
 
 
-RESERVE_BYTES = 300 * 10**6  # for a save and an export
-LOOK_EVERY_BYTES = 50 * 10**6
-
-_COPIES = 2  # An update joins the buffer's tables into one.
-_DELIVERY_STEPS = 2048  # about the most that arrive at once
-_DELIVERY_COPIES = 3  # as a worker logs them, cuts them into segments, and the critic rates them
-_ESTIMATE_BYTES = 64  # A row's exchange, values, returns, advantage and places in the shuffles.
-
-
 class BufferSizeCheck:
     """Warns at once of a buffer that will not fit."""
 
@@ -113,7 +112,7 @@ class BufferSizeCheck:
         per_step = self._per_row * (1 + 1 / behavior.segment_length)
         size, free = behavior.hyperparameters.buffer_size, free_memory()
         steps = _COPIES * size if size < behavior.max_steps else behavior.max_steps
-        needed = per_step * (steps + _DELIVERY_COPIES * min(size, _DELIVERY_STEPS))
+        needed = per_step * (steps + _ROLLOUT_COPIES * min(size, _ROLLOUT_STEPS))
         if needed > free:
             logger.warning(
                 "For '%s', a buffer of %d steps will take %.1f GB, but only %.1f GB of memory is "
@@ -130,7 +129,7 @@ class BufferSizeCheck:
     def note_stored(self, rows: int) -> None:
         before, self._held = self._held, self._held + rows * self._per_row
         if self._held // LOOK_EVERY_BYTES > before // LOOK_EVERY_BYTES:
-            self._require(max(LOOK_EVERY_BYTES, _DELIVERY_COPIES * (self._held - before)))
+            self._require(max(LOOK_EVERY_BYTES, _ROLLOUT_COPIES * (self._held - before)))
 
     def make_room_for_update(self) -> None:
         if self._held >= LOOK_EVERY_BYTES:
@@ -150,5 +149,5 @@ class BufferSizeCheck:
 
 def _largest_buffer(room: float) -> int:
     """With `room` for so many steps. A buffer below a rollout's size makes those smaller too."""
-    large = (room - _DELIVERY_COPIES * _DELIVERY_STEPS) / _COPIES
-    return int(max(1, large, room / (_COPIES + _DELIVERY_COPIES)))
+    large = (room - _ROLLOUT_COPIES * _ROLLOUT_STEPS) / _COPIES
+    return int(max(1, large, room / (_COPIES + _ROLLOUT_COPIES)))

@@ -12,81 +12,24 @@ import tensorflow as tf
 from kerasrl.data.batches import Chunks, Selection, take_observations
 from kerasrl.data.returns import EpisodeCarry, lambda_returns
 from kerasrl.data.trajectories import Trajectories
-from kerasrl.learners.protocol import LearnerSetup
-from kerasrl.learners.rewards.streams import RewardStreams
-from kerasrl.networks.compiled import BulkFunction, Metrics
+from kerasrl.learners.protocol import LearnerSetup, refuse_own_memory
+from kerasrl.learners.rewards.streams import EXTRINSIC, RewardStreams
+from kerasrl.networks.compiled import Estimates, Metrics, Unroll
 from kerasrl.networks.critics import Critic, ValueHeads
 from kerasrl.networks.losses import masked_mean
-from kerasrl.networks.variables import named_variables
+from kerasrl.networks.normalizer import Normalizer
+from kerasrl.networks.variables import State, named_variables
 from kerasrl.system.background import Executor
 
-Evaluate = Callable[[Any, tf.Tensor, int], tuple[tf.Tensor, tf.Tensor]]
-"""(inputs [B · length, ...], memory [B, M], length) → (outputs, memory after each row)."""
-
-Gather = Callable[[np.ndarray], Any]
-"""A critic's inputs for some rows."""
-
-
-class Estimates(NamedTuple):
-    outputs: np.ndarray  # [R, width]
-    memory: np.ndarray  # [R, M]; filled in only at each chunk's first row
-
-
-class Unroll:
-    def __init__(self, evaluate: Evaluate, *, width: int, memory_size: int, length: int) -> None:
-        self._width = width
-        self._memory_size = memory_size
-        # A chunk is evaluated with the row after it, which may be the one to bootstrap from.
-        self._span = span = length + 1 if memory_size else 1
-        self._evaluate = BulkFunction(lambda block: evaluate(block[0], block[1], span))
-
-    def __call__(
-        self, trajectories: Trajectories, chunks: Chunks, gather: Gather, carry: EpisodeCarry
-    ) -> Estimates:
-        """`carry` holds the memory of episodes that earlier tables left unfinished."""
-        count = len(trajectories.rows)
-        memory = np.zeros((count, self._memory_size), np.float32)
-        block = functools.partial(_block, gather, memory)
-        if not self._memory_size:
-            rows = np.arange(count)[:, np.newaxis]
-            return Estimates(self._evaluate(count, functools.partial(block, rows))[0], memory)
-
-        # A chunk needs the memory that the one before it left, so chunks go in waves: the first
-        # of every episode, then the second, and so on.
-        outputs = np.zeros((count, self._width), np.float32)
-        wave, successors = _link(trajectories, chunks)
-        episodes = trajectories.segments.episodes[chunks.segments[wave]]
-        memory[chunks.first_rows[wave]] = carry.recall(episodes)
-        left_behind = np.zeros((len(trajectories.segments), self._memory_size), np.float32)
-        while len(wave):
-            sizes, offsets = chunks.sizes[wave, np.newaxis], np.arange(self._span)
-            rows = chunks.first_rows[wave, np.newaxis] + np.minimum(offsets, sizes)
-            values, memories = self._evaluate(len(wave), functools.partial(block, rows))
-            is_real = offsets <= sizes
-            outputs[rows[is_real]] = values[is_real.ravel()]
-            last_memory = memories[(offsets == sizes - 1).ravel()]
-            left_behind[chunks.segments[wave]] = last_memory
-            goes_on = successors[wave] >= 0
-            wave = successors[wave[goes_on]]
-            memory[chunks.first_rows[wave]] = last_memory[goes_on]
-        carry.remember(trajectories, left_behind)
-        return Estimates(outputs, memory)
-
-
-def _block(gather: Gather, memory: np.ndarray, rows: np.ndarray, part: slice) -> tuple[Any, Any]:
-    return gather(rows[part].ravel()), memory[rows[part, 0]]
-
-
-def _link(trajectories: Trajectories, chunks: Chunks) -> tuple[np.ndarray, np.ndarray]:
-    """The chunks that open an episode's part of the table, and each chunk's successor or -1."""
-    order = np.argsort(trajectories.segments.episodes[chunks.segments], kind="stable")
-    continues = np.diff(trajectories.segments.episodes[chunks.segments[order]]) == 0
-    successors = np.full(len(chunks), -1)
-    successors[order[:-1][continues]] = order[1:][continues]
-    return order[np.append(True, ~continues)], successors
-
-
 PORTION = 1024  # steps; fewer are not worth a call of their own
+
+VALUE_WEIGHT = 0.5  # of the critic's loss, beside the actor's
+
+Preprocess = Callable[[Sequence[tf.Tensor]], Sequence[tf.Tensor]]
+"""From observations as they are stored to what networks take."""
+
+ScoreRewards = Callable[[Trajectories, np.ndarray], np.ndarray]
+"""From a table and its [R] extrinsic rewards to the [R, S] rewards of all streams."""
 
 
 class Estimator(Protocol):
@@ -149,15 +92,6 @@ class BufferEstimates:
         estimates = self._critic.estimate(Trajectories.concatenate(tables), self._carry_so_far)
         self._group_sizes.add(self._critic.largest_group)
         return estimates
-
-
-VALUE_WEIGHT = 0.5  # of the critic's loss, beside the actor's
-
-Preprocess = Callable[[Sequence[tf.Tensor]], Sequence[tf.Tensor]]
-"""From observations as they are stored to what networks take."""
-
-ScoreRewards = Callable[[Trajectories, np.ndarray], np.ndarray]
-"""From a table and its [R] extrinsic rewards to the [R, S] rewards of all streams."""
 
 
 class Assessment(NamedTuple):
@@ -293,3 +227,30 @@ def describe_values(
         unexplained = (returns - values)[:, varies].var(axis=0) / returns[:, varies].var(axis=0)
         metrics["Policy/Explained Variance"] = 1 - float(unexplained.mean())
     return metrics
+
+
+class PPOValues:
+    """V(s)."""
+
+    def __init__(self, setup: LearnerSetup) -> None:
+        policy, settings = setup.policy, setup.settings.hyperparameters
+        self._streams = streams = list(setup.settings.reward_signals)
+        if settings.shared_critic:
+            self._body, self._heads = policy.body, ValueHeads(policy.body.width, streams, seed=0)
+            self.state: State = {"critic/heads": self._heads}
+        else:
+            refuse_own_memory(policy)
+            critic = Critic(policy.spec.sensors, policy.settings, streams, seed=0)
+            self._body, self._heads = critic.body, critic.heads
+            self.state = {"critic": critic}
+        self._returns = Normalizer(1) if settings.scale_rewards and EXTRINSIC in streams else None
+        if self._returns is not None:
+            self.state = {**self.state, f"rewards/{EXTRINSIC}/returns": self._returns}
+
+    def __call__(
+        self, prepared: Sequence[tf.Tensor], action_masks: tf.Tensor, memory: tf.Tensor
+    ) -> tf.Tensor:
+        values = self._heads(self._body(prepared, memory=memory)[0])
+        deviation = 1.0 if self._returns is None else self._returns.variance.numpy().item() ** 0.5
+        scales = [deviation if name == EXTRINSIC else 1.0 for name in self._streams]
+        return tf.reduce_sum(values * scales, axis=1)

@@ -5,8 +5,10 @@ the actor: `estimates.py` rates the buffer while it fills, and `deferred.py` tra
 the reward models while the next one does.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+import contextlib
+import functools
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -15,18 +17,22 @@ from kerasrl.data.batches import Chunks
 from kerasrl.data.returns import EpisodeCarry
 from kerasrl.data.trajectories import Trajectories
 from kerasrl.learners.cloning import make_cloning
-from kerasrl.learners.ppo.buffer import ActorBatch, BufferSizeCheck, Minibatches
+from kerasrl.learners.ppo.buffer import ActorBatch, BufferSizeCheck, DeferredBatch, Minibatches
 from kerasrl.learners.ppo.critic import VALUE_WEIGHT, BufferEstimates, OnPolicyCritic, StateValues
-from kerasrl.learners.ppo.deferred import DeferredSteps
 from kerasrl.learners.protocol import LearnerSetup
 from kerasrl.learners.rewards.streams import RewardStreams
 from kerasrl.networks.adam import FINAL_BETA, FINAL_EPSILON, FINAL_LEARNING_RATE, Adam, scheduled
-from kerasrl.networks.compiled import Metrics
+from kerasrl.networks.compiled import Metrics, StoppedWhileCompiling
 from kerasrl.networks.losses import approximate_kl, clipped_policy_loss, is_clipped, masked_mean
+from kerasrl.networks.normalizer import Moments, prepare
 from kerasrl.networks.variables import named_variables
-from kerasrl.settings import PPOSettings
+
+if TYPE_CHECKING:
+    from kerasrl.learners.ppo import PPOSettings
 
 KL_TAG = "Policy/Approx KL"
+GRACE_SECONDS = 1.0
+"""How long a stopping run waits for deferred steps. A closing window leaves 5 s, with the save."""
 
 
 class Annealed(NamedTuple):
@@ -55,7 +61,7 @@ class PPO:
         self._cloning = cloning
         self._buffer: list[Trajectories] = []
         self._buffered = 0
-        self._memory = BufferSizeCheck(setup)
+        self._size_check = BufferSizeCheck(setup)
         self._unpadded_share = 1.0
         normalizes = bool(setup.policy.preprocessor.normalizers)
         self._estimates = BufferEstimates(critic, setup.background, early=not normalizes)
@@ -75,10 +81,17 @@ class PPO:
         per_epoch = max(1, settings.buffer_size // settings.batch_size)
         block = min(256, 2 * per_epoch * max(1, settings.num_epoch))
         self._loop = setup.compile(self._gradient_step, max_block=block)
-        self._deferred = DeferredSteps(
-            setup, streams, None if self._is_coupled else critic, max_block=block
+        self._has_deferred_steps = not self._is_coupled or bool(streams.signals)
+        self._deferred_loop = setup.compile(
+            self._deferred_step,
+            max_block=block,
+            allow_xla=streams.prefers_xla,
+            grace_seconds=GRACE_SECONDS,
         )
-        self.optimizers = [self._optimizer, self._deferred.optimizer]
+        self._critic_optimizer = Adam(
+            {} if self._is_coupled else critic.variables(), name="optimizer"
+        )
+        self.optimizers = [self._optimizer, self._critic_optimizer]
         self.optimizers += [signal.optimizer for signal in streams.signals.values()]
         self.optimizers += [cloning.optimizer] if cloning else []
 
@@ -91,20 +104,20 @@ class PPO:
 
     def store(self, trajectories: Trajectories) -> None:
         self._buffer.append(trajectories)
-        self._memory.note_stored(len(trajectories.rows))
+        self._size_check.note_stored(len(trajectories.rows))
         # As in ML-Agents, the padding of short sequences counts toward `buffer_size`.
         length = self._setup.sequence_length
         padded = len(Chunks.cut(trajectories, length)) * length
         self._buffered += padded
         self._unpadded_share = trajectories.num_steps / padded
         if not self._loop.is_prepared:
-            self._rehearse(trajectories)
+            self._start_compiling(trajectories)
         self._estimates.add(trajectories)
 
     def learn(self, step: int) -> int:
         if self._buffered > self._settings.buffer_size:
             self._finish_deferred()  # Until then, the critic may hold the buffer before.
-            self._memory.make_room_for_update()
+            self._size_check.make_room_for_update()
             trajectories = Trajectories.concatenate(self._buffer)
             self.free_memory()
             self._update(trajectories, step)
@@ -137,21 +150,11 @@ class PPO:
         if self._cloning:
             self._cloning.update(step)
         self.updates += 1
-        if taken:
-            self._deferred.submit(
-                minibatches,
-                taken,
-                first_step=first_step,
-                learning_rate=schedule.learning_rate,
-                epsilon=schedule.epsilon,
-            )
+        if taken and self._has_deferred_steps:
+            self._defer(taken, minibatches, schedule)
         # Steps were skipped, so the run may have diverged. It must not play on until that is known.
         if int(self._optimizer.steps) < first_step + taken:
             self._finish_deferred()
-
-    def _finish_deferred(self) -> None:
-        self._setup.background.wait()
-        self._setup.background.raise_if_failed()
 
     def _gradient_step(self, batch: ActorBatch, schedule: Annealed) -> Metrics:
         policy, steps, valid = self._setup.policy, batch.steps, batch.steps.valid
@@ -169,9 +172,13 @@ class PPO:
             policy_losses = clipped_policy_loss(log_ratios, batch.advantages, schedule.epsilon)
             policy_loss = masked_mean(policy_losses, valid)
             entropy = masked_mean(distribution.entropy(), valid)
-            critic_loss, critic_metrics = self._coupled_loss(
-                batch, observations, features, schedule.epsilon
-            )
+            critic_loss = tf.zeros(())
+            critic_metrics: Metrics = {}
+            if self._is_coupled:
+                targets, epsilon = batch.critic_targets, schedule.epsilon
+                critic_loss, critic_metrics = self._critic.loss(
+                    targets, observations, features, valid, epsilon, policy.preprocessor
+                )
             loss = policy_loss + VALUE_WEIGHT * critic_loss - schedule.beta * entropy
         self._optimizer.minimize(tape, loss, schedule.learning_rate)
 
@@ -185,20 +192,54 @@ class PPO:
             **critic_metrics,
         }
 
-    def _coupled_loss(
-        self,
-        batch: ActorBatch,
-        observations: Sequence[tf.Tensor],
-        features: tf.Tensor,
-        epsilon: tf.Tensor,
-    ) -> tuple[tf.Tensor, Metrics]:
-        """The critic's loss, if it must step with the actor."""
+    def _deferred_step(
+        self, batch: DeferredBatch, constants: tuple[Annealed, tuple[Moments, ...]]
+    ) -> Metrics:
+        """Trains the critic and the reward models on one of the actor's minibatches."""
+        schedule, moments = constants
+        metrics: Metrics = {}
         if not self._is_coupled:
-            return tf.zeros(()), {}
-        valid, preprocess = batch.steps.valid, self._setup.policy.preprocessor
-        return self._critic.loss(
-            batch.critic_targets, observations, features, valid, epsilon, preprocess
+            sensors = self._setup.policy.preprocessor.normalizers
+            preprocess = functools.partial(
+                prepare, moments=dict(zip(sensors, moments, strict=True))
+            )
+            targets, observations = batch.critic_targets, preprocess(batch.observations)
+            with tf.GradientTape() as tape:
+                loss, metrics = self._critic.loss(
+                    targets, observations, None, batch.valid, schedule.epsilon, preprocess
+                )
+                loss *= VALUE_WEIGHT
+            self._critic_optimizer.minimize(tape, loss, schedule.learning_rate)
+        return {**metrics, **self._streams.gradient_step(batch.transitions, batch.seed)}
+
+    def _defer(self, count: int, minibatches: Minibatches, schedule: Annealed) -> None:
+        """Queues `count` deferred steps, whose metrics go into this update's summary."""
+        background, period = self._setup.background, self._setup.statistics.present_period()
+        inputs = self._deferred_inputs(minibatches, schedule)
+        job = background.submit(self._deferred_loop.run, count, *inputs)
+
+        def report() -> None:
+            with contextlib.suppress(StoppedWhileCompiling):
+                for tag, value in job.result().metrics.items():
+                    period.add(tag, value)
+
+        background.add_callback(report, after=job)
+
+    def _deferred_inputs(
+        self, minibatches: Minibatches, schedule: Annealed
+    ) -> tuple[Callable[[slice], DeferredBatch], Any]:
+        """Returns the loop's arguments. Moments are copied, as normalizers move on in play."""
+        gather = functools.partial(
+            minibatches.gather_again,
+            for_critic=not self._is_coupled,
+            for_rewards=bool(self._streams.signals),
         )
+        normalizers = self._setup.policy.preprocessor.normalizers.values()
+        return gather, (schedule, tuple(x.read_moments() for x in normalizers))
+
+    def _finish_deferred(self) -> None:
+        self._setup.background.wait()
+        self._setup.background.raise_if_failed()
 
     def _schedule(self, step: int) -> Annealed:
         given, progress = self._settings, step / self._setup.settings.max_steps
@@ -210,7 +251,7 @@ class PPO:
             scheduled(given.beta_schedule, given.beta, FINAL_BETA, progress),
         )
 
-    def _rehearse(self, trajectories: Trajectories) -> None:
+    def _start_compiling(self, trajectories: Trajectories) -> None:
         """Gets the update compiled while the first buffer fills. Nothing is learned or kept."""
         self._finish_deferred()
         no_rewards = np.zeros((len(trajectories.rows), len(self._streams.names)), np.float32)
@@ -218,12 +259,15 @@ class PPO:
         assessment = self._critic.assess(trajectories, estimates, lambda *_: no_rewards)
         minibatches = Minibatches(self._setup, trajectories, assessment)
         _, gather = minibatches.draw(1, with_critic=self._is_coupled)
-        self._deferred.prepare(minibatches)
+        # A checkpoint holds one count of steps. From here on, each optimizer counts its own.
+        self._critic_optimizer.steps.assign(self._optimizer.steps)
+        if self._has_deferred_steps:
+            self._deferred_loop.prepare(*self._deferred_inputs(minibatches, self._schedule(0)))
         self._loop.prepare(gather, self._schedule(0))
 
     def variables(self) -> dict[str, tf.Variable]:
         variables = self._critic.variables() | self._streams.variables()
-        variables |= self._optimizer.variables() | self._deferred.optimizer.slots()
+        variables |= self._optimizer.variables() | self._critic_optimizer.slots()
         return variables | (self._cloning.optimizer.variables() if self._cloning else {})
 
     def save(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

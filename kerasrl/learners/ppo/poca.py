@@ -4,7 +4,7 @@ The actor learns as in `ppo.py`. This is the critic that gives it its advantages
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -14,23 +14,18 @@ from kerasrl.data.batches import Chunks, take_observations
 from kerasrl.data.returns import EpisodeCarry, lambda_returns
 from kerasrl.data.teams import TeamLedger
 from kerasrl.data.trajectories import Rows, Trajectories
-from kerasrl.learners.ppo.critic import (
-    Assessment,
-    Estimates,
-    Preprocess,
-    ScoreRewards,
-    Unroll,
-    describe_values,
-)
+from kerasrl.learners.ppo.critic import Assessment, Preprocess, ScoreRewards, describe_values
 from kerasrl.learners.ppo.learner import PPO
 from kerasrl.learners.protocol import LearnerSetup
 from kerasrl.learners.rewards.streams import RewardStreams
-from kerasrl.networks.compiled import Metrics, Varying
+from kerasrl.networks.compiled import Estimates, Metrics, Unroll, Varying
 from kerasrl.networks.critics import TeamCritic
 from kerasrl.networks.distributions import flat_actions
 from kerasrl.networks.losses import clipped_value_loss, masked_mean
 from kerasrl.networks.variables import named_variables
-from kerasrl.settings import PPOSettings
+
+if TYPE_CHECKING:
+    from kerasrl.learners.ppo import PPOSettings
 
 BASELINE_WEIGHT = 0.5
 
@@ -183,7 +178,8 @@ class TeamValues:
         actions = flat_actions(
             teammates.continuous_actions, teammates.discrete_actions, policy.spec.actions
         )
-        return self.network(own, preprocess(flat), actions, teammates.present, memory, length)
+        present = teammates.present
+        return self.network(own, preprocess(flat), actions, present, memory, length=length)
 
     def _estimate_side_by_side(
         self, inputs: tuple[Any, Varying], memory: tf.Tensor, length: int

@@ -1,4 +1,7 @@
-"""Curiosity (Pathak et al. 2017, arXiv:1705.05363) and RND (Burda et al. 2018, arXiv:1810.12894)."""
+"""Curiosity and RND.
+
+Pathak et al. 2017, arXiv:1705.05363, and Burda et al. 2018, arXiv:1810.12894.
+"""
 
 import keras
 import tensorflow as tf
@@ -8,7 +11,7 @@ from kerasrl.data.specs import BehaviorSpec
 from kerasrl.networks.body import Body
 from kerasrl.networks.compiled import Metrics
 from kerasrl.networks.distributions import Branches, flat_actions, flat_size
-from kerasrl.networks.layers import Seeds, constant, dense, glorot, he
+from kerasrl.networks.layers import Dense, Seeds, constant, glorot, he
 from kerasrl.networks.losses import choice_cross_entropy, masked_mean
 from kerasrl.settings import NetworkSettings
 
@@ -29,10 +32,10 @@ class Curiosity(keras.Model):
         def two_layers(inputs: int, outputs: int, name: str) -> list[keras.layers.Layer]:
             first, second = he(1.0, next(seeds)), glorot(next(seeds))
             return [
-                dense(
+                Dense(
                     inputs, HIDDEN_UNITS, initializer=first, activation="swish", name=f"{name}_0"
                 ),
-                dense(HIDDEN_UNITS, outputs, initializer=second, name=f"{name}_1"),
+                Dense(HIDDEN_UNITS, outputs, initializer=second, name=f"{name}_1"),
             ]
 
         self.actions = spec.actions

@@ -14,7 +14,7 @@ from kerasrl.networks import losses
 from kerasrl.networks.body import Body
 from kerasrl.networks.compiled import Metrics
 from kerasrl.networks.distributions import flat_actions, flat_size
-from kerasrl.networks.layers import Seeds, constant, dense, glorot, he
+from kerasrl.networks.layers import Dense, Seeds, constant, glorot, he
 from kerasrl.networks.losses import masked_mean
 from kerasrl.networks.normalizer import Preprocessor
 from kerasrl.settings import GAILSettings
@@ -92,11 +92,11 @@ class GAIL(keras.Model):
         self.body = Body(spec.sensors, network, seed=next(seeds), extra_size=extra_size)
         width = self.body.width
         if settings.use_vail:
-            self.code = dense(width, CODE_SIZE, initializer=he(0.1, next(seeds)), name="code")
+            self.code = Dense(width, CODE_SIZE, initializer=he(0.1, next(seeds)), name="code")
             self.code_std = self.add_weight((CODE_SIZE,), constant(1), name="code_std")
             self.beta = self.add_weight((), constant(0), trainable=False, name="beta")
             width = CODE_SIZE
-        self.verdict = dense(width, 1, initializer=glorot(next(seeds), 0.2), name="verdict")
+        self.verdict = Dense(width, 1, initializer=glorot(next(seeds), 0.2), name="verdict")
         self.built = True
 
     def rewards(self, batch: Transitions) -> tf.Tensor:

@@ -35,6 +35,12 @@ from kerasrl.system.internals import borrowed_generators
 from kerasrl.system.plugins import load_object, user_code
 from kerasrl.system.statistics import Statistics
 
+LearnedSettings = CuriositySettings | RNDSettings | GAILSettings | CustomSignalSettings
+ExpertLoader = Callable[[str, DemoPairing], Trajectories]
+"""Reads the demonstrations at a path, in the policy's terms."""
+
+EXTRINSIC = "extrinsic"
+
 
 class RewardModel(Protocol):
     """A Keras Model that scores steps. It has all its variables once it is constructed.
@@ -52,11 +58,6 @@ class RewardModel(Protocol):
         Runs once per gradient step, so state that is not learned by gradient may move here.
         `seed` is for TensorFlow's stateless random functions.
         """
-
-
-LearnedSettings = CuriositySettings | RNDSettings | GAILSettings | CustomSignalSettings
-ExpertLoader = Callable[[str, DemoPairing], Trajectories]
-"""Reads the demonstrations at a path, in the policy's terms."""
 
 
 class LearnedSignal:
@@ -164,9 +165,6 @@ def _build_users_model(
             "Return one number per step."
         )
     return model
-
-
-EXTRINSIC = "extrinsic"
 
 
 class RewardScaler:

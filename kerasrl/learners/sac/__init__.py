@@ -5,14 +5,15 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from kerasrl.learners.algorithm import SAC_STATE, Algorithm
+from kerasrl.learners.algorithm import Algorithm, LearnerState
+from kerasrl.networks.growth.labels import Axis, Fill, Growth, Shapes
 from kerasrl.settings.advice import Doubt, share_doubts, small_buffer_doubts
 from kerasrl.settings.behaviors import BehaviorSettings, ReplaySettings
 from kerasrl.settings.fields import at_least, typed
 
 if TYPE_CHECKING:
-    from kerasrl.learners.protocol import Learner, LearnerSetup
-    from kerasrl.learners.value_functions import ValueFunction
+    from kerasrl.learners.protocol import Learner, LearnerSetup, ValueFunction
+    from kerasrl.networks.growth.axes import Scene
 
 
 @attrs.frozen(kw_only=True, field_transformer=typed)
@@ -35,6 +36,12 @@ def _doubts(behavior: BehaviorSettings) -> Iterator[Doubt]:
     yield from share_doubts(given, "tau", "so the target networks may diverge")
 
 
+def _axes(name: str, scene: "Scene", _: Shapes) -> Axis | None:
+    if name == "log_temperatures":
+        return Axis(0, ["continuous", *scene.branches], Fill.FRESH)
+    return None
+
+
 def _make_learner(setup: "LearnerSetup") -> "Learner":
     from kerasrl.learners.sac.update import make_sac
 
@@ -42,7 +49,7 @@ def _make_learner(setup: "LearnerSetup") -> "Learner":
 
 
 def _make_values(setup: "LearnerSetup") -> "ValueFunction":
-    from kerasrl.learners.value_functions import SACValues
+    from kerasrl.learners.sac.update import SACValues
 
     return SACValues(setup)
 
@@ -53,6 +60,6 @@ SAC = Algorithm(
     make_learner=_make_learner,
     make_value_function=_make_values,
     head="squashed",
-    state=SAC_STATE,
+    state=LearnerState(growth=Growth(axes=_axes)),
     doubts=_doubts,
 )

@@ -5,15 +5,18 @@
 
 import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import tensorflow as tf
 
 from kerasrl.learners.off_policy import OffPolicy, ReplayBatch
-from kerasrl.learners.protocol import LearnerSetup
+from kerasrl.learners.protocol import LearnerSetup, refuse_own_memory
 from kerasrl.networks.compiled import Metrics
 from kerasrl.networks.critics import QNetwork
 from kerasrl.networks.losses import chosen_q, entropy_surplus, masked_mean, soft_value
-from kerasrl.settings import SACSettings
+
+if TYPE_CHECKING:
+    from kerasrl.learners.sac import SACSettings
 
 _LOG_OF_ZERO = -1e6
 """Finite, so that the temperature's loss is too, and too low for Adam's steps to raise."""
@@ -144,7 +147,7 @@ class SoftActorCritic:
         """Q of the stored actions, and the memory after each. A chunk starts from blank memory."""
         blank = tf.zeros(batch.memory.shape)
         q_values, memories = critic(
-            observations, batch.continuous_actions, blank, self._setup.sequence_length
+            observations, batch.continuous_actions, blank, length=self._setup.sequence_length
         )
         has_memory = critic.body.memory_size > 0
         return q_values, tf.stop_gradient(memories) if has_memory else blank
@@ -175,3 +178,23 @@ def _before_each_step(memories: tf.Tensor, length: int) -> tf.Tensor:
     rows, size = memories.shape
     by_chunk = tf.reshape(memories, [rows // length, length, size])
     return tf.reshape(tf.pad(by_chunk[:, :-1], [[0, 0], [1, 0], [0, 0]]), [rows, size])
+
+
+class SACValues:
+    """The lower twin's Q of the likeliest action. It includes the entropy bonuses to come."""
+
+    def __init__(self, setup: LearnerSetup) -> None:
+        refuse_own_memory(setup.policy)
+        self._policy = setup.policy
+        self.state = dict(zip(("q1", "q2"), SoftActorCritic(setup).critics, strict=True))
+
+    def __call__(
+        self, prepared: Sequence[tf.Tensor], action_masks: tf.Tensor, memory: tf.Tensor
+    ) -> tf.Tensor:
+        features, _ = self._policy.body(prepared, memory=memory)
+        distribution = self._policy.head(features, action_masks)
+        no_noise = tf.zeros([len(features), self._policy.spec.actions.continuous_size])
+        continuous, _ = distribution.sample_continuous(no_noise)
+        discrete = distribution.branches.argmax(distribution.choice_logits)
+        lower = tf.minimum(*(twin(prepared, continuous, memory)[0] for twin in self.state.values()))
+        return tf.reduce_sum(chosen_q(lower, discrete, self._policy.head.branches), axis=1)

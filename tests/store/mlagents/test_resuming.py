@@ -11,7 +11,7 @@ import yaml
 
 from kerasrl.data.batches import Transitions
 from kerasrl.export.runtimes import load_model
-from kerasrl.learners.rewards.experts import DemonstrationCache
+from kerasrl.learners.protocol import DemonstrationCache
 from kerasrl.networks.distributions import flat_actions
 from kerasrl.run.self_play import League
 from kerasrl.run.starting import weights
