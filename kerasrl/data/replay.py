@@ -1,13 +1,14 @@
 """The replay buffer of an off-policy learner, and the windows that are read from it."""
 
+import contextlib
+import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from kerasrl.data.batches import Chunks, Selection
-from kerasrl.data.ring import Ring
 from kerasrl.data.specs import BehaviorSpec
 from kerasrl.data.teams import NOBODY, TeamSteps, find_teammates
 from kerasrl.data.trajectories import Rows, Trajectories
@@ -15,6 +16,7 @@ from kerasrl.data.trajectories import Rows, Trajectories
 MAX_TEAMMATES = 7
 REVISED_COLUMNS = ("rewards", "group_rewards", "is_stale")
 
+_GROWTH = 1.1
 _ROWS_PER_REVISION = 1024
 _REJECTION_ROUNDS = 32
 # An episode that a reset cuts off never reports its end, so the oldest open ones expire.
@@ -29,19 +31,95 @@ class Windows(NamedTuple):
     valid: np.ndarray  # [..., T] bool; False for padding
 
     def flat(self) -> Selection:
-        """[..., B, T] windows laid end to end, as [..., B · T]."""
+        """Lays [..., B, T] windows end to end, as [..., B · T]."""
         rows, next_rows, valid = (x.reshape(*x.shape[:-2], -1) for x in self)
         return Selection(self.rows[..., 0], rows, next_rows, valid.astype(np.float32))
+
+
+class Ring:
+    """Columns of rows that grow up to a limit, and then overwrite their oldest rows.
+
+    Rows are numbered in the order they came. Row n lies at place n % size, and never moves.
+
+    Attributes:
+        columns: Indexed by place. They may be longer than `size`.
+        limit: The size at which it stops growing. It may be lowered as far as `size`.
+        end: The number that the next row will get.
+    """
+
+    def __init__(self, empty_columns: dict[str, np.ndarray], limit: int) -> None:
+        self.columns = empty_columns
+        self.limit = limit
+        self.size = 0
+        self.end = 0
+
+    @property
+    def start(self) -> int:
+        """The number of the oldest row."""
+        return self.end - self.size
+
+    def places(self, start: int, stop: int) -> np.ndarray:
+        """Returns the places of the rows with these numbers."""
+        return np.arange(start, stop) % max(self.size, 1)
+
+    def ages(self, places: np.ndarray) -> np.ndarray:
+        """Returns how many rows have been added since each of these."""
+        return (self.end - 1 - places) % self.size
+
+    def append(self, new: Mapping[str, np.ndarray], count: int) -> None:
+        """Adds `count` rows. A column that `new` lacks gets zeros."""
+        size = min(self.size + count, self.limit)
+        self._lengthen(size, min(int(size * _GROWTH), self.limit))
+        self.size, self.end = size, self.end + count
+        places = self.places(max(self.start, self.end - count), self.end)
+        for name, column in self.columns.items():
+            column[places] = new[name][-len(places) :] if name in new else 0
+
+    def read(self, names: Iterable[str], start: int, stop: int) -> dict[str, np.ndarray]:
+        """Copies the rows with these numbers."""
+        places = self.places(start, stop)
+        return {name: self.columns[name].take(places, axis=0) for name in names}
+
+    def write(self, start: int, rows: Mapping[str, np.ndarray]) -> None:
+        """Overwrites rows from the number `start` on, leaving out any before the oldest."""
+        skipped = max(0, self.start - start)
+        for name, values in rows.items():
+            places = self.places(start + skipped, start + len(values))
+            self.columns[name][places] = values[skipped:]
+
+    def reserve(self, rows: int) -> None:
+        """Allocates an empty ring's rows now, since growing by gigabytes would stall the game.
+
+        The system gives them RAM only as they are written. If it refuses, the ring grows later.
+        """
+        with contextlib.suppress(MemoryError):
+            self.columns |= {name: _zeros(rows, like=x) for name, x in self.columns.items()}
+
+    def fill_with_zeros(self, size: int, oldest: int) -> None:
+        """Gives an empty ring `size` rows of zeros, of which the first lies at `oldest`."""
+        self._lengthen(size, size)
+        self.size, self.end = size, size + oldest
+
+    def _lengthen(self, needed: int, length: int) -> None:
+        """Lengthens the short columns, in place if it can: a copy needs twice the RAM."""
+        for name in [name for name in self.columns if len(self.columns[name]) < needed]:
+            try:
+                self.columns[name].resize((length, *self.columns[name].shape[1:]))
+            except ValueError:  # Something still refers to the array, which must then stay.
+                old = self.columns[name]
+                self.columns[name] = _zeros(length, like=old)
+                self.columns[name][: self.size] = old[: self.size]
 
 
 class Replay:
     """A ring of rows that grows until it holds `capacity` steps, and then overwrites the oldest.
 
     As in a table, row i + 1 follows step i, so no observation is stored twice within a segment.
-    Rows refer to each other by their distance, which holds wherever they lie in the ring.
+    A row knows the rest of its episode and its teammates by their distance from it, which holds
+    wherever they lie in the ring.
 
     Args:
-        length: That of the chunks which `sample` draws. The ring has room for one at least.
+        length: The length of the chunks that `sample` draws. The ring has room for one at least.
         max_rows: Ends the growth sooner. With short episodes, a step takes up to two rows.
 
     Attributes:
@@ -74,7 +152,6 @@ class Replay:
             "chunk_sizes": np.zeros(0, np.int32),  # of the chunk that starts at this row, or 0
             "is_step": np.zeros(0, bool),
             "is_stale": np.zeros(0, bool),  # never to be read again
-            "episodes": np.zeros(0, np.int64),
             "links": np.zeros(0, np.int32),  # from a final row to the next segment's first, or 0
             "back_links": np.zeros(0, np.int32),  # the same way back, so negative
             "detours": np.zeros(0, np.int32),  # from row i + 1 to where a leaver's return goes on
@@ -85,17 +162,16 @@ class Replay:
         self.revised_until = 0
         self._first_usable = 0  # No row with a lower number is usable.
         self._longest_way_back = 0  # of any detour
-        self._num_episodes = 0
-        # By a table's episode: ours, and the number and the exchange of its last final row.
-        self._open: dict[int, tuple[int, int, int]] = {}
+        # By episode, the number and the exchange of its latest final row.
+        self._open: dict[int, tuple[int, int]] = {}
 
     @property
     def bytes_per_row(self) -> int:
-        return self.ring.bytes_per_row
+        return sum(x.itemsize * math.prod(x.shape[1:]) for x in self._columns.values())
 
     @property
     def size(self) -> int:
-        """The rows held, of which each segment's last is no step."""
+        """The number of rows held. Each segment's last row is no step."""
         return self.ring.size
 
     @property
@@ -119,11 +195,6 @@ class Replay:
         return self._columns["terminates"]
 
     @property
-    def episodes(self) -> np.ndarray:
-        """Each row's episode. The replay numbers them itself, so a resume repeats no number."""
-        return self._columns["episodes"]
-
-    @property
     def usable_steps(self) -> int:
         return int(np.count_nonzero(self._is_usable(slice(self.size))))
 
@@ -131,7 +202,7 @@ class Replay:
         """Stores a table, and returns the places of its rows.
 
         Args:
-            team: Stands in for the rewards and the ends of a table that holds whole groups.
+            team: Replaces the rewards and the ends of a table that holds whole groups.
         """
         rows, chunks = trajectories.rows, Chunks.cut(trajectories, self.length)
         count, first = len(rows), self.ring.end
@@ -139,9 +210,7 @@ class Replay:
         new["is_step"], new["terminates"] = trajectories.is_step, trajectories.terminates
         new["chunk_sizes"], new["back_links"] = np.zeros((2, count), np.int32)
         new["chunk_sizes"][chunks.first_rows] = chunks.sizes
-        episodes, back_links = self._follow_episodes(trajectories)
-        new["episodes"] = trajectories.per_row(episodes)
-        new["back_links"][trajectories.first_rows] = back_links
+        new["back_links"][trajectories.first_rows] = self._follow_episodes(trajectories)
         if team:
             new |= _team_columns(trajectories, team)
         self._count_steps(new["chunk_sizes"])
@@ -150,8 +219,7 @@ class Replay:
         return self.ring.places(first, first + count)
 
     def reconnect(self) -> None:
-        """Works out all that a checkpoint does not store, once the ring has been filled from it."""
-        self._num_episodes = int(self.episodes[: self.size].max(initial=-1)) + 1
+        """Rebuilds what a checkpoint does not store, once the ring has been filled from it."""
         self._connect(self.ring.start)
         self._find_first_usable()
 
@@ -165,7 +233,7 @@ class Replay:
     def draw_starts(
         self, rng: np.random.Generator, count: int, *, length: int = 1, newest: int | None = None
     ) -> np.ndarray:
-        """[count] usable steps to begin windows of `length` at. Raises ValueError if it has none.
+        """Draws [count] usable steps to begin windows at. Raises ValueError if there are none.
 
         A step with none before it stands in for the windows that would begin earlier, and is drawn
         `length` times as often. So windows cover all steps equally, except for the few after such
@@ -179,12 +247,12 @@ class Replay:
         def chance(rows: np.ndarray) -> np.ndarray:
             if length == 1:
                 return np.ones(len(rows), bool)
-            return np.where(self._opens(rows, span), 1.0, 1 / length)
+            return np.where(self._is_first(rows, span), 1.0, 1 / length)
 
         return self._draw(rng, count, length, chance, span)
 
     def windows(self, starts: np.ndarray, length: int, *, crosses_segments: bool = True) -> Windows:
-        """The `length` steps from each of `starts`, as far as its episode is known.
+        """Returns the `length` steps from each of `starts`, as far as its episode is known.
 
         The last step of a member that has left its group leads to a teammate's row, and ends there.
         """
@@ -200,14 +268,10 @@ class Replay:
         return Windows(*(np.stack(parts, axis=-1) for parts in zip(*steps, strict=True)))
 
     def teammates(self, rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """[..., count] the teammates' rows at that moment, and whether each of them is there."""
+        """Returns [..., count] the teammates' rows at that moment, and whether each is there."""
         distances, rows = self._columns["teammates"][rows, :count], rows[..., np.newaxis]
         is_there = (distances != 0) & self._is_held(rows, distances)
         return (rows + distances * is_there) % self.size, is_there
-
-    def ages(self, rows: np.ndarray) -> np.ndarray:
-        """How many rows have been added since each of these."""
-        return self.ring.ages(rows)
 
     def revise(
         self,
@@ -224,7 +288,7 @@ class Replay:
         old = steps[self._is_usable(steps)]
         if not len(old):
             return
-        self.revised_until = max(self.revised_until, self.ring.end - int(self.ages(old[0])))
+        self.revised_until = max(self.revised_until, self.ring.end - int(self.ring.ages(old[0])))
         for start in range(0, len(old), _ROWS_PER_REVISION):
             rows, is_kept = old[start : start + _ROWS_PER_REVISION], np.zeros(1, bool)
             if relabel:
@@ -237,13 +301,13 @@ class Replay:
         return self._columns["is_step"][rows] & ~self._columns["is_stale"][rows]
 
     def _is_held(self, rows: np.ndarray, distances: np.ndarray) -> np.ndarray:
-        """Whether the rows that lie so far from these have not been overwritten."""
-        return self.ages(rows) - distances < self.size
+        """Tells whether the rows at these distances from `rows` are still in the ring."""
+        return self.ring.ages(rows) - distances < self.size
 
-    def _opens(self, rows: np.ndarray, span: int) -> np.ndarray:
-        """Whether no usable step leads to these from among the `span` newest rows."""
+    def _is_first(self, rows: np.ndarray, span: int) -> np.ndarray:
+        """Tells which rows have no usable step before them among the `span` newest."""
         distances = self._columns["back_links"][rows] - 1
-        is_recent = self.ages(rows) - distances < span
+        is_recent = self.ring.ages(rows) - distances < span
         return ~(is_recent & self._is_usable((rows + distances) % self.size))
 
     def _find_first_usable(self) -> None:
@@ -251,7 +315,7 @@ class Replay:
         self._first_usable = self.ring.start + int(np.append(is_usable, True).argmax())
 
     def _span(self, newest: int | None = None) -> int:
-        """How many of the newest rows to draw from."""
+        """Returns how many of the newest rows to draw from."""
         span = min(self.size, self.ring.end - self._first_usable)
         wanted = max(newest or span, 2)
         # Nearly always the newest step is usable, which saves looking at the others.
@@ -287,23 +351,21 @@ class Replay:
         weights = chance(usable)  # All are 0 if only the rest of a chunk is left.
         return rng.choice(usable, count, p=weights / weights.sum() if weights.any() else None)
 
-    def _follow_episodes(self, table: Trajectories) -> tuple[np.ndarray, np.ndarray]:
-        """[S] each segment's episode, and the distance to the final row that it goes on from."""
+    def _follow_episodes(self, table: Trajectories) -> np.ndarray:
+        """Returns [S] each segment's distance to the final row that it goes on from, or 0."""
         segments, exchanges = table.segments, table.rows.exchanges
         first_rows, final_rows, offset = table.first_rows, table.final_rows, self.ring.end
-        episodes, back_links = np.zeros((2, len(segments)), np.int64)
+        back_links = np.zeros(len(segments), np.int64)
         is_over, began = segments.terminated | segments.truncated, exchanges[first_rows]
-        for index, given in enumerate(segments.episodes.tolist()):
-            episode, number, exchange = self._open.pop(given, (self._num_episodes, 0, -1))
-            episodes[index], self._num_episodes = episode, max(self._num_episodes, episode + 1)
+        for index, episode in enumerate(segments.episodes.tolist()):
+            number, exchange = self._open.pop(episode, (0, -1))
             if exchange == began[index]:  # Or a record that was not finite has left a gap.
                 back_links[index] = number - offset - first_rows[index]
             if not is_over[index]:
-                end = final_rows[index]
-                self._open[given] = episode, offset + end, exchanges[end]
+                self._open[episode] = offset + final_rows[index], exchanges[final_rows[index]]
         while len(self._open) > _MAX_OPEN_EPISODES:
             del self._open[next(iter(self._open))]
-        return episodes, back_links
+        return back_links
 
     def _count_steps(self, chunk_sizes: np.ndarray) -> None:
         """Ends the ring's growth with the chunk that brings it to `capacity`."""
@@ -340,3 +402,7 @@ def _team_columns(table: Trajectories, team: TeamSteps) -> dict[str, np.ndarray]
         "detours": team.next_rows - table.next_rows,
         "teammates": np.pad(distances, ((0, 0), (0, MAX_TEAMMATES - mates.shape[1]))),
     }
+
+
+def _zeros(rows: int, *, like: np.ndarray) -> np.ndarray:
+    return np.zeros((rows, *like.shape[1:]), like.dtype)

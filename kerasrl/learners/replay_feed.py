@@ -22,28 +22,32 @@ from kerasrl.system.machine import free_memory, memory_limits
 
 logger = logging.getLogger(__name__)
 
-MOST_MEMORY = 0.75
-"""The share of the memory up to which a `buffer_size` is obeyed."""
+BLOCK = 32
+"""Minibatches in one call into the graph."""
+REFILL_BATCHES = 10
+"""Batches to gather before a trained policy learns from an empty replay, lest it overfit."""
+MAX_RAM_SHARE = 0.75
+"""The share of the RAM up to which a `buffer_size` is obeyed."""
 
 _SHARE_OF_FREE = 0.6  # under a limit. Compiling, saving and exporting have yet to take theirs.
 _SHORT_SEGMENTS = 1.1  # An episode's last segment is short, and has a final row too.
 
 
-def sized_replay(setup: LearnerSetup, memory_share: float = MOST_MEMORY) -> Replay:
-    """Returns a replay of `buffer_size` steps, or of as many as fit into `memory_share`."""
+def sized_replay(setup: LearnerSetup, ram_share: float = MAX_RAM_SHARE) -> Replay:
+    """Returns a replay of `buffer_size` steps, or of as many as fit into `ram_share`."""
     behavior, policy = setup.settings, setup.policy
     settings, bytes_per_row = behavior.hyperparameters, setup.replay(capacity=1).bytes_per_row
-    # Of the machine's whole memory, since what other programs take at the moment can give way.
-    rooms = [memory_share * psutil.virtual_memory().total]
-    rooms += [min(memory_share * x.total, _SHARE_OF_FREE * x.free) for x in memory_limits()]
+    # Of the machine's whole RAM, since what other programs take at the moment can give way.
+    rooms = [ram_share * psutil.virtual_memory().total]
+    rooms += [min(ram_share * x.total, _SHARE_OF_FREE * x.free) for x in memory_limits()]
     max_rows = max(int(min(rooms) / setup.peers / bytes_per_row), 2 * settings.batch_size)
 
     rows_per_step = 1 + 1 / behavior.segment_length  # Each segment has a final row.
     rows = min(settings.buffer_size, behavior.max_steps) * rows_per_step
     if max_rows < rows:
         logger.log(
-            logging.WARNING if memory_share == MOST_MEMORY else logging.INFO,
-            "The replay of '%s' keeps about the latest %d steps, to fit into %.1f GB of memory.",
+            logging.WARNING if ram_share == MAX_RAM_SHARE else logging.INFO,
+            "The replay of '%s' keeps about the latest %d steps, to fit into %.1f GB of RAM.",
             setup.name,
             max_rows / rows_per_step,
             max_rows * bytes_per_row / 1e9,
@@ -51,7 +55,7 @@ def sized_replay(setup: LearnerSetup, memory_share: float = MOST_MEMORY) -> Repl
     needed, free = min(rows, max_rows) * bytes_per_row, free_memory() / setup.peers
     if needed > free:
         logger.warning(
-            "The replay of '%s' will grow to %.1f GB, but only %.1f GB of memory is free for it. "
+            "The replay of '%s' will grow to %.1f GB, but only %.1f GB of RAM is free for it. "
             "Close other programs, or lower hyperparameters.buffer_size to %d or less.",
             setup.name,
             needed / 1e9,
@@ -69,18 +73,11 @@ def sized_replay(setup: LearnerSetup, memory_share: float = MOST_MEMORY) -> Repl
     return replay
 
 
-BLOCK = 32
-"""Minibatches in one call into the graph."""
-
-REFILL_BATCHES = 10
-"""A trained policy must not be bent to the first few steps of an empty replay."""
-
-
 class UpdateRatio:
-    """An update is due each time the steps exceed another `steps_per_update`.
+    """The update-to-data ratio: an update is due after every `steps_per_update` steps.
 
     Attributes:
-        unspent: Steps that no update has answered yet. A fraction, so that no rounding adds up.
+        unspent: Steps that have had no update yet. A fraction, so that no rounding adds up.
     """
 
     def __init__(self, steps_per_update: float) -> None:
@@ -92,7 +89,7 @@ class UpdateRatio:
         return max(0, math.ceil(self.unspent / self.steps_per_update) - 1)
 
     def steps_until(self, updates: int) -> int:
-        """How many more steps it takes for that many updates to be due."""
+        """Returns how many more steps it takes for that many updates to be due."""
         return max(1, math.floor(updates * self.steps_per_update - self.unspent) + 1)
 
     def spend(self, updates: int) -> None:
@@ -100,10 +97,10 @@ class UpdateRatio:
 
 
 class ReplayFeed:
-    """What all learners from a replay share: the warm-up, the ratios and the reward models.
+    """A learner's replay, with its warm-up, its update ratios and its reward models.
 
     Args:
-        memory_share: Caps the replay at this share of the memory.
+        ram_share: Caps the replay at this share of the RAM.
     """
 
     def __init__(
@@ -112,11 +109,11 @@ class ReplayFeed:
         streams: RewardStreams,
         steps_per_update: float,
         *,
-        memory_share: float = MOST_MEMORY,
+        ram_share: float = MAX_RAM_SHARE,
     ) -> None:
         self._settings: ReplaySettings = setup.settings.hyperparameters
         self._setup, self._streams = setup, streams
-        self.replay = sized_replay(setup, memory_share)
+        self.replay = sized_replay(setup, ram_share)
         self.ratio = UpdateRatio(steps_per_update)
         self.warm_up_left = self._settings.buffer_init_steps
         self._reward_ratio = UpdateRatio(self._settings.reward_signal_steps_per_update)
@@ -157,7 +154,7 @@ class ReplayFeed:
             self._setup.report(metrics)
 
     def drop_stale_steps(self, change: GameChange) -> None:
-        """Keeps those steps of the old game that still hold, with their new rewards."""
+        """Drops the old game's steps, except for those that only need their new rewards."""
         if not (change.rewards_changed or change.dynamics_changed):
             return
         relabel = None if change.dynamics_changed else change.relabel

@@ -8,9 +8,15 @@ from kerasrl.data.specs import ActionSpec
 from kerasrl.networks.layers import Dense
 from kerasrl.networks.policy import Policy
 
+_MEAN, _LOG_STD, _REACH = "policy/head/mean", "policy/head/log_std", "policy/head/reach"
+_GAUSSIAN_REACH = 8.0  # Its tanh is within 0.5 % of a straight line between the bounds.
+_ROUNDING = 1e-9
+
+Arrays = dict[str, np.ndarray]
+
 
 def can_rescale(policy: Policy) -> bool:
-    """Whether its vectors feed nothing but dense layers."""
+    """Tells whether only dense layers read its vectors, as `update_keeping_outputs` needs."""
     body = policy.body
     has_own_encoder = policy.preprocessor.normalizers.keys() & body.encoder.sensor_encoders.keys()
     return not has_own_encoder and bool(body.hidden)
@@ -35,7 +41,7 @@ def update_keeping_outputs(policy: Policy, sensor: int, rows: np.ndarray) -> Non
 
 
 def _readers(policy: Policy, sensor: int) -> list[tuple[Dense, slice]]:
-    """Each layer that reads a vector, and where it lies among that layer's inputs."""
+    """Returns each layer that reads a vector, and where it lies among that layer's inputs."""
     body, sensors = policy.body, policy.spec.sensors
     columns, entities = body.encoder.columns, body.encoder.entities
     readers = [(body.hidden[0], columns[sensor])]
@@ -48,17 +54,34 @@ def _readers(policy: Policy, sensor: int) -> list[tuple[Dense, slice]]:
     return readers
 
 
-_MEAN, _LOG_STD = "policy/head/mean", "policy/head/log_std"
-_GAUSSIAN_REACH = 8.0  # Its tanh is within 0.5 % of a straight line between the bounds.
+def with_old_clipping(values: Arrays, policy: Policy) -> Arrays:
+    """Returns `values` with the normalizers set to go on clipping the readings that have varied.
+
+    A tempered policy's normalizer widens for an outlier, which shrinks every ordinary reading. The
+    weights of another kind of policy expect the outlier clipped, and the others as they were.
+    """
+    clipping = {}
+    for name in values if policy.head.kind == "tempered" else ():
+        if name.startswith("policy/preprocessor/") and name.endswith("/variance"):
+            normalizer = name.removesuffix("variance")
+            has_varied = values[name] > np.square(_ROUNDING * values[f"{normalizer}mean"])
+            clipping[f"{normalizer}largest"] = np.where(has_varied, -1.0, 0.0)
+    return clipping | values
+
+
+def shrinks_actions(values: Arrays, policy: Policy) -> bool:
+    """Tells whether `values` reach the actions' bounds, which the policy's plain tanh cannot."""
+    has_reach = _LOG_STD in values or bool(values.get(_REACH, 1) > 1)
+    return has_reach and policy.head.kind == "squashed" and policy.head.mean is not None
 
 
 def convert_gaussian_head(
-    values: dict[str, np.ndarray],
+    values: Arrays,
     old: ActionSpec,
     old_limit: float,
     policy: Policy,
     origins: Sequence[int | None],
-) -> dict[str, np.ndarray]:
+) -> Arrays:
     """Returns `values` with the head converted to the policy's kind and units.
 
     A tempered head acts as before. Under a plain tanh, only the middle of the range stays.
@@ -86,5 +109,5 @@ def convert_gaussian_head(
         converted[f"{_LOG_STD}/kernel"] = np.zeros_like(values[f"{_MEAN}/kernel"])
         converted[f"{_LOG_STD}/bias"] = converted.pop(_LOG_STD)
     if policy.head.reach is not None:
-        converted["policy/head/reach"] = np.array([_GAUSSIAN_REACH], np.float32)
+        converted[_REACH] = np.array([_GAUSSIAN_REACH], np.float32)
     return converted

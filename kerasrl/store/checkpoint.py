@@ -1,7 +1,7 @@
-"""One behavior's checkpoint: a folder that needs nothing outside it.
+"""Writes and opens one behavior's checkpoint: a folder that needs nothing outside it.
 
-The map is explicit because TensorFlow's own walk through objects skips Keras layers without a
-word, and files an optimizer's state by position.
+Variables are saved by name, because TensorFlow's own walk through objects silently skips Keras
+layers, and files an optimizer's state by position.
 """
 
 import contextlib
@@ -28,89 +28,19 @@ from kerasrl.store.formats import (
     write_arrays,
     write_document,
 )
-from kerasrl.store.manifests import BEST_MARK, KEPT_MARK
+from kerasrl.store.manifests import BEST_MARK
 from kerasrl.store.replay_files import REPLAY, ReplayWriter, is_block
 from kerasrl.system.files import scratch_folder, suits_tensorflow, sync_tree
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
+DESCRIPTION, ARRAYS = "checkpoint.json", "arrays.npz"
 _PREFIX = "variables"
 FILE_NAMES = (f"{_PREFIX}.index", f"{_PREFIX}.data-00000-of-00001")
+DATA_FILES = (*FILE_NAMES, ARRAYS, REPLAY)
 
 _KEY = re.compile(r"variables/(.*)/\.ATTRIBUTES/VARIABLE_VALUE", re.DOTALL)
-
-
-class VariableWriter:
-    """Writes one behavior's variables, time after time."""
-
-    def __init__(self) -> None:
-        self._identities: dict[str, int] = {}
-        self._checkpoint: tf.train.Checkpoint | None = None
-
-    def write(self, variables: Mapping[str, "tf.Variable"], folder: Path) -> None:
-        """Raises OSError if the disk refuses."""
-        import tensorflow as tf
-
-        # A Checkpoint caches its object graph, which halves the time of later writes.
-        identities = {name: id(variable) for name, variable in variables.items()}
-        if self._checkpoint is None or identities != self._identities:
-            self._checkpoint = tf.train.Checkpoint(variables=dict(variables))
-            self._identities = identities
-        with _reachable(folder) as place:
-            try:
-                self._checkpoint.write(str(place / _PREFIX))
-            except tf.errors.OpError as error:
-                is_full = isinstance(error, tf.errors.ResourceExhaustedError)
-                raise OSError(errno.ENOSPC if is_full else errno.EIO, _reason(error)) from error
-            _copy_files(place, folder)
-
-
-def read_variables(folder: Path) -> dict[str, np.ndarray]:
-    """Raises OSError if the files cannot be read."""
-    import tensorflow as tf
-
-    with _reachable(folder) as place:
-        _copy_files(folder, place)
-        try:
-            reader = tf.train.load_checkpoint(str(place / _PREFIX))
-            keys = map(_KEY.fullmatch, sorted(reader.get_variable_to_shape_map()))
-            values = {_name(key[1]): np.asarray(reader.get_tensor(key[0])) for key in keys if key}
-        except tf.errors.OpError as error:
-            raise OSError(_reason(error)) from error
-        del reader  # Windows cannot delete a file that is open.
-    return values
-
-
-def _name(escaped: str) -> str:
-    """In its keys TensorFlow writes "." as ".." and "/" as ".S"."""
-    return re.sub(r"\.([.S])", lambda match: "/" if match[1] == "S" else ".", escaped)
-
-
-def _reason(error: "tf.errors.OpError") -> str:
-    """The system's own words, without the operation and the path around them."""
-    return re.sub(r"\s*\[Op:.*", "", error.message, flags=re.DOTALL).rpartition("; ")[2]
-
-
-@contextlib.contextmanager
-def _reachable(folder: Path) -> Iterator[Path]:
-    """`folder` if TensorFlow can use its path, and otherwise a temporary folder that it can."""
-    if suits_tensorflow(folder):
-        yield folder.absolute()
-    else:
-        with scratch_folder() as scratch:
-            yield scratch
-
-
-def _copy_files(source: Path, target: Path) -> None:
-    if source.absolute() != target.absolute():
-        for name in FILE_NAMES:
-            shutil.copyfile(source / name, target / name)
-
-
-DESCRIPTION = "checkpoint.json"
-ARRAYS = "arrays.npz"
-DATA_FILES = (*FILE_NAMES, ARRAYS, REPLAY)
 # Also in the names of an optimizer's slots and of snapshots, but not inside a user's encoder.
 _OF_BRANCH = re.compile(r"(?!.*/encoder/)(.*/head/)branch_([0-9]{1,9})(/.*)")
 _CONVERTER = cattrs.Converter()
@@ -124,7 +54,7 @@ class BehaviorState:
     Attributes:
         counters: Anything that JSON can hold.
         reward: The recent mean reward, if an episode has ended.
-        learner_version: That of the learner's `LearnerState`.
+        learner_version: The version of the learner's `LearnerState`.
         replay: It stays only in the behavior's newest two checkpoints, and only if it fits.
     """
 
@@ -148,7 +78,7 @@ class SavedBehavior:
         files: Each file's CRC-32.
         due_at: The multiples of `checkpoint_interval` that it was made for. A round of play
             overshoots them, but users name the checkpoint by them too.
-        mlagents_checksum: That of the `checkpoint.pt` beside it when it was written, or 0.
+        mlagents_checksum: The checksum that ML-Agents' `checkpoint.pt` beside it had, or 0.
             None in earlier formats.
     """
 
@@ -170,23 +100,23 @@ class SavedBehavior:
 
     @property
     def is_mlagents(self) -> bool:
-        """Whether `path` is a .pt file, whose variables `kerasrl.mlagents` reads."""
+        """Whether `path` is a .pt file of ML-Agents'."""
         return self.path.suffix == ".pt" and not self.files
 
     @property
     def score(self) -> Mapping[str, Any]:
-        """What made it the best. One that holds no score went by its summary."""
+        """The score that made it the best. Earlier formats have only the mean reward."""
         return self.counters.get("score", {"reward": self.reward})
 
     def verify(self) -> None:
-        """Raises DamagedError unless every file is as it was written, those of a replay apart."""
+        """Raises DamagedError unless every file but the replay's is as it was written."""
         for name, checksum in self.files.items():
             if name != REPLAY and not is_block(name):
                 verify_file(self.path / name, checksum)
 
     def read_variables(self) -> dict[str, np.ndarray]:
         try:
-            return with_branches_joined(_with_missed_rows(read_variables(self.path)))
+            return with_branches_joined(_with_missed_rows(_read_variables(self.path)))
         except OSError as error:
             raise unreadable(self.path, error) from error
 
@@ -194,33 +124,29 @@ class SavedBehavior:
         return with_branches_joined(read_arrays(self.path / ARRAYS)) if ARRAYS in self.files else {}
 
 
-def with_branches_joined(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Joins the output layers that format 1 and ML-Agents have for each discrete branch.
+class VariableWriter:
+    """Writes one behavior's variables, time after time."""
 
-    Layers that do not fit side by side stay as they are, for the caller to report.
-    """
-    layers: defaultdict[str, list[tuple[int, str]]] = defaultdict(list)
-    for found in filter(None, map(_OF_BRANCH.fullmatch, arrays)):
-        layers[f"{found[1]}choices{found[3]}"].append((int(found[2]), found[0]))
-    joined = dict(arrays)
-    for name, parts in layers.items():
-        names = [part for _, part in sorted(parts)]
-        rows = {arrays[part].shape[:-1] for part in names}
-        if len(rows) == 1 and all(arrays[part].ndim for part in names):
-            joined[name] = np.concatenate([joined.pop(part) for part in names], axis=-1)
-    return joined
+    def __init__(self) -> None:
+        self._identities: dict[str, int] = {}
+        self._checkpoint: tf.train.Checkpoint | None = None
 
+    def write(self, variables: Mapping[str, "tf.Variable"], folder: Path) -> None:
+        """Writes a TensorFlow checkpoint into `folder`. Raises OSError if the disk refuses."""
+        import tensorflow as tf
 
-def _with_missed_rows(values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Format 1 has one count for all of a normalizer's readings: none of them has missed a row."""
-    missed = {
-        name.removesuffix("variance") + "missed": np.zeros(value.shape, np.int64)
-        for name, value in values.items()
-        # Keras' own layers with such variables, in a user's encoder, keep them in float32.
-        if name.endswith("/variance") and value.dtype == np.float64
-        if name.removesuffix("variance") + "count" in values
-    }
-    return missed | values
+        # A Checkpoint caches its object graph, which halves the time of later writes.
+        identities = {name: id(variable) for name, variable in variables.items()}
+        if self._checkpoint is None or identities != self._identities:
+            self._checkpoint = tf.train.Checkpoint(variables=dict(variables))
+            self._identities = identities
+        with _reachable(folder) as place:
+            try:
+                self._checkpoint.write(str(place / _PREFIX))
+            except tf.errors.OpError as error:
+                is_full = isinstance(error, tf.errors.ResourceExhaustedError)
+                raise OSError(errno.ENOSPC if is_full else errno.EIO, _reason(error)) from error
+            _copy_files(place, folder)
 
 
 def write_checkpoint(
@@ -263,18 +189,8 @@ def write_checkpoint(
     return write_document(folder / DESCRIPTION, description)
 
 
-def mark_as_best(folder: Path, score: Mapping[str, Any]) -> None:
-    """Makes a checkpoint the best and gives it its score, in one atomic write."""
-    write_document(folder / BEST_MARK, score)
-
-
-def mark_as_kept(folder: Path, labels: Sequence[str]) -> None:
-    """Keeps a checkpoint from being pruned."""
-    write_document(folder / KEPT_MARK, {"labels": labels})
-
-
 def open_checkpoint(folder: Path) -> SavedBehavior:
-    """Reads the description only; `verify` checks the other files."""
+    """Reads a checkpoint's description. `verify` checks its other files."""
     content, checksum = read_document(folder / DESCRIPTION)
     try:
         if (folder / BEST_MARK).exists():
@@ -283,3 +199,74 @@ def open_checkpoint(folder: Path) -> SavedBehavior:
         return _CONVERTER.structure(content | {"path": folder, "checksum": checksum}, SavedBehavior)
     except (TypeError, cattrs.BaseValidationError) as error:
         raise DamagedError(f"{folder / DESCRIPTION} does not describe a checkpoint.") from error
+
+
+def with_branches_joined(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Joins the output layers that format 1 and ML-Agents have for each discrete branch.
+
+    Layers that do not fit side by side stay as they are, for the caller to report.
+    """
+    layers: defaultdict[str, list[tuple[int, str]]] = defaultdict(list)
+    for found in filter(None, map(_OF_BRANCH.fullmatch, arrays)):
+        layers[f"{found[1]}choices{found[3]}"].append((int(found[2]), found[0]))
+    joined = dict(arrays)
+    for name, parts in layers.items():
+        names = [part for _, part in sorted(parts)]
+        rows = {arrays[part].shape[:-1] for part in names}
+        if len(rows) == 1 and all(arrays[part].ndim for part in names):
+            joined[name] = np.concatenate([joined.pop(part) for part in names], axis=-1)
+    return joined
+
+
+def _with_missed_rows(values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Adds the normalizers' `missed` counts, which format 1 lacks, as zeros."""
+    missed = {
+        name.removesuffix("variance") + "missed": np.zeros(value.shape, np.int64)
+        for name, value in values.items()
+        # Keras' own layers with such variables, in a user's encoder, keep them in float32.
+        if name.endswith("/variance") and value.dtype == np.float64
+        if name.removesuffix("variance") + "count" in values
+    }
+    return missed | values
+
+
+def _read_variables(folder: Path) -> dict[str, np.ndarray]:
+    """Reads a TensorFlow checkpoint, by name. Raises OSError if that fails."""
+    import tensorflow as tf
+
+    with _reachable(folder) as place:
+        _copy_files(folder, place)
+        try:
+            reader = tf.train.load_checkpoint(str(place / _PREFIX))
+            keys = map(_KEY.fullmatch, sorted(reader.get_variable_to_shape_map()))
+            values = {_name(key[1]): np.asarray(reader.get_tensor(key[0])) for key in keys if key}
+        except tf.errors.OpError as error:
+            raise OSError(_reason(error)) from error
+        del reader  # Windows cannot delete a file that is open.
+    return values
+
+
+def _name(escaped: str) -> str:
+    """Unescapes a key, in which TensorFlow writes "." as ".." and "/" as ".S"."""
+    return re.sub(r"\.([.S])", lambda match: "/" if match[1] == "S" else ".", escaped)
+
+
+def _reason(error: "tf.errors.OpError") -> str:
+    """Returns the system's own message, without the operation and the path around them."""
+    return re.sub(r"\s*\[Op:.*", "", error.message, flags=re.DOTALL).rpartition("; ")[2]
+
+
+@contextlib.contextmanager
+def _reachable(folder: Path) -> Iterator[Path]:
+    """Yields `folder` if TensorFlow can use its path, and otherwise a temporary folder."""
+    if suits_tensorflow(folder):
+        yield folder.absolute()
+    else:
+        with scratch_folder() as scratch:
+            yield scratch
+
+
+def _copy_files(source: Path, target: Path) -> None:
+    if source.absolute() != target.absolute():
+        for name in FILE_NAMES:
+            shutil.copyfile(source / name, target / name)

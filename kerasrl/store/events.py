@@ -19,24 +19,29 @@ from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from kerasrl.errors import ConfigError
+from kerasrl.store.folder import EVENTS
 from kerasrl.system.statistics import Summary
 from kerasrl.system.tensorboard import advise_on
 
 logger = logging.getLogger(__name__)
 
-_FILE_NAME = re.compile(r"events\.out\.tfevents\.(\d+)")
+EVENT_FILES = f"{EVENTS}*"
+
+_HEADER = struct.Struct("<Q4x")  # A record's length, and a checksum of that.
+_FOOTER_BYTES = 4
+_FILE_NAME = re.compile(re.escape(EVENTS) + r"(\d+)")
 _HISTOGRAM_BUCKETS = 30
 _MAX_WAITING_BYTES = 16 * 2**20
 
 
 class TensorBoardWriter:
-    """One behavior's curves. What a full disk refuses is written once there is room.
+    """Writes one behavior's curves. What a full disk refuses is written once there is room.
 
     TensorBoard's EventFileWriter ends for good at one failed write, and imports TensorFlow.
     """
 
     def __init__(self, folder: Path, *, hyperparameters: str, resumed_step: int | None) -> None:
-        self._path = folder / f"events.out.tfevents.{_next_timestamp(folder)}.kerasrl"
+        self._path = folder / f"{EVENTS}{_next_timestamp(folder)}.kerasrl"
         self._written_bytes = 0
         self._waiting = io.BytesIO()
         self._is_failing = False
@@ -94,13 +99,13 @@ class TensorBoardWriter:
 
 
 def _next_timestamp(folder: Path) -> int:
-    """TensorBoard reads files in the order of their names, whatever the clock did meanwhile."""
-    matches = (_FILE_NAME.match(path.name) for path in folder.glob("events.out.tfevents.*"))
+    """Returns a time later than any file's, since TensorBoard reads files in the order of names."""
+    matches = (_FILE_NAME.match(path.name) for path in folder.glob(EVENT_FILES))
     return max([int(time.time()), *(int(match[1]) + 1 for match in matches if match)])
 
 
 def _histogram(tag: str, sample: np.ndarray) -> summary_pb2.Summary.Value:
-    """In the form of ML-Agents' files. TensorBoard's `histogram_pb` writes a tensor instead."""
+    """Returns a histogram as ML-Agents writes it. TensorBoard's `histogram_pb` writes a tensor."""
     sample = np.asarray(sample, np.float64)
     value = summary_pb2.Summary.Value(tag=_encodable(tag))
     if sample.size:
@@ -118,13 +123,8 @@ def _encodable(text: str) -> str:
     return text.encode("utf-8", "backslashreplace").decode("utf-8")
 
 
-EVENT_FILES = "events.out.tfevents.*"
-_HEADER = struct.Struct("<Q4x")  # A record's length, and a checksum of that.
-_FOOTER_BYTES = 4
-
-
 class Point(NamedTuple):
-    """`seconds` are those of training, without the pauses before a resume."""
+    """A point of a curve. `seconds` count training only, without the pauses before a resume."""
 
     step: int
     seconds: float
@@ -132,7 +132,7 @@ class Point(NamedTuple):
 
 
 def read_curves(folder: Path) -> dict[str, list[Point]]:
-    """By tag, in the order of steps. A resume replaces what came after the step it went back to."""
+    """Returns each tag's points by step. A resume replaces those after the step it went back to."""
     points: dict[tuple[str, int], Point] = {}
     for path in sorted(folder.glob(EVENT_FILES)):
         first_step, added = _read_file(path)
@@ -147,7 +147,7 @@ def read_curves(folder: Path) -> dict[str, list[Point]]:
 
 
 def _read_file(path: Path) -> tuple[float, list[tuple[str, Point]]]:
-    """The step from which one process's file counts, and its finite scalars."""
+    """Returns the step from which one process's file counts, and its finite scalars."""
     began, mark, points = None, None, []
     for event in _events(path):
         began = event.wall_time if began is None else began
@@ -164,7 +164,7 @@ def _read_file(path: Path) -> tuple[float, list[tuple[str, Point]]]:
 
 
 def _events(path: Path) -> Iterator[event_pb2.Event]:
-    """Up to the first torn record. TensorBoard's own loader imports TensorFlow."""
+    """Yields events up to the first torn record. TensorBoard's own loader imports TensorFlow."""
     try:
         with path.open("rb") as file:
             size = os.fstat(file.fileno()).st_size

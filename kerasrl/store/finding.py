@@ -186,7 +186,7 @@ def behavior_within(run: Path, model: Path) -> str | None:
 
 
 class Reached(NamedTuple):
-    """What a save holds of the task.
+    """The lessons and the task that a save had reached.
 
     Attributes:
         lessons: Each parameter's, as its number and, if that is known, its name.
@@ -219,7 +219,7 @@ def find_reached(run: RunFolder, origin: tuple[str, int] | None) -> Reached:
 
 
 def _lessons_in_status(run: RunFolder) -> dict[str, tuple[int, None]]:
-    """ML-Agents' runs have this file too."""
+    """Returns the lessons in the status file, which ML-Agents' runs have too."""
     numbers = {name: facts.get("lesson_num") for name, facts in run.read_status().items()}
     return {name: (max(x, 0), None) for name, x in numbers.items() if isinstance(x, int)}
 
@@ -248,7 +248,7 @@ def _model_due(path: Path) -> Path:
 
 
 def _find_stem(behavior: str, stems: Collection[str]) -> str | None:
-    """ML-Agents writes a name as it is. Ours may be escaped, and cut short if it is long."""
+    """Finds a behavior among names on disk, which may be escaped, and cut short if long."""
     wanted = _unescaped(safe_name(behavior))
     escaped = (stem for stem in stems if _unescaped(stem) == wanted)
     return max(escaped, key=len, default=behavior if behavior in stems else None)
@@ -314,7 +314,7 @@ def _interpret(path: Path, behavior: str | None) -> _Meaning:
 
 
 def _behavior_checkpoints(run: Path, name: str) -> list[Path]:
-    """By the name that the behavior has on disk, or by its own."""
+    """Returns a behavior's checkpoints, given its name or its name on disk."""
     return checkpoint_folders(run / name) or checkpoint_folders(run / disk_name(name))
 
 

@@ -1,8 +1,7 @@
-"""A run's folder: what each file in it is called, and what it holds. No other file spells that."""
+"""The layout of a run's folder: what each file in it is called, and what it holds."""
 
 import contextlib
 import itertools
-import json
 import logging
 import os
 import re
@@ -16,6 +15,7 @@ from kerasrl.errors import CheckpointError
 from kerasrl.store.checkpoint import DESCRIPTION, SavedBehavior, open_checkpoint
 from kerasrl.store.formats import DamagedError
 from kerasrl.store.manifests import Manifest, list_manifests, read_manifest
+from kerasrl.store.status import STATUS, read_sections
 from kerasrl.system.files import percent_escape, rename, safe_name, user_path
 
 if TYPE_CHECKING:
@@ -30,9 +30,8 @@ REPLACED, REPLACING, ABANDONED = ".replaced", ".replacing", ".abandoned"
 # TensorBoard shows every file with "tfevents" in its name, however deep it lies.
 EVENTS, HIDDEN_EVENTS = "events.out.tfevents.", "events.out.replaced."
 
-_STATUS = f"{LOGS}/training_status.json"
 _MARKS_OF_A_RUN = (
-    *(CONFIGURATION, "*.onnx", f"{LOGS}/saves", _STATUS, REPLACING),
+    *(CONFIGURATION, "*.onnx", f"{LOGS}/saves", f"{LOGS}/{STATUS}", REPLACING),
     *(f"[!.]*/*/{DESCRIPTION}", "[!.]*/*/variables.*", "[!.]*/*.onnx", "[!.]*/*.pt"),
 )
 # The character which, escaped, keeps a behavior's files off the run's own and another behavior's.
@@ -103,11 +102,11 @@ class RunFolder:
         return path
 
     def is_run(self) -> bool:
-        """Whether a trainer has used this very folder."""
+        """Tells whether a trainer has used this very folder."""
         return os.path.isdir(self.path / LOGS) or os.path.isfile(self.configuration)
 
     def holds_a_run(self) -> bool:
-        """Whether any part of a run lies here. Players and writers leave files before that."""
+        """Tells whether any part of a run lies here. Logs of players and writers do not count."""
         # The served models are all that --force leaves of the run that it replaced.
         is_served = any(self.path.glob(f"*/{SERVING}")) and not (self.path / REPLACED).exists()
         return is_served or any(any(self.path.glob(mark)) for mark in _MARKS_OF_A_RUN)
@@ -137,11 +136,7 @@ class RunFolder:
 
     def read_status(self) -> dict[str, dict[str, Any]]:
         """Returns the status file's section for each behavior and parameter, or else nothing."""
-        try:
-            sections = json.loads((self.path / _STATUS).read_bytes()).items()
-        except (OSError, ValueError, AttributeError, RecursionError):
-            return {}
-        return {name: section for name, section in sections if isinstance(section, dict)}
+        return read_sections(self.path / LOGS / STATUS)
 
     def abandon(self, paths: Sequence[Path]) -> list[Path]:
         """Moves these to `.abandoned/<n>`, and says so. Returns those that would not move."""
@@ -254,7 +249,7 @@ def checkpoint_folders(home: Path) -> list[Path]:
 
 
 def subfolders(folder: Path) -> list[Path]:
-    """Lists all but drafts and what was moved aside, whose names begin with a dot."""
+    """Lists the subfolders, without drafts and what was moved aside, which begin with a dot."""
     return sorted(filter(os.path.isdir, folder.glob("[!.]*"))) if os.path.isdir(folder) else []
 
 
@@ -276,5 +271,5 @@ def next_folder(parent: Path) -> Path:
 
 
 def _folded(name: str) -> str:
-    """Gives one key to names that Windows or macOS take for the same file."""
+    """Returns one key for all names that Windows or macOS take for the same file."""
     return unicodedata.normalize("NFD", name).upper().casefold()

@@ -21,18 +21,24 @@ from kerasrl.version import __version__
 
 FORMAT = 3
 
+_CHUNK_BYTES = 2**20
+_COMPRESSED = ".zst"
+_ZIP_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
+
 
 class DamagedError(CheckpointError):
     """A file is missing, or is not as it was written. An earlier save may still be whole."""
 
 
 class Document(NamedTuple):
+    """The content of a JSON file, with its checksum."""
+
     content: dict[str, Any]
     checksum: str
 
 
 def write_document(path: Path, content: Mapping[str, Any]) -> str:
-    """Writes atomically, and returns the checksum."""
+    """Writes JSON atomically, and returns the checksum."""
     plain = json.loads(json.dumps(content, default=_plain))
     checksum = _checksum(plain)
     header = {"format": FORMAT, "kerasrl_version": __version__, "checksum": checksum}
@@ -41,7 +47,7 @@ def write_document(path: Path, content: Mapping[str, Any]) -> str:
 
 
 def read_document(path: Path) -> Document:
-    """Raises DamagedError, or CheckpointError for a format from the future."""
+    """Reads and checks JSON. Raises DamagedError, or CheckpointError for a later format."""
     try:
         stored = json.loads(path.read_bytes())
         version = stored["kerasrl_version"]
@@ -69,7 +75,7 @@ def damaged(path: Path) -> DamagedError:
 
 
 def unreadable(path: Path, error: OSError) -> CheckpointError:
-    """A file that we may not open is not damaged: passing over it would give up a good save."""
+    """Returns the error for a failed read. A locked file is not damaged: its save may be good."""
     if isinstance(error, PermissionError):
         return CheckpointError(
             f"May not read {path}. Check its permissions, or close the program that holds it."
@@ -78,7 +84,7 @@ def unreadable(path: Path, error: OSError) -> CheckpointError:
 
 
 def _checksum(content: Any) -> str:
-    """Of the values, not the bytes, so that a change of line endings does no harm."""
+    """Hashes the values and not the file, so that a change of line endings does no harm."""
     return hashlib.sha256(json.dumps(content).encode("ascii")).hexdigest()
 
 
@@ -88,11 +94,6 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
     raise TypeError(f"A checkpoint cannot hold a {type(value).__name__} in its JSON.")
-
-
-_CHUNK_BYTES = 2**20
-_COMPRESSED = ".zst"
-_ZIP_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
 
 
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
@@ -174,7 +175,7 @@ def _is_images(array: np.ndarray) -> bool:
 
 
 def _differences(images: np.ndarray) -> np.ndarray:
-    """[N, height, width, channels], modulo 256."""
+    """Returns the differences between colors and pixels of [N, H, W, C], modulo 256."""
     colors = images.copy()
     for channel in range(1, images.shape[3]):
         colors[..., channel] -= images[..., channel - 1]
@@ -184,7 +185,7 @@ def _differences(images: np.ndarray) -> np.ndarray:
 
 
 def _compress(array: np.ndarray) -> np.ndarray:
-    """Takes a few rows at a time, which stay in the processor's cache."""
+    """Compresses an array as .npy, a few rows at a time so that they stay in the CPU's cache."""
     array, compressed = np.require(array, requirements="C"), io.BytesIO()
     rows = np.atleast_1d(array)
     with zstandard.ZstdCompressor().stream_writer(compressed, closefd=False) as stream:

@@ -1,4 +1,4 @@
-"""The list of a run's saves, and the rule for which of their checkpoints to keep.
+"""Writes and reads manifests, the files that list a run's saves.
 
 A save exists from the moment that its manifest does. The manifest names one checkpoint for each
 behavior, and holds the state of the run itself. It is never rewritten, so an old one may name
@@ -6,9 +6,8 @@ checkpoints that have been pruned since. What is learned of a checkpoint later i
 own folder.
 """
 
-import bisect
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +23,6 @@ KEPT_MARK = "kept.json"
 
 _FILE_NAME = re.compile(r"save-([0-9]+)\.json")
 _CONVERTER = cattrs.Converter()
-# Whole moments take room by the square of the number of behaviors, so only this many have them all.
-_MAX_BEHAVIORS = 8
 
 
 def _is_one_component(_: object, __: object, name: str) -> None:
@@ -41,8 +38,8 @@ class Entry:
         serial: The save that wrote it, which is an earlier one if it was carried forward.
         keep: The behavior's `keep_checkpoints` at the time.
         due_at: As in `SavedBehavior`.
-        is_stop: It is numbered only because the user stopped there.
-        labels: Why it is never pruned. It has a model under each.
+        is_stop: Whether it is numbered only because the user stopped there.
+        labels: The reasons why it is never pruned. Each names a model.
     """
 
     folder: str = attrs.field(validator=_is_one_component)
@@ -65,6 +62,8 @@ class Entry:
 
 @attrs.frozen
 class Manifest:
+    """One save: its number, and each behavior's checkpoint."""
+
     serial: int
     entries: Mapping[str, Entry]
 
@@ -113,87 +112,3 @@ def _with_marks(entry: Entry, folder: Path) -> Entry:
             labels = ("kept",)
         entry = attrs.evolve(entry, labels=labels)
     return entry
-
-
-@attrs.frozen
-class CheckpointHistory:
-    """The checkpoints that led to the present state, as far as they are on the disk.
-
-    Attributes:
-        checkpoints: Each behavior's, oldest first. It has at least one.
-        held: The behavior and the save of the one that was handed to an evaluation last.
-    """
-
-    checkpoints: Mapping[str, Sequence[Entry]] = attrs.field(factory=dict)
-    held: tuple[str, int] | None = None
-
-    @property
-    def current(self) -> dict[str, Entry]:
-        return {behavior: entries[-1] for behavior, entries in self.checkpoints.items()}
-
-    def entries(self, behavior: str) -> Sequence[Entry]:
-        return self.checkpoints.get(behavior, ())
-
-    def numbered(self, behavior: str) -> list[Entry]:
-        """Returns the numbered checkpoints that stay, one for each step, oldest first.
-
-        Those made at a stop have a count of their own, so that they push out none of the others.
-        """
-        entries = self.entries(behavior)
-        steps = {entry.step: entry for entry in entries if entry.is_numbered}.values()
-        numbered = sorted(steps, key=lambda entry: entry.serial)
-        if not entries or (keep := entries[-1].keep) <= 0:
-            return numbered
-        regular = [entry for entry in numbered if not entry.is_stop][-keep:]
-        since = regular[0].serial if len(regular) == keep else 0
-        stops = [entry for entry in numbered if entry.is_stop and entry.serial > since][-keep:]
-        return sorted([*regular, *stops], key=lambda entry: entry.serial)
-
-    def best(self, behavior: str) -> Entry | None:
-        return _last_best(self.entries(behavior))
-
-    def kept(self, behavior: str) -> list[Entry]:
-        """Returns the checkpoints that are never pruned, oldest first."""
-        return [entry for entry in self.entries(behavior) if entry.labels]
-
-    def extended(
-        self, written: Mapping[str, Entry], held: str | None = None
-    ) -> "CheckpointHistory":
-        """Adds a save. `held` names the behavior whose new checkpoint goes to an evaluation."""
-        longer = {name: [*self.entries(name), entry] for name, entry in written.items()}
-        holding = self.held if held is None else (held, written[held].serial)
-        return CheckpointHistory({**self.checkpoints, **longer}, holding)
-
-    def replaced(self, behavior: str, entry: Entry) -> "CheckpointHistory":
-        """Puts `entry` in the place of the behavior's checkpoint of the same save."""
-        entries = [entry if x.serial == entry.serial else x for x in self.entries(behavior)]
-        return CheckpointHistory({**self.checkpoints, behavior: entries}, self.held)
-
-    def pruned(self) -> "CheckpointHistory":
-        """Drops all but the numbered, best, kept and held checkpoints, and the fall-backs.
-
-        So that --resume-step restores one moment, each behavior also keeps the checkpoint that it
-        had when another's numbered, best or kept one was saved.
-        """
-        own = {name: _serials([*self.numbered(name), self.best(name)]) for name in self.checkpoints}
-        limit = _MAX_BEHAVIORS * max(map(len, own.values()), default=0)
-        moments = set(sorted(set[int]().union(*own.values()))[-limit:])
-        moments |= _serials(entry for name in self.checkpoints for entry in self.kept(name))
-        staying = {}
-        for behavior, entries in self.checkpoints.items():
-            serials = [entry.serial for entry in entries]
-            needed = {serials[n - 1] for x in moments if (n := bisect.bisect_right(serials, x))}
-            # If the newest save is damaged, the one before it is needed, with its best.
-            needed |= own[behavior] | _serials([*entries[-2:], _last_best(entries[:-1])])
-            staying[behavior] = [
-                x for x in entries if x.serial in needed or (behavior, x.serial) == self.held
-            ]
-        return CheckpointHistory(staying, self.held)
-
-
-def _last_best(entries: Sequence[Entry]) -> Entry | None:
-    return next((entry for entry in reversed(entries) if entry.is_best), None)
-
-
-def _serials(entries: Iterable[Entry | None]) -> set[int]:
-    return {entry.serial for entry in entries if entry}

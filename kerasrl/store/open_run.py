@@ -107,7 +107,7 @@ class OpenRun(RunFolder):
         return path
 
     def _claim(self, held: contextlib.ExitStack) -> bool:
-        """Takes the lock. False if the folder cannot be written, and need not be."""
+        """Takes the lock. Returns False for a read-only run whose folder cannot be written."""
         try:
             # A folder that no kerasrl has locked is refused, if at all, without a trace.
             if not (self.path / _LOCK).exists():
@@ -201,7 +201,7 @@ class OpenRun(RunFolder):
             require_room(self.path / stem / longest / data, remedy=remedy)
 
     def _is_used(self) -> bool:
-        """Whether it holds more than a failed start leaves, which the next one replaces."""
+        """Tells whether the folder holds more than a failed start leaves."""
         names = set(os.listdir(self.path)) - {_LOCK} if self.path.is_dir() else set()
         if names == {self.logs.name} and self.logs.is_dir():
             return not all(
@@ -234,5 +234,5 @@ def _is_moved_last(path: Path) -> bool:
 
 
 def _is_behavior_folder(path: Path) -> bool:
-    """Whether --force moves what is in it. Other folders are the user's, and stay."""
+    """Tells a behavior's folder, which --force empties, from a user's, which stays."""
     return path.name != LOGS and any(any(path.glob(mark)) for mark in _MARKS_OF_A_BEHAVIOR)

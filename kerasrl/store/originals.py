@@ -1,4 +1,4 @@
-"""The files that `mlagents-learn` left in a run's folder, which a resume must not cost.
+"""Finds and protects the files that `mlagents-learn` left in a run's folder.
 
 Its .pt and event files have names that we never write. All the others are copied before training
 goes on. Nothing is moved, so a switch that fails leaves a run that ML-Agents can still resume.
@@ -24,7 +24,7 @@ _REPLACEABLE = (
 
 
 def find_torch_files(run: Path) -> dict[str, dict[int | None, Path]]:
-    """Returns each behavior's, by the step in their names. That of `checkpoint.pt` is None."""
+    """Returns each behavior's .pt files by the step in their names, None for `checkpoint.pt`."""
     found: dict[str, dict[int | None, Path]] = {}
     for path in sorted(run.glob("[!.]*/*.pt")):
         numbered = re.fullmatch(rf"{re.escape(path.parent.name)}-([0-9]+)\.pt", path.name)
@@ -42,7 +42,7 @@ def torch_checksum(home: Path) -> int:
 
 
 def is_superseded(saved: SavedBehavior) -> bool:
-    """Whether ML-Agents has saved this behavior since we wrote this checkpoint."""
+    """Tells whether ML-Agents has saved this behavior since we wrote this checkpoint."""
     home = saved.path.parent
     if not (home / NEWEST).is_file() or not any(home.glob("*-[0-9]*.pt")):
         return False
@@ -70,7 +70,7 @@ def as_mlagents_left(behavior: Path) -> Path:
 
 
 def copy_originals(run: Path) -> Path:
-    """Copies all or nothing to `run_logs/mlagents/<n>`, which it returns."""
+    """Copies what training would replace to `run_logs/mlagents/<n>` atomically, and returns it."""
     draft = run / _COPIES / ".copying"
     remove(draft)
     draft.mkdir(parents=True)
@@ -85,12 +85,12 @@ def copy_originals(run: Path) -> Path:
 
 
 def has_torch_twin(model: Path) -> bool:
-    """A numbered model stays for as long as the .pt file of its step does."""
+    """Tells whether a model has a .pt file of its step, and so is ML-Agents' and must stay."""
     return model.suffix == ".onnx" and model.with_suffix(".pt").exists()
 
 
 def is_original(run: Path, path: Path) -> bool:
-    """Whether this file is as ML-Agents left it, and has been copied."""
+    """Tells whether this file is as ML-Agents left it, and has been copied."""
     copies = (run / _COPIES).glob("[0-9]*")
     return any(_is_same(path, copy / path.relative_to(run)) for copy in copies)
 

@@ -1,14 +1,17 @@
-"""Deletes what a run's history has let go of, and finds the files that it does not account for.
+"""Decides which checkpoints stay, deletes the others, and finds files that no save accounts for.
 
 Only names that a save gave are ever deleted. Anything else in the way is moved aside.
 """
 
+import bisect
 import contextlib
 import filecmp
 import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+
+import attrs
 
 from kerasrl.errors import CheckpointError
 from kerasrl.store.checkpoint import DATA_FILES, DESCRIPTION, SavedBehavior, open_checkpoint
@@ -19,7 +22,7 @@ from kerasrl.store.folder import (
     model_path,
     numbered_model_path,
 )
-from kerasrl.store.manifests import BEST_MARK, KEPT_MARK, CheckpointHistory, Entry, manifest_path
+from kerasrl.store.manifests import BEST_MARK, KEPT_MARK, Entry, manifest_path
 from kerasrl.store.originals import has_torch_twin, is_original
 from kerasrl.store.replay_files import is_block, replay_paths
 from kerasrl.system.files import remove
@@ -27,10 +30,90 @@ from kerasrl.system.files import remove
 logger = logging.getLogger(__name__)
 
 _LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
+# Whole moments take room by the square of the number of behaviors, so only this many have them all.
+_MAX_BEHAVIORS = 8
+
+
+@attrs.frozen
+class CheckpointHistory:
+    """The checkpoints that led to the present state, as far as they are on the disk.
+
+    Attributes:
+        checkpoints: Each behavior's, oldest first. It has at least one.
+        held: The behavior and the serial of the checkpoint that was last sent to an evaluation.
+    """
+
+    checkpoints: Mapping[str, Sequence[Entry]] = attrs.field(factory=dict)
+    held: tuple[str, int] | None = None
+
+    @property
+    def current(self) -> dict[str, Entry]:
+        return {behavior: entries[-1] for behavior, entries in self.checkpoints.items()}
+
+    def entries(self, behavior: str) -> Sequence[Entry]:
+        return self.checkpoints.get(behavior, ())
+
+    def numbered(self, behavior: str) -> list[Entry]:
+        """Returns the numbered checkpoints that stay, one for each step, oldest first.
+
+        Those made at a stop have a count of their own, so that they push out none of the others.
+        """
+        entries = self.entries(behavior)
+        steps = {entry.step: entry for entry in entries if entry.is_numbered}.values()
+        numbered = sorted(steps, key=lambda entry: entry.serial)
+        if not entries or (keep := entries[-1].keep) <= 0:
+            return numbered
+        regular = [entry for entry in numbered if not entry.is_stop][-keep:]
+        since = regular[0].serial if len(regular) == keep else 0
+        stops = [entry for entry in numbered if entry.is_stop and entry.serial > since][-keep:]
+        return sorted([*regular, *stops], key=lambda entry: entry.serial)
+
+    def best(self, behavior: str) -> Entry | None:
+        return _last_best(self.entries(behavior))
+
+    def kept(self, behavior: str) -> list[Entry]:
+        """Returns the checkpoints that are never pruned, oldest first."""
+        return [entry for entry in self.entries(behavior) if entry.labels]
+
+    def extended(
+        self, written: Mapping[str, Entry], held: str | None = None
+    ) -> "CheckpointHistory":
+        """Adds a save. `held` names the behavior whose new checkpoint goes to an evaluation."""
+        longer = {name: [*self.entries(name), entry] for name, entry in written.items()}
+        holding = self.held if held is None else (held, written[held].serial)
+        return CheckpointHistory({**self.checkpoints, **longer}, holding)
+
+    def replaced(self, behavior: str, entry: Entry) -> "CheckpointHistory":
+        """Puts `entry` in the place of the behavior's checkpoint of the same save."""
+        entries = [entry if x.serial == entry.serial else x for x in self.entries(behavior)]
+        return CheckpointHistory({**self.checkpoints, behavior: entries}, self.held)
+
+    def pruned(self) -> "CheckpointHistory":
+        """Drops all but the numbered, best, kept and held checkpoints, and the fall-backs.
+
+        So that --resume-step restores one moment, each behavior also keeps the checkpoint that it
+        had when another's numbered, best or kept one was saved.
+        """
+        own = {name: _serials([*self.numbered(name), self.best(name)]) for name in self.checkpoints}
+        limit = _MAX_BEHAVIORS * max(map(len, own.values()), default=0)
+        moments = set(sorted(set[int]().union(*own.values()))[-limit:])
+        moments |= _serials(entry for name in self.checkpoints for entry in self.kept(name))
+        staying = {}
+        for behavior, entries in self.checkpoints.items():
+            serials = [entry.serial for entry in entries]
+            needed = {serials[n - 1] for x in moments if (n := bisect.bisect_right(serials, x))}
+            # If the newest save is damaged, the one before it is needed, with its best.
+            needed |= own[behavior] | _serials([*entries[-2:], _last_best(entries[:-1])])
+            staying[behavior] = [
+                x for x in entries if x.serial in needed or (behavior, x.serial) == self.held
+            ]
+        return CheckpointHistory(staying, self.held)
 
 
 class Pruner:
-    """Touches only the files that go, however many stay. What resists is tried again next time.
+    """Deletes the files that a history has dropped. What resists is tried again next time.
+
+    It touches only those files, so a save takes no longer when many checkpoints are kept.
 
     Args:
         history: What the run resumed with. A crash may have kept any of it from being pruned.
@@ -76,7 +159,7 @@ class Pruner:
         self._manifests.add(serial)
 
     def _delete_checkpoint(self, entry: Entry) -> bool:
-        """Whatever else lies in its folder, a sync tool's conflict copy perhaps, is moved aside."""
+        """Deletes a checkpoint, and moves aside any other file in it. Returns whether it went."""
         path = entry.path(self._folder.path)
         if path.is_symlink():
             return _delete(path)
@@ -142,7 +225,7 @@ def _described(path: Path) -> SavedBehavior | None:
 
 
 def _has_twin(home: Path) -> bool:
-    """Whether the newest model is a numbered one too, so that overwriting it loses nothing."""
+    """Tells whether the newest model is a numbered one too, so that it may be overwritten."""
     with contextlib.suppress(OSError):
         return any(filecmp.cmp(model_path(home), x, shallow=False) for x in home.glob("*.onnx"))
     return False
@@ -155,3 +238,11 @@ def _delete(path: Path) -> bool:
         logger.warning("Could not delete %s: %s.", path, error.strerror or error)
         return False
     return True
+
+
+def _last_best(entries: Sequence[Entry]) -> Entry | None:
+    return next((entry for entry in reversed(entries) if entry.is_best), None)
+
+
+def _serials(entries: Iterable[Entry | None]) -> set[int]:
+    return {entry.serial for entry in entries if entry}

@@ -23,7 +23,6 @@ import numpy as np
 import zstandard
 
 from kerasrl.data.replay import REVISED_COLUMNS, Replay
-from kerasrl.data.replay_restoring import Columns, RingShape
 from kerasrl.store.formats import compress_arrays
 from kerasrl.system.background import Executor, wait_for
 from kerasrl.system.files import remove
@@ -32,16 +31,42 @@ logger = logging.getLogger(__name__)
 
 REPLAY = "replay.npz"
 VERSION = 3
-"""1 was the whole ring in `replay.npz`, and 2 the ring in plain blocks. Neither said so."""
+"""Version 1 has the whole ring in `replay.npz`, and 2 has plain blocks. Neither is marked."""
 
 # A save compresses the last block itself, and makes a link for each of the others.
 BLOCK_BYTES = 12 * 2**20
 BLOCK_ROWS = 2**14
 
 _BLOCK_NAME = re.compile(r"replay-[0-9a-f]{24}\.npz")
+_BLOCK_FILE = np.dtype([("name", "U35"), ("checksum", "i8"), ("start", "i8"), ("stop", "i8")])
 _WAITING = ".replay"  # in a behavior's folder: the blocks that no checkpoint holds yet
 _MAX_JOBS = 2  # Each holds a copy of its rows.
 _FAILURES = (OSError, MemoryError, zstandard.ZstdError)
+
+Columns = dict[str, np.ndarray]
+
+
+class RingShape(NamedTuple):
+    """The shape of a replay's ring when it was saved. What a format did not record is 0."""
+
+    capacity: int
+    length: int
+    num_steps: int
+    size: int
+    oldest: int  # the place of the oldest row
+
+    @staticmethod
+    def of(replay: Replay) -> "RingShape":
+        oldest = replay.ring.start % max(replay.size, 1)
+        return RingShape(replay.capacity, replay.length, replay.num_steps, replay.size, oldest)
+
+    def suits(self, replay: Replay) -> bool:
+        """Tells whether each row can keep its place in `replay`, so that draws stay the same."""
+        is_full = self.num_steps >= self.capacity == replay.capacity
+        is_growing = self.num_steps < min(self.capacity, replay.capacity) and not self.oldest
+        is_at_limit = self.size == replay.ring.limit and self.capacity == replay.capacity
+        fits = self.length == replay.length and self.size <= replay.ring.limit
+        return fits and (is_full or is_growing or is_at_limit)
 
 
 class Files(Protocol):
@@ -66,9 +91,6 @@ class BlockFile(NamedTuple):
         return self._replace(start=self.start + rows, stop=self.stop + rows)
 
 
-BLOCK_FILE = np.dtype([("name", "U35"), ("checksum", "i8"), ("start", "i8"), ("stop", "i8")])
-
-
 @attrs.define
 class Block:
     """Rows that share a file.
@@ -88,7 +110,7 @@ def is_block(name: str) -> bool:
 
 
 def replay_paths(folder: Path) -> list[Path]:
-    """Lists a checkpoint's replay in the order for deleting: without the first it is gone."""
+    """Lists the files of a checkpoint's replay, with the index first, as they are deleted."""
     return [folder / REPLAY, *(x for x in sorted(folder.glob("replay-*")) if is_block(x.name))]
 
 
@@ -121,7 +143,7 @@ class ReplayWriter:
         self._clear_waiting()  # of a process that was killed
 
     def write_ahead(self) -> None:
-        """Has the blocks that are full written in the background. Call it after each `add`."""
+        """Starts writing the full blocks in the background. Call it after each `add`."""
         self._extend_blocks()
         try:
             self._take_finished_jobs()
@@ -207,12 +229,12 @@ class ReplayWriter:
         index = ring.read(REVISED_COLUMNS, ring.start, self.replay.revised_until)
         index["version"], index["layout"] = np.array(VERSION), np.array(RingShape.of(self.replay))
         listed = [tuple(file.shifted(-ring.start)) for pair in files for file in pair]
-        index["blocks"] = np.array(listed, BLOCK_FILE).reshape(-1, 2)
+        index["blocks"] = np.array(listed, _BLOCK_FILE).reshape(-1, 2)
         checksum = self._write_file(folder / REPLAY, compress_arrays(index))
         return {REPLAY: checksum} | {file.name: file.checksum for file, _ in files}
 
     def _bring(self, file: BlockFile, folder: Path, previous: Files | None) -> bool:
-        """Gives `folder` a block that is on the disk already. False if it has gone."""
+        """Moves, links or copies a written block into `folder`. Returns False if it has gone."""
         target = folder / file.name
         with contextlib.suppress(OSError):
             os.replace(self._waiting / file.name, target)
@@ -232,7 +254,7 @@ class ReplayWriter:
         return is_whole
 
     def _read(self, block: Block) -> tuple[int, Columns]:
-        """Copies what the ring still holds of a block, and gives the first row's number."""
+        """Returns the number of a block's first row still held, and a copy of its rows."""
         ring = self.replay.ring
         start = max(block.start, ring.start)
         return start, ring.read(ring.columns, start, block.stop)
@@ -258,7 +280,7 @@ class ReplayWriter:
         return zlib.crc32(content)
 
     def _has_room(self, blocks: Sequence[Block], more_bytes: int = 0) -> bool:
-        """Whether these would leave room for two saves: pruning frees a replay's after that."""
+        """Tells whether these leave room for two saves, after which pruning frees a replay."""
         needed = more_bytes + self._bytes_per_row * sum(x.stop - x.start for x in blocks)
         return self._free_bytes() - needed >= 2 * self._room_for_a_save
 
@@ -280,7 +302,7 @@ class ReplayWriter:
                 "steps first. Make room, lower hyperparameters.buffer_size, or set "
                 "save_replay_buffer: false.",
                 self._waiting.parent,
-                getattr(error, "strerror", None) or "memory has run out",
+                getattr(error, "strerror", None) or "RAM has run out",
             )
         self._has_warned = True
 

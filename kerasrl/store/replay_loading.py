@@ -6,20 +6,13 @@ the checkpoint before, and otherwise only its own rows are lost.
 
 import functools
 import logging
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from kerasrl.data.replay import REVISED_COLUMNS, Replay
-from kerasrl.data.replay_restoring import (
-    Columns,
-    RingShape,
-    SavedRows,
-    has_same_columns,
-    restore_rows,
-)
 from kerasrl.errors import CheckpointError
 from kerasrl.store.checkpoint import SavedBehavior
 from kerasrl.store.folder import checkpoint_folders, open_all
@@ -31,18 +24,28 @@ from kerasrl.store.formats import (
     read_rows,
     verify_file,
 )
-from kerasrl.store.replay_files import REPLAY, VERSION, Block, BlockFile, is_block, rows_per_block
+from kerasrl.store.replay_files import (
+    REPLAY,
+    VERSION,
+    Block,
+    BlockFile,
+    Columns,
+    RingShape,
+    is_block,
+    rows_per_block,
+)
 
 logger = logging.getLogger(__name__)
 
 _PREFIX = "replay/"  # of every array's name in versions 1 and 2
+_SINCE_VERSION_3 = ("is_step", "is_stale", "links", "back_links", "detours", "teammates")
 
 _Read = Callable[[Path, Collection[str], slice], Columns]
 """Reads some rows of the named columns from a file."""
 
 
 class _Index(NamedTuple):
-    """What `replay.npz` says. Rows are numbered from the ring's oldest.
+    """The content of `replay.npz`. Rows are numbered from the ring's oldest.
 
     Attributes:
         blocks: Oldest first. A block's file may hold further rows, before or after its own.
@@ -64,6 +67,25 @@ class _Found(NamedTuple):
     chunk_sizes: np.ndarray
 
 
+class SavedRows(NamedTuple):
+    """The newest N rows that could be read, oldest first.
+
+    Attributes:
+        numbers: [N] counted from the saved ring's oldest row. They skip the rows that are lost.
+        chunk_sizes: [N] the column of that name.
+        parts: All columns, a stretch of rows at a time.
+        revisions: The columns that `Replay.revise` changes, from the number 0 on.
+        has_links: False for kerasrl 0.1 and 0.2, whose windows end with their segments.
+    """
+
+    layout: RingShape
+    numbers: np.ndarray
+    chunk_sizes: np.ndarray
+    parts: Iterable[Columns]
+    revisions: Columns
+    has_links: bool
+
+
 def load_replay(saved: SavedBehavior, replay: Replay) -> list[Block]:
     """Fills an empty replay, as far as it can, and says why if it cannot.
 
@@ -81,7 +103,7 @@ def load_replay(saved: SavedBehavior, replay: Replay) -> list[Block]:
     if not found:
         return []
     names = list(replay.ring.columns)
-    if not has_same_columns(replay, index.read(found[0].path, names, slice(1))):
+    if not _has_same_columns(replay, index.read(found[0].path, names, slice(1))):
         logger.info("The saved replay holds other types of observation than the game now sends.")
         return []
     rows = SavedRows(
@@ -154,7 +176,7 @@ def _read_current(path: Path) -> _Index:
 
 
 def _read_version_2(saved: SavedBehavior) -> _Index:
-    """Its blocks divide the ring by place."""
+    """Reads the index of kerasrl 0.2, whose blocks divide the ring by place."""
     arrays = {k.removeprefix(_PREFIX): x for k, x in read_arrays(saved.path / REPLAY).items()}
     ends = arrays["blocks/ends"].tolist()
     names = [f"replay-{digest}.npz" for digest in arrays["blocks/digests"].tolist()]
@@ -172,7 +194,7 @@ def _read_version_2(saved: SavedBehavior) -> _Index:
 
 
 def _read_version_1(saved: SavedBehavior, rows_each: int) -> _Index:
-    """It has no blocks, but is read as if it had."""
+    """Divides the single file of kerasrl 0.1 into blocks, to read one at a time."""
     path = saved.path / REPLAY
     size = len(read_rows(path, f"{_PREFIX}rewards", slice(None)))
     oldest = read_arrays(path, [f"{_PREFIX}oldest"])[f"{_PREFIX}oldest"]
@@ -246,3 +268,76 @@ def _read_block(path: Path, names: Collection[str], rows: slice, prefix: str = "
 def _read_stretch(path: Path, names: Collection[str], rows: slice) -> Columns:
     stored = array_names(path)
     return {x: read_rows(path, _PREFIX + x, rows) for x in names if _PREFIX + x in stored}
+
+
+def _has_same_columns(replay: Replay, part: Columns) -> bool:
+    """Tells whether these rows have the shapes and types of the replay's."""
+    return all(
+        (part[name].shape[1:], part[name].dtype) == (column.shape[1:], column.dtype)
+        if name in part
+        else name in _SINCE_VERSION_3
+        for name, column in replay.ring.columns.items()
+    )
+
+
+def restore_rows(replay: Replay, saved: SavedRows) -> bool:
+    """Fills an empty replay with the newest rows that fit. Returns whether they are unaltered."""
+    ring, layout = replay.ring, saved.layout
+    keeps_places = layout.suits(replay) and len(saved.numbers) == layout.size
+    surplus = 0 if keeps_places else _surplus(replay, saved.chunk_sizes)
+    numbers = saved.numbers[surplus:]
+    ring.fill_with_zeros(len(numbers), layout.oldest if keeps_places else 0)
+    start = ring.start - surplus
+    for part in saved.parts:
+        ring.write(start, part)
+        start += len(part["rewards"])
+    for name, values in saved.revisions.items():
+        revised = numbers[numbers < len(values)]
+        ring.write(ring.start, {name: values[revised]})
+        replay.revised_until = ring.start + len(revised)
+
+    if not saved.has_links:
+        is_step = np.maximum.accumulate(numbers + saved.chunk_sizes[surplus:]) > numbers
+        ring.write(ring.start, {"is_step": is_step})
+    held = {name: column[: ring.size] for name, column in ring.columns.items()}
+    has_gaps = len(numbers) != layout.size - numbers[0]
+    if has_gaps:
+        _close_gaps(held, numbers)
+    if must_cut := has_gaps or layout.length != replay.length:
+        held["chunk_sizes"][:] = _chunk_sizes(held["is_step"], replay.length)
+
+    replay.num_steps = layout.num_steps if keeps_places else int(held["chunk_sizes"].sum())
+    if replay.num_steps >= replay.capacity:
+        ring.limit = ring.size
+    replay.reconnect()
+    return saved.has_links and not must_cut
+
+
+def _surplus(replay: Replay, chunk_sizes: np.ndarray) -> int:
+    """Returns how many of the oldest rows the replay has no room for."""
+    rows = int(np.cumsum(chunk_sizes[::-1]).searchsorted(replay.capacity)) + 1
+    return max(0, len(chunk_sizes) - min(rows, replay.ring.limit))
+
+
+def _close_gaps(columns: Columns, numbers: np.ndarray) -> None:
+    """Corrects the distances between rows that have moved together, and cuts those to lost rows."""
+
+    def shortened(distances: np.ndarray) -> np.ndarray:
+        targets = numbers + distances
+        found = numbers.searchsorted(targets).clip(max=len(numbers) - 1)
+        return np.where(numbers[found] == targets, found - np.arange(len(numbers)), 0)
+
+    columns["is_step"] &= np.diff(numbers, append=-1) == 1
+    to_next = shortened(1 + columns["detours"])
+    columns["is_stale"] |= columns["is_step"] & (to_next == 0)
+    columns["detours"][:] = np.where(to_next == 0, 0, to_next - 1)
+    for distances in columns["back_links"], *columns["teammates"].T:
+        distances[:] = shortened(distances)
+
+
+def _chunk_sizes(is_step: np.ndarray, length: int) -> np.ndarray:
+    """Cuts each run of steps as `Chunks.cut` does. The last row is no step."""
+    rows, ends = np.arange(len(is_step)), np.flatnonzero(~is_step)
+    segments = ends.searchsorted(rows)
+    offsets = rows - np.append(0, ends + 1)[segments]
+    return np.where(offsets % length == 0, np.minimum(length, ends[segments] - rows), 0)

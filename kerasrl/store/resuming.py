@@ -14,22 +14,16 @@ from kerasrl.errors import CheckpointError, ConfigError
 from kerasrl.store.checkpoint import DESCRIPTION, SavedBehavior, open_checkpoint
 from kerasrl.store.folder import ABANDONED, RunFolder, run_path
 from kerasrl.store.formats import DamagedError
-from kerasrl.store.manifests import (
-    CheckpointHistory,
-    Entry,
-    Manifest,
-    list_manifests,
-    read_manifest,
-)
+from kerasrl.store.manifests import Entry, Manifest, list_manifests, read_manifest
 from kerasrl.store.originals import find_torch_files, is_superseded
-from kerasrl.store.pruning import find_copies, find_strays
+from kerasrl.store.pruning import CheckpointHistory, find_copies, find_strays
 
 logger = logging.getLogger(__name__)
 
 
 @attrs.frozen
 class SavedRun:
-    """What a run goes on from. It is empty for a new one."""
+    """The state and the checkpoints that a run resumes with. Both are empty for a new run."""
 
     run_state: dict[str, Any]
     behaviors: Mapping[str, SavedBehavior]
@@ -44,7 +38,7 @@ class SavedRun:
 
 
 class ResumePoint(NamedTuple):
-    """Where a run goes on from.
+    """The save that a run resumes from, and what that means for the other files.
 
     Attributes:
         manifests: The serials of the saves that led there.
@@ -108,7 +102,7 @@ def choose_save(folder: RunFolder, step: int | None, required: Collection[str]) 
         abandoned = sorted(set(folder.saves.glob("save-*")) - {paths[n] for n in serials})
         abandoned += saves.strays(manifest, history)
         if not folder.is_read_only:
-            _name_the_rest(folder, history, abandoned)
+            _report_strays(folder, history, abandoned)
         run = SavedRun(read_manifest(paths[manifest.serial])[1], behaviors)
         return ResumePoint(run, history, serials, abandoned)
 
@@ -121,7 +115,7 @@ def choose_save(folder: RunFolder, step: int | None, required: Collection[str]) 
 
 
 class _Saves:
-    """What the manifests name, and how much of that is on the disk."""
+    """The checkpoints that a run's manifests name, and which of them are on the disk."""
 
     def __init__(
         self, folder: RunFolder, manifests: Sequence[Manifest], required: Collection[str]
@@ -201,7 +195,7 @@ class _Saves:
         )
 
     def strays(self, chosen: Manifest, history: CheckpointHistory) -> list[Path]:
-        """A behavior that the run has dropped keeps its files as they are."""
+        """Returns the files to move aside. A behavior that the run has dropped keeps its own."""
         paths = []
         for behavior, entries in self._named.items():
             kept = history.entries(behavior)
@@ -216,7 +210,7 @@ class _Saves:
         return not any(map(self._exists, self._named[behavior]))
 
     def _pruned(self, manifest: Manifest) -> list[str]:
-        """Returns the behaviors that have checkpoints, but no longer that of this save."""
+        """Returns the behaviors that have checkpoints, but not that of this save."""
         gone = (name for name, entry in manifest.entries.items() if not self._exists(entry))
         return [name for name in gone if not self._is_removed(name)]
 
@@ -242,7 +236,7 @@ class _Saves:
 
 
 def _check_never_saved(folder: RunFolder) -> None:
-    """Only an interrupted first save leaves checkpoints without any manifest."""
+    """Refuses checkpoints without any manifest, unless an interrupted first save left them."""
     for path in folder.path.glob(f"[!.]*/[!.]*/{DESCRIPTION}"):
         with contextlib.suppress(DamagedError):
             if folder.saves.is_dir() and open_checkpoint(path.parent).serial == 1:
@@ -280,7 +274,7 @@ def _warn_of_differences(
             )
 
 
-def _name_the_rest(
+def _report_strays(
     folder: RunFolder, history: CheckpointHistory, abandoned: Sequence[Path]
 ) -> None:
     if abandoned:

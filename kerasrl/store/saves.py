@@ -1,8 +1,7 @@
 """Saves a whole run in one atomic act, and resumes from the newest save that is whole.
 
 A save writes each behavior's checkpoint under a new name, then the manifest that names them, and
-only then deletes anything. So a crash at any moment leaves every earlier save as it was. Only
-what a save is known to have written is ever deleted. Anything else in the way is moved aside.
+only then deletes anything. So a crash at any moment leaves every earlier save as it was.
 """
 
 import contextlib
@@ -21,23 +20,22 @@ import attrs
 from kerasrl.errors import CheckpointError
 from kerasrl.store.checkpoint import (
     BehaviorState,
-    SavedBehavior,
     VariableWriter,
-    mark_as_best,
-    mark_as_kept,
     open_checkpoint,
     write_checkpoint,
 )
 from kerasrl.store.folder import RunFolder
+from kerasrl.store.formats import write_document
 from kerasrl.store.manifests import (
-    CheckpointHistory,
+    BEST_MARK,
+    KEPT_MARK,
     Entry,
     Manifest,
     list_manifests,
     write_manifest,
 )
 from kerasrl.store.originals import torch_checksum
-from kerasrl.store.pruning import Pruner, find_strays
+from kerasrl.store.pruning import CheckpointHistory, Pruner, find_strays
 from kerasrl.store.resuming import SavedRun, choose_save
 from kerasrl.system.files import remove, rename
 
@@ -48,7 +46,7 @@ _DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 class CheckpointStore:
-    """One thread saves; any thread may ask what is kept."""
+    """A run's checkpoints. One thread saves, and any thread may ask what is kept."""
 
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
@@ -61,7 +59,7 @@ class CheckpointStore:
         self._pruning = threading.Lock()
 
     def resume(self, step: int | None = None, *, required: Collection[str] = ()) -> SavedRun:
-        """The newest whole save, or the one at `step`. It is empty if the run never saved.
+        """Returns the newest whole save, or the one at `step`. It is empty if there is none.
 
         Nothing on disk changes yet. The next save moves aside the saves that were passed over,
         and the checkpoints and models that no save accounts for.
@@ -157,21 +155,21 @@ class CheckpointStore:
         assert self._history.held
         behavior, serial = self._history.held
         entry = next(x for x in self._history.entries(behavior) if x.serial == serial)
-        mark_as_best(entry.path(self._folder.path), score)
+        write_document(entry.path(self._folder.path) / BEST_MARK, score)
         self._history = self._history.replaced(behavior, attrs.evolve(entry, is_best=True))
 
     def keep(self, behavior: str, entry: Entry, label: str) -> None:
         """Keeps a checkpoint for good. Raises OSError if the disk refuses."""
         entry = attrs.evolve(entry, labels=(*entry.labels, label))
-        mark_as_kept(entry.path(self._folder.path), entry.labels)
+        write_document(entry.path(self._folder.path) / KEPT_MARK, {"labels": entry.labels})
         self._history = self._history.replaced(behavior, entry)
 
     def kept(self, behavior: str) -> list[Entry]:
-        """The behavior's checkpoints that are never pruned, oldest first."""
+        """Returns the behavior's checkpoints that are never pruned, oldest first."""
         return self._history.kept(behavior)
 
     def numbered(self, behavior: str) -> list[Entry]:
-        """The behavior's numbered checkpoints, oldest first."""
+        """Returns the behavior's numbered checkpoints, oldest first."""
         return self._history.numbered(behavior)
 
     def best(self, behavior: str) -> Entry | None:
@@ -182,12 +180,12 @@ class CheckpointStore:
         return entries[-1] if entries else None
 
     def is_kept(self, behavior: str, step: int) -> bool:
-        """Whether a numbered checkpoint of this step is kept. Waits for pruning to end."""
+        """Tells whether a numbered checkpoint of this step is kept. Waits for pruning to end."""
         with self._pruning:
             return any(entry.step == step for entry in self.numbered(behavior))
 
     def _make_room(self, behaviors: Mapping[str, BehaviorState], *, is_full: bool) -> bool:
-        """Lets replays give way to the weights. Returns whether any did."""
+        """Deletes saved replays if the weights need their room. Returns whether any went."""
         has_freed = False
         for name, state in behaviors.items():
             folders = (entry.path(self._folder.path) for entry in self._history.entries(name))
@@ -195,16 +193,8 @@ class CheckpointStore:
                 has_freed |= bool(state.replay and state.replay.make_room(folders, is_full=is_full))
         return has_freed
 
-    def _open_newest(self, behavior: str) -> SavedBehavior | None:
-        """The checkpoint that the next one can take a replay's unchanged blocks from."""
-        entry = self.newest(behavior)
-        try:
-            return open_checkpoint(entry.path(self._folder.path)) if entry else None
-        except CheckpointError:
-            return None
-
     def _strays_of_newcomers(self, behaviors: Collection[str]) -> list[Path]:
-        """What lies under the name of a behavior that has no save is not its own."""
+        """Returns the files that lie under the names of behaviors which have no save yet."""
         homes = [self._folder.behavior(x) for x in behaviors if not self._history.entries(x)]
         paths = [path for home in homes for path in find_strays(home, ())]
         if unnamed := [path for path in paths if path not in self._abandoned]:
@@ -213,7 +203,10 @@ class CheckpointStore:
 
     def _write(self, behavior: str, state: BehaviorState, entry: Entry, *, is_held: bool) -> Entry:
         """Writes the draft that `entry` describes, and returns the entry under its final name."""
-        if (previous := self.newest(behavior)) and previous.step == state.step:
+        previous, opened = self.newest(behavior), None
+        with contextlib.suppress(CheckpointError):  # Then the replay shares no blocks with it.
+            opened = open_checkpoint(previous.path(self._folder.path)) if previous else None
+        if previous and previous.step == state.step:
             # This one may take its place.
             is_stop = entry.is_stop and (previous.is_stop or not previous.is_numbered)
             entry = attrs.evolve(entry, due_at=(*previous.due_at, *entry.due_at), is_stop=is_stop)
@@ -230,7 +223,7 @@ class CheckpointStore:
                 draft,
                 state,
                 self._writers[behavior],
-                previous=self._open_newest(behavior),
+                previous=opened,
                 behavior=behavior,
                 serial=entry.serial,
                 is_numbered=entry.is_numbered,
@@ -239,7 +232,7 @@ class CheckpointStore:
                 mlagents_checksum=torch_checksum(home),
             )
             if entry.labels:
-                mark_as_kept(draft, entry.labels)
+                write_document(draft / KEPT_MARK, {"labels": entry.labels})
             rename(draft, home / name)
         finally:
             with contextlib.suppress(OSError):
@@ -248,6 +241,6 @@ class CheckpointStore:
 
 
 def _free_name(home: Path, name: str, serial: int) -> str:
-    """A checkpoint is never replaced, so a second one of the same step adds its serial."""
+    """Returns `name`, or adds the serial if it is taken: a checkpoint is never replaced."""
     names = itertools.chain([name], (f"{name}.{number}" for number in itertools.count(serial)))
     return next(choice for choice in names if not (home / choice).exists())

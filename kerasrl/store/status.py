@@ -1,4 +1,4 @@
-"""`training_status.json`, which tells scripts about checkpoints, lessons and ratings.
+"""Writes `training_status.json`, which tells scripts about checkpoints, lessons and ratings.
 
 A resume never depends on this file: the saves hold everything.
 """
@@ -15,17 +15,18 @@ from kerasrl.version import __version__
 
 logger = logging.getLogger(__name__)
 
+STATUS = "training_status.json"
 _METADATA = {"stats_format_version": "0.3.0", "kerasrl_version": __version__}
 
 
 class TrainingStatus:
-    """Values by behavior or parameter name. Any thread may use it."""
+    """The file's values, by behavior or parameter name. Any thread may use it."""
 
     def __init__(self, logs: Path) -> None:
-        self._path = logs / "training_status.json"
+        self._path = logs / STATUS
         self._lock = threading.Lock()
         self._writing = threading.Lock()  # Apart, so that `set` never waits for the disk.
-        self._sections = _read_sections(self._path)
+        self._sections = read_sections(self._path)
         self._is_failing = False
 
     def get(self, name: str, key: str) -> Any:
@@ -33,7 +34,7 @@ class TrainingStatus:
             return self._sections.get(name, {}).get(key)
 
     def set(self, name: str, key: str, value: Any) -> None:
-        """A value of None removes the key."""
+        """Sets a value, or removes the key if it is None."""
         with self._lock:
             if value is None:
                 self._sections.get(name, {}).pop(key, None)
@@ -62,13 +63,13 @@ def write_report(path: Path, report: Mapping[str, Any], *, quietly: bool = False
 
 
 def _strict(report: Mapping[str, Any]) -> Any:
-    """With null for NaN and infinity, which other languages' JSON parsers refuse."""
+    """Replaces NaN and infinity, which other languages' JSON parsers refuse, by null."""
     text = json.dumps(report, default=lambda numpy_scalar: numpy_scalar.item())
     return json.loads(text, parse_constant=lambda _: None)
 
 
-def _read_sections(path: Path) -> dict[str, dict[str, Any]]:
-    """What an earlier process wrote, so that a behavior which has not reappeared stays listed."""
+def read_sections(path: Path) -> dict[str, dict[str, Any]]:
+    """Returns a status file's section for each behavior and parameter, or else nothing."""
     try:
         earlier = json.loads(path.read_bytes())
         return {name: section for name, section in earlier.items() if isinstance(section, dict)}

@@ -1,9 +1,10 @@
 """Kills a run at random moments, many of them during a save, and resumes it each time.
 
-    python scripts/benchmark.py kill [--kills 50] [--seed 1] [--trainer ppo]
+    python scripts/benchmark.py kill [--kills 50] [--seed 1] [--trainer auto]
 
 The run is self-play against the stand-in Unity player. Exits with 1 if a resume failed or went
-back further than one checkpoint, a published model was torn, or a process stayed behind.
+back further than one checkpoint or lost its replay, a published model was torn, or a process stayed
+behind.
 """
 
 import argparse
@@ -31,8 +32,9 @@ PATIENCE_SECONDS = 120
 # Each round waits for its moment, and then for a random share of these seconds.
 MOMENTS = {"start-up": 3.0, "training": 2.0, "save": 0.03}
 WEIGHTS = (1, 4, 5)
+LOST_REPLAY = re.compile("without .*replay|has no replay|with the replay of step")
 HYPERPARAMETERS = {
-    "auto": {},  # Every save then holds a replay.
+    "auto": {"batch_size": 32, "critic_units": 8, "buffer_init_steps": 100},  # It saves a replay.
     "ppo": {"batch_size": 64, "buffer_size": 256, "num_epoch": 1},
 }
 CONFIG = """
@@ -95,7 +97,7 @@ class Disk:
         self._draft = run / "Duel" / ".saving"
 
     def steps(self) -> list[int]:
-        """Of every checkpoint, also one whose save was not completed. Oldest first."""
+        """Returns the step of every checkpoint, oldest first, also if its save was cut short."""
         return [content["step"] for content in self._checkpoints()]
 
     def last_serial(self) -> int:
@@ -106,7 +108,7 @@ class Disk:
         return self._draft.exists()
 
     def is_in_mid_save(self) -> bool:
-        """Whether a checkpoint is being written, or no manifest names it yet."""
+        """Tells whether a checkpoint is being written, or no manifest names it yet."""
         return self.has_draft() or self._checkpoints()[-1]["serial"] > self.last_serial()
 
     def count_torn_models(self) -> int:
@@ -152,7 +154,7 @@ def kill_and_resume(folder: Path, kills: int, rng: random.Random) -> dict[str, i
         attempt = Attempt(folder, "--resume")
         moment = rng.choices(list(MOMENTS), WEIGHTS)[0] if number < kills else "training"
         if moment != "start-up":  # Otherwise the next round shows whether the run is whole.
-            counts += judge_resume(attempt, disk, steps, serial)
+            counts += check_resume(attempt, disk, steps, serial)
 
     attempt.process.terminate()  # On Windows, this is one more kill.
     counts["resumes that failed"] += attempt.process.wait() != 0 and sys.platform != "win32"
@@ -161,15 +163,16 @@ def kill_and_resume(folder: Path, kills: int, rng: random.Random) -> dict[str, i
     return counts
 
 
-def judge_resume(
+def check_resume(
     attempt: Attempt, disk: Disk, steps: list[int], serial: int
 ) -> collections.Counter[str]:
-    """A resume has worked once it has trained on and saved again."""
+    """Waits until a resume has saved again, and counts what it has lost."""
     counts = collections.Counter[str]()
     if attempt.wait_for(lambda: disk.last_serial() > serial):
         step = attempt.resumed_step or 0
         counts["resumes that went back one checkpoint"] += steps[-2] <= step < steps[-1]
         counts["resumes that went back further"] += step < steps[-2]
+        counts["resumes that lost the replay"] += bool(LOST_REPLAY.search(attempt.output))
     else:
         attempt.kill()  # The next round counts it.
     return counts
@@ -199,6 +202,7 @@ def main(parser: argparse.ArgumentParser, argv: Sequence[str]) -> int:
         "resumes that went back one checkpoint",
     ]
     faults = ["resumes that went back further", "resumes that failed"]
+    faults += ["resumes that lost the replay"] if args.trainer == "auto" else []
     faults += ["torn models", "processes left behind"]
     print(f"{args.kills:4} kills")
     for name in [*notes, *faults]:

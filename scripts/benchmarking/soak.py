@@ -3,7 +3,7 @@
     python scripts/benchmark.py soak [--steps 2000000] [--exports 200]
 
 It trains MA-POCA on the stand-in player's Rescue, whose agents die and come back under new ids.
-Exits with 1 unless the trainer's median memory in the last tenth of the steps is within 10 % of
+Exits with 1 unless the trainer's median RAM in the last tenth of the steps is within 10 % of
 that in the second tenth.
 """
 
@@ -45,7 +45,7 @@ def make_config(folder: Path, steps: int, exports: int) -> str:
 
 
 def watch(trainer: subprocess.Popen[str], steps: int) -> tuple[list[float], int]:
-    """The median resident memory in each tenth, in MiB, and the number of exports."""
+    """Returns the median resident RAM in each tenth, in MiB, and the number of exports."""
     assert trainer.stdout
     process, exports = psutil.Process(trainer.pid), 0
     samples = collections.defaultdict(list)
@@ -75,6 +75,6 @@ def main(parser: argparse.ArgumentParser, argv: Sequence[str]) -> int:
 
     growth = medians[-1] / medians[1] - 1
     print(f"{args.steps} steps and {exports} exports in {time.monotonic() - started:.0f} s")
-    print("Median memory by tenth, in MiB:", *(f"{median:.0f}" for median in medians))
+    print("Median RAM by tenth, in MiB:", *(f"{median:.0f}" for median in medians))
     print(f"The last tenth against the second: {growth:+.1%}")
     return int(abs(growth) > TOLERANCE)

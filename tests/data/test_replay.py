@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kerasrl.data.replay import Replay
-from kerasrl.data.replay_restoring import restore_rows
 from kerasrl.data.specs import ActionSpec, BehaviorSpec, SensorSpec
+from kerasrl.store.replay_loading import restore_rows
 from tests.data.tables import SEGMENTS, SPEC, Segment, make_table, with_rows
 from tests.data.test_replay_model import saved_rows
 
@@ -160,7 +160,7 @@ def test_whatever_it_has_lent_out_survives_its_growth():
     assert replay.rows.rewards[: replay.size].tolist() == list(range(50_005))
 
 
-def test_a_huge_capacity_takes_only_the_memory_of_what_it_holds():
+def test_a_huge_capacity_takes_only_the_ram_of_what_it_holds():
     spec = BehaviorSpec((SensorSpec("camera", (84, 84, 3), "uint8"),), ActionSpec(0, (4,)))
     table = make_table([Segment(49)], spec)
     tracemalloc.start()

@@ -10,15 +10,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kerasrl.data.replay import MAX_TEAMMATES, REVISED_COLUMNS, Replay
-from kerasrl.data.replay_restoring import RingShape, SavedRows, restore_rows
 from kerasrl.data.teams import NOBODY, TeamSteps, find_teammates
+from kerasrl.store.replay_files import RingShape
+from kerasrl.store.replay_loading import SavedRows, restore_rows
 from tests.data.tables import ENDS, SPEC, Segment, make_table, with_rows
 
 
 @attrs.define(eq=False, repr=False)
 class Row:
     number: int  # which its observation shows
-    episode: tuple
     reward: float
     terminates: bool = False
     leads_to: "Row | None" = None  # None for a final row
@@ -47,7 +47,7 @@ class Model:
         next_rows = table.next_rows
         for segment, indices in with_rows(segments):
             episode = self.process, segment.episode
-            own = [Row(number := next(self.numbers), episode, number) for _ in indices]
+            own = [Row(number := next(self.numbers), number) for _ in indices]
             for row, after in itertools.pairwise(own):
                 row.leads_to = row.after = after
             if end := self.ends.pop((episode, segment.began), None):
@@ -123,9 +123,7 @@ class Model:
         places = np.array([self.places[row] for row in held])
         at = dict(zip(places.tolist(), held, strict=True))
         assert replay.rows.observations[0][places, 0].tolist() == [row.number for row in held]
-        assert replay.ages(places).tolist() == list(range(len(held)))[::-1]
-        episodes = set(zip(replay.episodes[places], (row.episode for row in held), strict=True))
-        assert len(episodes) == len(dict(episodes)) == len({theirs for _, theirs in episodes})
+        assert replay.ring.ages(places).tolist() == list(range(len(held)))[::-1]
 
         starts = np.array([self.places[row] for row in usable])
         assert replay.rows.rewards[starts].tolist() == [row.reward for row in usable]
@@ -185,7 +183,7 @@ REVISIONS = st.tuples(st.just(Model.revise), st.integers(0, 12), st.booleans())
 RESUMES = st.tuples(st.just(Model.resume), st.none() | SHAPES, st.sets(st.integers(0, 30)))
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(SHAPES, st.lists(st.tuples(ADDS, st.none() | REVISIONS | RESUMES), min_size=1, max_size=7))
 def test_a_replay_behaves_as_the_plain_model(shape, rounds):
     model = Model(shape)

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kerasrl.data.replay_restoring import restore_rows
 from kerasrl.learners import from_replay
 from kerasrl.learners.replay_feed import UpdateRatio
+from kerasrl.store.replay_loading import restore_rows
 from tests.data.tables import SPEC, Segment, make_table
 from tests.data.test_replay_model import saved_rows
 from tests.learners.bench import Bench, EagerSetup, behavior, make_setup

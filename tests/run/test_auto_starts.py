@@ -18,7 +18,7 @@ from kerasrl.store.open_run import OpenRun
 from tests.data.tables import Segment, make_table
 from tests.learners.bench import Bench, behavior
 from tests.learners.test_auto import minibatch
-from tests.run.test_growing import make
+from tests.run.starting.test_weights import make
 
 SPEC = BehaviorSpec((SensorSpec("row", (1,)),), ActionSpec(0, (2,)))
 
@@ -127,7 +127,7 @@ def test_a_policy_of_raw_vectors_is_kept_through_a_resume_before_its_first_updat
 
 def test_the_behaviors_that_learn_by_auto_share_a_quarter_of_the_memory(monkeypatch, tmp_path):
     monkeypatch.setattr(
-        psutil, "virtual_memory", lambda: SimpleNamespace(total=4 * 73 * 900, available=10**9)
+        psutil, "virtual_memory", lambda: SimpleNamespace(total=4 * 65 * 900, available=10**9)
     )
     others = {"Ppo": {"trainer_type": "ppo"}, "Frozen": {"frozen": True, "init_path": "old"}}
     settings = load_settings(
@@ -143,5 +143,5 @@ def test_the_behaviors_that_learn_by_auto_share_a_quarter_of_the_memory(monkeypa
 
     trainer = registry.add_behavior("A", SPEC, among={"A", "B", *others})
 
-    # A row has 73 bytes. So 900 rows fit, of which B has half.
+    # A row has 65 bytes. So 900 rows fit, of which B has half.
     assert trainer.learner.replay.ring.limit == 450

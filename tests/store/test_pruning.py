@@ -4,7 +4,8 @@ import shutil
 import pytest
 
 from kerasrl.errors import ConfigError
-from kerasrl.store.manifests import CheckpointHistory, Entry
+from kerasrl.store.manifests import Entry
+from kerasrl.store.pruning import CheckpointHistory
 from tests.store.runs import names, opened, resumed, save_steps, state, value_of
 
 
@@ -108,7 +109,7 @@ def test_what_could_not_be_deleted_goes_with_the_next_save(tmp_path, monkeypatch
     home = save_steps(tmp_path, [10, 20])
     with opened(tmp_path, resume=True) as store:
         with monkeypatch.context() as patch:
-            patch.setattr("kerasrl.store.manifests.remove", refuse)
+            patch.setattr("kerasrl.store.pruning.remove", refuse)
             store.save({"A": state(30)}, {}, numbered=["A"])
         assert "Could not delete" in caplog.text
         store.save({"A": state(40)}, {}, numbered=["A"])

@@ -139,8 +139,7 @@ def test_saves_and_resumes_change_nothing_however_the_ring_wraps(tables, data, c
             if then == "resume":
                 saved = open_checkpoint(results / f"run/A/A-{step}")
                 run = Process(store, results, new_replay(capacity, length), saved)
-                held = (contents(x) | {"episodes": None} for x in (run.replay, never_saved))
-                np.testing.assert_equal(*held)
+                np.testing.assert_equal(contents(run.replay), contents(never_saved))
         run.writer._executor.close()
 
 
@@ -153,7 +152,7 @@ def test_a_save_itself_compresses_only_the_last_block_also_after_a_resume(tmp_pa
     by_saves = []
 
     def compress(columns):
-        if threading.current_thread() is threading.main_thread() and "episodes" in columns:
+        if threading.current_thread() is threading.main_thread() and "is_step" in columns:
             by_saves.append(columns["rewards"].tolist())
         return compress_arrays(columns)
 
@@ -387,45 +386,19 @@ def as_released(replay, folder, version):
     return SimpleNamespace(path=folder, files=files, serial=1)
 
 
-def episodes(replay):
-    """Each episode's observations."""
-    starts = np.unique(replay.draw_starts(np.random.default_rng(0), 2000))
-    starts = np.setdiff1d(starts, [b for a, b in replay.windows(starts, 2).rows if a != b])
-    rows, _, valid = replay.windows(starts, 50)
-    assert len(np.unique(replay.episodes[rows])) == len(rows)
-    seen = replay.rows.observations[0][rows, 0]
-    return sorted(x[is_valid].tolist() for x, is_valid in zip(seen, valid, strict=True))
-
-
-def add_seen(replay, *observations, end="horizon"):
-    made = make_table([Segment(len(observations) - 1, end)])
-    made.rows.observations[0].T[:] = observations
-    replay.add(made)
-
-
 @pytest.mark.parametrize("version", [1, 2])
-@pytest.mark.parametrize(("capacity", "length", "first"), [(20, 1, 4), (99, 3, 4), (8, 2, 10)])
-def test_a_released_replay_is_linked_where_a_row_repeats(
+@pytest.mark.parametrize(("capacity", "length", "first"), [(21, 1, 12), (99, 3, 12), (6, 2, 32)])
+def test_a_released_replay_keeps_its_newest_steps_and_its_windows_end_with_their_segments(
     tmp_path, version, capacity, length, first
 ):
-    old = new_replay(20)  # which keeps ten segments
-    for start in range(0, 14, 2):
-        for agent in 0, 100:
-            add_seen(old, *(agent + start + np.arange(3)))
+    old = new_replay(21)  # which keeps seven segments of three steps
+    for start in range(0, 40, 4):
+        old.add(table(start, [Segment(3)]))
 
     replay = new_replay(capacity, length)
     load_replay(as_released(old, tmp_path, version), replay)
 
-    assert episodes(replay) == [list(range(agent + first, agent + 14)) for agent in (0, 100)]
-
-
-def test_a_released_replay_is_not_linked_past_an_end_or_where_it_is_in_doubt(tmp_path):
-    old = new_replay()
-    add_seen(old, 1, 2, end="terminated")
-    for seen in (2, 3), (4, 6), (5, 6), (6, 7), (8, 9), (9, 10), (9, 11):
-        add_seen(old, *seen)
-
-    replay = new_replay()
-    load_replay(as_released(old, tmp_path, 2), replay)
-
-    assert episodes(replay) == [[1], [2], [4], [5], [6], [8], [9], [9]]
+    assert steps(replay) == all_but(40, lost=range(first))
+    numbers = replay.rows.observations[0][: replay.size, 0]
+    window = replay.windows(np.flatnonzero(numbers == first), 5)
+    assert numbers[window.rows[window.valid]].tolist() == [first, first + 1, first + 2]

@@ -11,7 +11,7 @@ from kerasrl.networks.growth.labels import Axis, ChoiceLabel, Fill, Growth, Shap
 
 if TYPE_CHECKING:
     from kerasrl.learners.protocol import Learner, LearnerSetup, ValueFunction
-    from kerasrl.networks.growth.axes import Scene
+    from kerasrl.networks.growth.copying import Scene
 
 
 def _suits(game: GameFacts) -> bool:

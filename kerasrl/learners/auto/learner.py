@@ -91,7 +91,7 @@ class Auto:
         self._scale, self._surprises = ReturnScale(gamma), Surprises(gamma)
         self._stuck, self._novelty = StuckDetector(gamma), Novelty(policy.spec.sensors)
         self._cooling = Cooling(settings.lowest_temperature)
-        self._feed = ReplayFeed(setup, streams, 1, memory_share=MEMORY_SHARE)
+        self._feed = ReplayFeed(setup, streams, 1, ram_share=MEMORY_SHARE)
         self.replay = self._feed.replay
         self._ledger = TeamLedger()
         self._counters = _Counters()

@@ -1,5 +1,10 @@
-"""Gives a changed scene's variables the values under which the agent plays as it did."""
+"""Gives a changed scene's variables the values under which the agent plays as it did.
 
+Each axis of a variable is labeled with the readings, actions or choices that it stands for, in the
+old scene's terms, and copied by label. Variables are known by name, so a checkpoint is enough.
+"""
+
+import itertools
 import math
 import re
 from collections import defaultdict
@@ -9,19 +14,170 @@ import numpy as np
 import tensorflow as tf
 
 from kerasrl.data.specs import BehaviorSpec
-from kerasrl.networks.growth.axes import BODY, Scene, is_of_new_part
-from kerasrl.networks.growth.labels import Axis, ChoiceLabel, Fill, Growth, SceneMatch, by_label
+from kerasrl.networks.encoders import ENTITY_WIDTH, ObservationEncoder
+from kerasrl.networks.growth.labels import (
+    Axis,
+    ChoiceLabel,
+    Fill,
+    Growth,
+    Labels,
+    SceneMatch,
+    Shapes,
+    by_label,
+)
 from kerasrl.networks.layers import ACTIVATIONS, layer_norm
 from kerasrl.networks.policy import NEUTRAL_AT_FIRST
-from kerasrl.settings import BehaviorSettings
+from kerasrl.settings import BehaviorSettings, NetworkSettings
 from kerasrl.settings.behaviors import Origins
 
 NEW_CHOICE_SHARE = 0.05
 """A branch's new choices are together at most this probable: seldom taken, but often enough."""
 
 _LEAST_MARGIN = 0.1  # So that a new choice is never the likeliest.
+_BODY = r".*/(?:body|features|predictor|target)"
+_NUMBERED = re.compile(r"(/(?:encoder|entities)/sensor_|/normalizer_)([0-9]+)(?=/)")
+_NEW = "new"
 
 Arrays = dict[str, np.ndarray]
+
+
+class Scene:
+    """Labels the axes of variables that were made for `match.new`.
+
+    Attributes:
+        continuous, branches, choices: The labels of the actions.
+        remembered: The labels of the outputs of the policy's memory.
+    """
+
+    def __init__(self, match: SceneMatch, settings: BehaviorSettings, growth: Growth) -> None:
+        self.growth = growth
+        memory = settings.network_settings.memory
+        self.remembered = range(memory.memory_size // 2 if memory else 0)
+        self._spec = match.new
+        self._settings = settings
+        self._encoders: dict[int, ObservationEncoder] = {}
+        self._sensors, self.branches = _marked(match.sensors), _marked(match.branches)
+        self._readings = [
+            [("reading", sensor, reading) for reading in _marked(readings)]
+            for sensor, readings in zip(self._sensors, match.readings, strict=True)
+        ]
+        self.continuous = [("action", action) for action in _marked(match.continuous)]
+        self.choices = [
+            ChoiceLabel(branch, number)
+            for branch, choices in zip(self.branches, match.choices, strict=True)
+            for number in _marked(choices)
+        ]
+
+    def old_name(self, name: str) -> str:
+        """Returns a variable's name in the old scene. No checkpoint has that of a new sensor."""
+
+        def renumbered(found: re.Match[str]) -> str:
+            numbers, index = self._sensors, int(found[2])
+            return f"{found[1]}{numbers[index]}" if index < len(numbers) else found[0]
+
+        return _NUMBERED.sub(renumbered, name, count=1)
+
+    def has_goals(self, name: str) -> bool:
+        return self._encoder(name).goal_width > 0
+
+    def layouts(self, name: str, shapes: Shapes) -> list[Axis]:
+        """Returns the axis of a variable that may depend on the scene, in each possible form.
+
+        Args:
+            shapes: Of all this scene's variables.
+        """
+        if own := self.growth.copying(name, self, shapes):
+            return [own]
+        return (
+            self._of_sensor(name, shapes) or self._of_inputs(name, shapes) or self._of_outputs(name)
+        )
+
+    def _of_sensor(self, name: str, shapes: Shapes) -> list[Axis]:
+        found = re.search(r"/(?:sensor|normalizer)_([0-9]+)/(.*)", name)
+        if not found or int(found[1]) >= len(self._readings):
+            return []
+        readings = self._readings[int(found[1])]
+        match found[2]:
+            case "mean" | "variance" | "missed" | "largest":
+                return [Axis(0, readings, Fill.FRESH)]
+            case "own/kernel" | "conv_0/kernel":
+                return [Axis(-2, readings)]
+            case "dense/kernel" if name.replace("/dense/", "/conv_0/") not in shapes:
+                pixels = range(shapes[name][0] // max(len(readings), 1))
+                return [Axis(0, [*itertools.product(pixels, readings)])]
+        return []
+
+    def _of_inputs(self, name: str, shapes: Shapes) -> list[Axis]:
+        actions = [*self.continuous, *self.choices]
+        # After the observation, a Q-network reads actions, and GAIL also the end of an episode.
+        extras: list[Labels] = [[], self.continuous, [*actions, "end"]]
+        if re.fullmatch(_BODY + "/dense_0/kernel", name):
+            # What RND's target ignored would never be new to its predictor.
+            fill = Fill.FRESH if re.match("rewards/.*/target/", name) else Fill.ZERO
+            return [Axis(0, [*self.encoded(name), *extra], fill) for extra in extras]
+        if found := re.fullmatch(f"({_BODY})/hyper/generator/(?:kernel|bias)", name):
+            if f"{found[1]}/dense_0/kernel" in shapes:
+                return []
+            units = range(self.network(name).hidden_units)
+            inputs = [[*self.encoded(name), *extra] for extra in extras]
+            return [Axis(-1, [*itertools.product(labels, units)]) for labels in inputs]
+        if name.endswith("/hyper/dense_0/kernel"):
+            return [Axis(0, self.goals(name))]
+        if name.endswith("/encoder/entities/context/kernel"):
+            return [Axis(0, self._joined(name))]
+        if name.endswith("/forward_0/kernel"):
+            return [Axis(0, [*range(self.network(name).hidden_units), *actions])]
+        return []
+
+    def _of_outputs(self, name: str) -> list[Axis]:
+        if name.endswith(("/head/mean/kernel", "/head/mean/bias", "/head/log_std/kernel")):
+            return [Axis(-1, self.continuous)]
+        if name.endswith(("/head/log_std", "/head/log_std/bias")):
+            return [Axis(-1, self.continuous, Fill.FRESH)]
+        if "/head/choices/" in name:
+            return [Axis(-1, self.choices, Fill.BRANCH_MEAN)]
+        if "/heads/" in name:  # Of a Q-network, or of state values.
+            only = [ChoiceLabel("state", 0)]
+            return [Axis(-1, self.choices or only, Fill.VALUE), Axis(-1, only)]
+        if "/inverse_1/" in name:
+            return [Axis(-1, [*self.continuous, *self.choices])]
+        return []
+
+    def encoded(self, name: str) -> Labels:
+        """Labels the outputs of the encoder in that variable's network."""
+        summary = range(ENTITY_WIDTH if self._encoder(name).entities else 0)
+        return [*self._joined(name), *(("entities", unit) for unit in summary)]
+
+    def goals(self, name: str) -> Labels:
+        """Labels those of the encoder's outputs that are goals."""
+        return self._joined(name, only_goals=True)
+
+    def _joined(self, name: str, *, only_goals: bool = False) -> Labels:
+        encoder = self._encoder(name)
+        labels: list[Hashable] = []
+        for index, columns in encoder.columns.items():
+            if only_goals and not self._spec.sensors[index].is_goal:
+                continue
+            if index in encoder.sensor_encoders:
+                units = range(columns.stop - columns.start)
+                labels += [("encoded", self._sensors[index], unit) for unit in units]
+            else:
+                labels += self._readings[index]
+        return labels
+
+    def network(self, name: str) -> NetworkSettings:
+        """Returns the settings of that variable's network."""
+        for key, signal in self._settings.reward_signals.items():
+            if name.startswith(f"rewards/{key}/"):
+                return signal.network_settings
+        return self._settings.network_settings
+
+    def _encoder(self, name: str) -> ObservationEncoder:
+        """Builds the encoder of that variable's network, the only way to learn its layout."""
+        network, sensors = self.network(name), self._spec.sensors
+        if id(network) not in self._encoders:
+            self._encoders[id(network)] = ObservationEncoder(sensors, network, seed=0)
+        return self._encoders[id(network)]
 
 
 def grow(
@@ -75,7 +231,7 @@ def forget_readings(
 ) -> Arrays:
     """Makes readings that never varied count as new, and changes no output while they stay so.
 
-    Their weights have learned nothing, but for acting as a bias.
+    Their weights have only learned to act as a bias.
 
     Args:
         constants: The value of each, by the numbers of its sensor and its place.
@@ -85,19 +241,19 @@ def forget_readings(
         return result
     scene = Scene(SceneMatch.unchanged(spec), settings, growth)
     shapes = {name: value.shape for name, value in values.items()}
-    labelled: dict[Hashable, tuple[int, float]] = {
+    labeled: dict[Hashable, tuple[int, float]] = {
         ("reading", sensor, place): (sensor, value) for (sensor, place), value in constants.items()
     }
     for name, value in values.items():
         forms = (x for x in scene.layouts(name, shapes) if -value.ndim <= x.number < value.ndim)
         axis = next((x for x in forms if len(x.labels) == value.shape[x.number]), None)
-        if axis is None or not (places := [i for i, x in enumerate(axis.labels) if x in labelled]):
+        if axis is None or not (places := [i for i, x in enumerate(axis.labels) if x in labeled]):
             continue
         changed, bias = value.copy(), name.removesuffix("kernel") + "bias"
         rows = np.moveaxis(changed, axis.number, 0)
         owner = "/".join(name.split("/")[:2]) + "/" if name.startswith("rewards/") else "policy/"
         for place in places:
-            sensor, constant = labelled[axis.labels[place]]
+            sensor, constant = labeled[axis.labels[place]]
             if name.endswith("/missed"):
                 rows[place] = values[name.removesuffix("missed") + "count"]
             elif axis.fill is Fill.FRESH:
@@ -112,7 +268,7 @@ def forget_readings(
 
 
 def _copied(old: np.ndarray, was: Axis, initial: np.ndarray, axis: Axis) -> np.ndarray | None:
-    """None if the two are not of this form."""
+    """Returns `initial` with `old` copied in by label, or None if the axes do not fit them."""
     if old.ndim != initial.ndim or not -old.ndim <= axis.number < old.ndim:
         return None
     source, result = np.moveaxis(old, was.number, 0), np.moveaxis(initial.copy(), axis.number, 0)
@@ -140,7 +296,7 @@ def _copied(old: np.ndarray, was: Axis, initial: np.ndarray, axis: Axis) -> np.n
 def _start_of_new_layer(
     name: str, source: str, initial: np.ndarray, match: SceneMatch, old: Arrays
 ) -> np.ndarray | None:
-    """For a variable that the old scene had no need of. None for any other.
+    """Returns the first value of a variable that only the new scene needs, or else None.
 
     Only the last weights on the way from something new are zero, or none would get a gradient.
     """
@@ -149,7 +305,7 @@ def _start_of_new_layer(
         if not part.startswith("choices/") and match.old.actions.continuous_size:
             return None
         return initial if part in ("log_std", "log_std/bias") else np.zeros_like(initial)
-    if is_of_new_part(source):
+    if re.search(f"/(sensor|normalizer)_{_NEW}[0-9]+/", source):  # A new sensor's own.
         return initial
     network, _, part = source.partition("/entities/")
     if not part:
@@ -171,7 +327,7 @@ def _with_hypernetwork(values: Arrays, body: str, fresh: Arrays) -> Arrays:
 
 
 def _without_hypernetwork(values: Arrays, body: str, activation: str) -> Arrays:
-    """Turns it back, into the dense layer that it generated for a goal of zeros."""
+    """Turns a hypernetwork into the dense layer that it generates for a goal of zeros."""
     hyper, last = f"{body}/hyper/", f"{body}/dense_{_count_layers(values, body)}"
     part = {name.removeprefix(hyper): x for name, x in values.items() if name.startswith(hyper)}
     x = ACTIVATIONS[activation](tf.constant(part["dense_0/bias"])).numpy()
@@ -192,7 +348,7 @@ def _optional_fill(name: str, growth: Growth) -> Fill | None:
 
 
 def _has_gone(name: str, match: SceneMatch, fresh: Arrays, growth: Growth) -> bool:
-    """Whether an old variable may have served only what was removed."""
+    """Tells whether an old variable may have served only what was removed."""
     if found := re.search(r"/(?:sensor|normalizer)_([0-9]+)/", name):
         return int(found[1]) not in match.sensors
     if "/head/choices/" in name:
@@ -205,8 +361,8 @@ def _has_gone(name: str, match: SceneMatch, fresh: Arrays, growth: Growth) -> bo
 
 
 def _with_todays_hypernetworks(old: Arrays, fresh: Arrays, then: Scene, now: Scene) -> Arrays:
-    """A body's last layer is of another kind with a goal than without."""
-    for body in {found[1] for name in old if (found := re.match(f"({BODY})/", name))}:
+    """Converts the last layer of each body that has gained its first goal, or lost its last."""
+    for body in {found[1] for name in old if (found := re.match(f"({_BODY})/", name))}:
         had, has = (f"{body}/hyper/bias" in values for values in (old, fresh))
         if has and not had and not then.has_goals(body):
             old = _with_hypernetwork(old, body, fresh)
@@ -216,7 +372,7 @@ def _with_todays_hypernetworks(old: Arrays, fresh: Arrays, then: Scene, now: Sce
 
 
 def _count_new_readings_afresh(grown: Arrays, fresh: Arrays, match: SceneMatch) -> None:
-    """Their statistics are the fresh normalizer's, which may have seen demonstrations."""
+    """Gives new readings the count of the fresh normalizer, which may have seen recordings."""
     for name in grown.keys() & fresh.keys():
         if found := re.fullmatch(r"(.*/normalizer_([0-9]+))/missed", name):
             is_new = [origin is None for origin in match.readings[int(found[2])]]
@@ -226,7 +382,7 @@ def _count_new_readings_afresh(grown: Arrays, fresh: Arrays, match: SceneMatch) 
 
 
 def _make_new_choices_improbable(grown: Arrays, fresh: Arrays, match: SceneMatch) -> None:
-    """Their logit is the old ones' mean, less a margin. A new branch takes its first choice.
+    """Puts new choices' logits below the old ones' mean. A new branch takes its first choice.
 
     By Jensen's inequality, n old choices together weigh at least n · exp(their mean logit).
     """
@@ -237,7 +393,7 @@ def _make_new_choices_improbable(grown: Arrays, fresh: Arrays, match: SceneMatch
 
 
 def _margins(choices: Origins) -> np.ndarray:
-    """For each choice of one branch. An old choice has none."""
+    """Returns how far to lower the logit of each of a branch's choices: 0 for an old one."""
     is_new = np.array([origin is None for origin in choices])
     is_new[0] &= not is_new.all()
     if not is_new.any():
@@ -247,8 +403,12 @@ def _margins(choices: Origins) -> np.ndarray:
 
 
 def _with_fresh_optimizers(grown: Arrays, fresh: Arrays) -> Arrays:
-    """Under Adam's old count, new weights' first steps would be several times too large."""
+    """Resets the optimizers. Under Adam's old count, new weights' steps would be too large."""
     counted = (name for name in [*grown, *fresh] if name.endswith("/skips"))
     prefixes = tuple(name.removesuffix("skips") for name in counted)
     kept = {name: value for name, value in grown.items() if not name.startswith(prefixes)}
     return kept | {name: value for name, value in fresh.items() if name.startswith(prefixes)}
+
+
+def _marked(origins: Origins) -> list[int | str]:
+    return [f"{_NEW}{place}" if x is None else x for place, x in enumerate(origins)]

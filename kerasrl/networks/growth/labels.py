@@ -1,4 +1,4 @@
-"""What each part of a scene was when its weights were trained, and the labels on a variable's axes."""
+"""How a changed scene matches the old one, and the labels on a variable's axes."""
 
 import enum
 import json
@@ -8,17 +8,22 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import attrs
 
-from kerasrl.data.specs import BehaviorSpec
 from kerasrl.errors import ConfigError
 from kerasrl.settings.behaviors import Origins, read_origins
 
-if TYPE_CHECKING:
-    from kerasrl.networks.growth.axes import Scene
+if TYPE_CHECKING:  # `import kerasrl` loads this module, and must not load NumPy.
+    from kerasrl.data.specs import BehaviorSpec
+    from kerasrl.networks.growth.copying import Scene
+
+_YAML_WORDS = ("null", "true", "false", "yes", "no", "on", "off")
+
+Labels = Sequence[Hashable]
+Shapes = Mapping[str, tuple[int, ...]]
 
 
 @attrs.frozen(kw_only=True)
 class SceneMatch:
-    """Each tuple runs over the parts of `new`, and gives places in `old`.
+    """For each part of the scene `new`, its place in `old`, or None if it is new.
 
     Attributes:
         readings: For each sensor, along its last axis: readings, entities' features or channels.
@@ -26,8 +31,8 @@ class SceneMatch:
         losses: Why the agent cannot play as it did, apart from what was removed.
     """
 
-    old: BehaviorSpec
-    new: BehaviorSpec
+    old: "BehaviorSpec"
+    new: "BehaviorSpec"
     sensors: Origins
     readings: tuple[Origins, ...]
     continuous: Origins
@@ -36,7 +41,7 @@ class SceneMatch:
     losses: tuple[str, ...] = ()
 
     @staticmethod
-    def unchanged(spec: BehaviorSpec) -> "SceneMatch":
+    def unchanged(spec: "BehaviorSpec") -> "SceneMatch":
         actions = spec.actions
         return SceneMatch(
             old=spec,
@@ -57,7 +62,7 @@ class SceneMatch:
 
 
 class MappingNeeded(ConfigError):
-    """Only the user knows. `guess` is the entries of `init_mapping`, as lines of YAML."""
+    """The user must state the match. `guess` proposes `init_mapping`, as lines of YAML."""
 
     def __init__(self, doubt: str, guess: Sequence[str]) -> None:
         super().__init__(
@@ -71,12 +76,9 @@ def as_setting(lines: Sequence[str]) -> str:
 
 
 def as_key(name: str) -> str:
-    """Quoted, unless YAML is sure to read it as this text."""
+    """Quotes a name, unless YAML is sure to read it as this text."""
     is_plain = re.fullmatch(r"[A-Za-z_]\w*", name) and name.lower() not in _YAML_WORDS
     return name if is_plain else json.dumps(name, ensure_ascii=False)
-
-
-_YAML_WORDS = ("null", "true", "false", "yes", "no", "on", "off")
 
 
 def by_label(new: Sequence[Hashable], old: Sequence[Hashable]) -> Origins:
@@ -85,12 +87,12 @@ def by_label(new: Sequence[Hashable], old: Sequence[Hashable]) -> Origins:
 
 
 def in_place(size: int, old_size: int) -> Origins:
-    """Whatever was added or removed was at the end."""
+    """Returns the origins if whatever was added or removed was at the end."""
     return by_label(range(size), range(old_size))
 
 
 def given_origins(key: str, items: Sequence[str], size: int, old_size: int) -> Origins:
-    """The user's list, which is repeated if it is for one of several equal groups."""
+    """Checks the user's list, and repeats it if it describes one of several equal groups."""
     origins = read_origins(items)
     groups = size // len(origins) if origins else 1
     if groups * len(origins) != size or not groups or old_size % groups:
@@ -111,12 +113,8 @@ def given_origins(key: str, items: Sequence[str], size: int, old_size: int) -> O
     )
 
 
-Labels = Sequence[Hashable]
-Shapes = Mapping[str, tuple[int, ...]]
-
-
 class Fill(enum.Enum):
-    """What an entry with a new label starts as."""
+    """The first value of an entry with a new label."""
 
     ZERO = enum.auto()
     FRESH = enum.auto()  # As in an untrained network.

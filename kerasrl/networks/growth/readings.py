@@ -1,4 +1,4 @@
-"""Records what a policy's weights have seen, and holds a new run's readings against that.
+"""Records what a policy's weights have seen, and checks a new run's readings against that.
 
 Names and sizes only suggest what a reading means. The tests here look for what holds whatever the
 level, the lesson or the agent's skill: a reading's range, and whether it is a flag or a measure.
@@ -13,8 +13,7 @@ from kerasrl.data.specs import BehaviorSpec, SensorKind, SensorSpec
 from kerasrl.data.trajectories import Episodes, Trajectories
 from kerasrl.networks.encoders import custom_encoder_for
 from kerasrl.networks.growth.labels import MappingNeeded, SceneMatch, as_key
-from kerasrl.networks.growth.report import is_another_scene
-from kerasrl.networks.growth.sensors import (
+from kerasrl.networks.growth.matching import (
     Guess,
     frame_count,
     has_name,
@@ -23,6 +22,7 @@ from kerasrl.networks.growth.sensors import (
     ray_guesses,
     ray_layouts,
 )
+from kerasrl.networks.growth.report import is_another_scene
 from kerasrl.networks.images import find_grid
 from kerasrl.settings import BehaviorSettings, NetworkSettings
 from kerasrl.settings.behaviors import Origins, write_origins
@@ -114,10 +114,10 @@ class ReadingRecord:
 
 
 class ReadingCheck:
-    """Holds a new run's first steps against what its weights saw in the old one.
+    """Compares a new run's first steps with what its weights saw in the old one.
 
     Attributes:
-        holds_training: The scene has changed, so nothing may be learned before the verdict.
+        holds_training: Whether the scene has changed, so that learning must wait for the check.
     """
 
     def __init__(
@@ -167,11 +167,8 @@ class ReadingCheck:
         """Returns how many of a sensor's readings were compared, if they all agree."""
         match, origin = self._match, self._match.sensors[index]
         assert origin is not None
-        new, old, origins = (
-            match.new.sensors[index],
-            match.old.sensors[origin],
-            match.readings[index],
-        )
+        new, old = match.new.sensors[index], match.old.sensors[origin]
+        origins = match.readings[index]
         sample, is_stated = _Sample(rows, self._old[index]), new.name in self._stated
         frames = frame_count(new), frame_count(old if has_name(old) else new)
         width, old_width = new.shape[-1] // frames[0], old.shape[-1] // frames[1]
@@ -199,7 +196,9 @@ class ReadingCheck:
             shifted = min(_block_shifts(width, old_width), key=doubts)
             better = better if doubts(shifted) else expanded(shifted.origins)
         is_same_sensor = new.shape == old.shape and (new.name == old.name or not has_name(old))
-        if is_stated or (is_same_sensor and not better):
+        # Another range may only be another level, but a flag does not become a measure by that.
+        is_explained = is_same_sensor and not better and not sample.has_lost_flags(origins)
+        if is_stated or is_explained:
             logger.warning("%s Expect its reward to fall at first.", problem)
             return 0
         key, kept = as_key(new.name), write_origins(origins)
@@ -209,7 +208,7 @@ class ReadingCheck:
         )
 
     def _report(self, agreeing: int) -> None:
-        """Says what was measured, and no more."""
+        """Logs how many readings agree and, if enough episodes have ended, what they earned."""
         if agreeing:
             logger.info(
                 "In the first %d steps of '%s', %d matched readings agree with the old run's.",
@@ -256,6 +255,11 @@ class _Sample:
         places, olds = _pairs(origins)
         return places[self._differ(places, olds)].tolist()
 
+    def has_lost_flags(self, origins: Origins) -> bool:
+        """Tells whether fractions have come where the old run saw varying whole numbers."""
+        places, olds = _pairs(origins)
+        return bool((self._is_comparable[olds] & self._was_flag(places, olds)).any())
+
     def count_compared(self, origins: Origins) -> int:
         return int(self._is_comparable[_pairs(origins)[1]].sum())
 
@@ -295,10 +299,13 @@ class _Sample:
             self._high[places] > old[_HIGH] + margin
         )
         varies, fractional = self._most[places] > self._least[places], self._fractional[places]
-        was_flag = (old[_FRACTIONAL] == 0) & (fractional > _OUTSIDE_SHARE)
+        was_flag = self._was_flag(places, origins)
         was_measure = (old[_FRACTIONAL] > old[_COUNT] / 2) & (fractional == 0) & varies
         has_stopped = (old[_CHANGING] > _RESTLESS_SHARE) & ~varies
         return is_comparable & (is_outside | was_flag | was_measure | has_stopped)
+
+    def _was_flag(self, places: np.ndarray, origins: np.ndarray) -> np.ndarray:
+        return (self._old[_FRACTIONAL, origins] == 0) & (self._fractional[places] > _OUTSIDE_SHARE)
 
 
 def _rows(steps: Trajectories, sensors: Mapping[int, object]) -> Iterator[tuple[int, np.ndarray]]:

@@ -1,11 +1,11 @@
-"""Tells the user what was matched with what, and what it cost."""
+"""Tells the user how a changed scene was matched with the old one, and what was lost."""
 
 import logging
 from collections.abc import Sequence
 
 from kerasrl.data.specs import SensorKind
 from kerasrl.networks.growth.labels import SceneMatch, as_key, as_setting
-from kerasrl.networks.growth.sensors import has_name, old_name, sensor_entries
+from kerasrl.networks.growth.matching import has_name, old_name, sensor_entries
 from kerasrl.settings.behaviors import Origins, write_origins
 
 logger = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ def report_match(behavior: str, match: SceneMatch, other_losses: Sequence[str] =
 
 
 def is_another_scene(match: SceneMatch) -> bool:
-    """Whether weights have moved, or were given to a sensor of another name."""
+    """Tells whether weights have moved, or were given to a sensor of another name."""
     pairs = zip(match.new.sensors, match.sensors, strict=True)
     olds = [(new, match.old.sensors[origin]) for new, origin in pairs if origin is not None]
     return match.has_changed or any(has_name(old) and old.name != new.name for new, old in olds)
@@ -107,7 +107,7 @@ def _removed(match: SceneMatch) -> list[str]:
 
 
 def _entries(match: SceneMatch) -> list[str]:
-    """The mapping, if it rests on a guess that the lines above it do not make plain."""
+    """Returns the lines of `init_mapping` for the parts that were matched by a guess."""
     old, new, entries = match.old, match.new, []
     is_swapped = None in match.sensors and len({*match.sensors} - {None}) < len(old.sensors)
     if is_swapped or (len(new.sensors) > 1 and not all(map(has_name, old.sensors))):

@@ -1,7 +1,7 @@
 """Finds the checkpoint that each behavior starts from: the run's own, or another run's.
 
 Either may be ML-Agents'. None of this needs TensorFlow or the game, so a refusal comes before the
-prompt to press Play. `weight_loading.py` then gives a trainer that checkpoint's weights.
+prompt to press Play. `weights.py` then gives a trainer that checkpoint's weights.
 """
 
 import contextlib
@@ -49,7 +49,7 @@ logger = logging.getLogger(__name__)
 _FREE_NETWORK_SETTINGS = ("deterministic", "sequence_length", "initialization", "initial_log_std")
 
 Change = tuple[str, object, object]
-"""A key, its value then, and its value now."""
+"""A key, its value then, and its value today."""
 
 
 def find_saves(settings: RunSettings, folder: RunFolder, store: CheckpointStore) -> SavedRun:
@@ -119,7 +119,7 @@ class WeightSources:
     def find(
         self, name: str, settings: BehaviorSettings, *, expected: Collection[str]
     ) -> SavedBehavior | None:
-        """Returns None for a behavior that starts afresh.
+        """Returns the checkpoint that a behavior starts from, or None if it starts afresh.
 
         Args:
             expected: The behaviors that the environment has shown, or is configured to have.
@@ -135,12 +135,12 @@ class WeightSources:
         # Without behaviors, it is a behavior's folder or a checkpoint, meant for whoever asks.
         if held & {name, safe_name(name)} or not (held or is_gone):
             return _open(path, name, name, settings)
-        is_renamed = not self._has_saves and held.isdisjoint(expected) and self._is_alone(expected)
+        is_unmatched = not self._has_saves and held.isdisjoint(expected) and not self._may_grow()
+        is_renamed = is_unmatched and len(expected) == 1
         if len(held) == 1 and (is_renamed or (is_its_own and len(self._run.behaviors) == 1)):
             logger.info("'%s' is taken to be a new name for '%s', in %s.", name, *held, path)
             return _open(path, next(iter(held)), name, settings)
-        is_hopeless = not self._has_saves and held.isdisjoint(expected) and not self._may_grow()
-        if is_its_own or is_hopeless:
+        if is_its_own or is_unmatched:
             raise ConfigError(
                 f"The run in {path} has no behavior {name!r}, only "
                 f"{', '.join(map(repr, sorted(held)))}. Check that it is the run that you mean. To "
@@ -154,17 +154,14 @@ class WeightSources:
         )
         return None
 
-    def _is_alone(self, expected: Collection[str]) -> bool:
-        return len(expected) == 1 and not self._may_grow()
-
     def _may_grow(self) -> bool:
-        """Whether a behavior that the configuration does not list may still appear and train."""
+        """Tells whether a behavior that the configuration does not list may still come."""
         run = self._run
         takes_any = run.default_settings is not None or not run.behaviors
         return takes_any and find_kind(run.env_settings.env_path).has_late_behaviors
 
     def _resolve(self, name: str, path: Path) -> Path:
-        """As in ML-Agents, a bare file name lies in the behavior's folder of the other run."""
+        """Locates an `init_path`. As in ML-Agents, a bare name is in the other run's behavior."""
         if self._other and len(path.parts) == 1 and not path.exists():
             home = RunFolder(self._other).behaviors().get(name, self._other / safe_name(name))
             return home / path
@@ -172,6 +169,7 @@ class WeightSources:
 
 
 def changes_since(saved: SavedBehavior, settings: BehaviorSettings) -> list[Change]:
+    """Returns the settings that differ from those of a checkpoint."""
     then = settings_to_dict(behavior_from_dict(saved.settings))
     return changed_settings(then, settings_to_dict(settings))
 
@@ -183,6 +181,7 @@ def changes_network(key: str) -> bool:
 def check_same_network(
     saved: SavedBehavior, settings: BehaviorSettings, run: CheckpointSettings
 ) -> None:
+    """Raises CannotResume if the learner has changed, or a setting that the weights depend on."""
     changes = changes_since(saved, settings)
     if fatal := [c for c in changes if changes_network(c[0]) or c[0] == "trainer_type"]:
         was = saved.settings["trainer_type"]
@@ -265,7 +264,7 @@ def _mlagents_progress(
 
 
 def _lesson(name: str, parameter: Parameter, number: int, run: RunFolder) -> Mapping[str, Any]:
-    """Gives a lesson the name that it had then, if that is known: some may have been added."""
+    """Returns a lesson's number and the name that it had then: lessons may have been added."""
     title = parameter.curriculum[min(number, len(parameter.curriculum) - 1)].name
     with contextlib.suppress(ConfigError, LookupError, TypeError):
         then = read_configuration(run.configuration)

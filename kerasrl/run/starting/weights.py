@@ -22,10 +22,15 @@ from kerasrl.networks.growth.matching import match_scene
 from kerasrl.networks.growth.readings import ReadingCheck, ReadingRecord
 from kerasrl.networks.growth.report import report_match
 from kerasrl.networks.policy import action_limit
-from kerasrl.networks.rescaling import can_rescale, convert_gaussian_head
+from kerasrl.networks.rescaling import (
+    can_rescale,
+    convert_gaussian_head,
+    shrinks_actions,
+    with_old_clipping,
+)
 from kerasrl.networks.variables import POLICY, assign, name_parts, policy_differences
 from kerasrl.run.self_play import League
-from kerasrl.run.starting.mlagents_variables import find_trained_scene, read_torch_variables
+from kerasrl.run.starting.mlagents import find_trained_scene, read_torch_variables
 from kerasrl.run.starting.sources import (
     changes_network,
     changes_since,
@@ -50,7 +55,7 @@ def resume(
     """Continues from this run's own checkpoint, under today's settings.
 
     Returns:
-        What its weights have seen.
+        The record of the readings that its weights were trained on.
 
     Raises:
         CannotResume: The network or the scene has changed. Nothing has been assigned.
@@ -112,6 +117,7 @@ def initialize(trainer: Trainer, source: SavedBehavior) -> ReadingCheck:
     source, then, values = _read(trainer, source, is_resumed=False)
     match = match_scene(policy.spec, source.spec, settings.init_mapping, policy.settings)
     seen = ReadingRecord.of_checkpoint(source.spec, then, source.read_arrays(), values)
+    has_shrunk = shrinks_actions(values, policy)
     values = _adapted(trainer, values, match, then, seen.constants(then.network_settings))
 
     differences = policy_differences(values, trainer.variables)
@@ -137,6 +143,11 @@ def initialize(trainer: Trainer, source: SavedBehavior) -> ReadingCheck:
         )
     if differences or then.network_settings.activation != policy.settings.activation:
         losses.append("parts of its policy do not fit today's network_settings or trainer_type")
+    if has_shrunk:
+        losses.append(
+            f"{settings.trainer_type} passes its actions through a tanh, which weakens the "
+            "strongest by a quarter (trainer_type: auto keeps them)"
+        )
     report_match(trainer.name, match, losses)
     return ReadingCheck(trainer.name, match, settings, seen, source.reward)
 
@@ -165,6 +176,7 @@ def _adapted(
     settings, variables = trainer.settings, trainer.variables
     state = settings.algorithm.state
     values = forget_readings(values, constants, match.old, then, state.growth)
+    values = with_old_clipping(values, trainer.policy)
     limit = action_limit(then.network_settings, False)
     values = convert_gaussian_head(
         values, match.old.actions, limit, trainer.policy, match.continuous
@@ -223,7 +235,7 @@ def _expect_raw_vectors(trainer: Trainer, match: SceneMatch) -> list[str] | None
     """Prepares a policy without statistics for a learner that insists on them.
 
     Returns:
-        Why that costs its skill, if it does. None for any other policy.
+        The reasons why that loses its skill, if any. None for a policy that has statistics.
     """
     normalizers = trainer.policy.preprocessor.normalizers.items()
     is_raw = any(not x.count.numpy() for i, x in normalizers if match.sensors[i] is not None)

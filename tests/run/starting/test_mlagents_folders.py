@@ -22,7 +22,7 @@ from kerasrl.store.events import read_curves
 from kerasrl.store.originals import as_mlagents_left
 from kerasrl.store.saves import CheckpointStore
 from tests.run.event_files import REWARD, write_events
-from tests.store.mlagents.test_resuming import CHECKPOINTS, SHARED
+from tests.run.starting.test_mlagents_resuming import CHECKPOINTS, SHARED
 from tests.store.mlagents.torch_writer import archive, entries
 from tests.store.runs import Crash, contents, failing_disk, folder_of, state
 

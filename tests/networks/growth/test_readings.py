@@ -96,6 +96,10 @@ def test_a_larger_level_in_the_same_scene_trains_on_with_a_warning(caplog):
     assert "Expect its reward to fall" in caplog.text
 
 
+def test_a_flag_that_has_become_a_measure_stops_the_run_though_no_size_has_changed():
+    assert answer(vector("sf"), vector("ss")) == (0, 1)
+
+
 @pytest.mark.parametrize("is_recorded", [True, False])
 def test_rays_are_known_by_their_readings_whatever_their_name(is_recorded):
     old = rays(7, 2)

@@ -13,7 +13,7 @@ from kerasrl.export.runtimes import load_model
 from kerasrl.networks.critics import Critic, ValueHeads
 from kerasrl.networks.policy import Policy
 from kerasrl.networks.variables import assign, named_variables, policy_differences
-from kerasrl.run.starting.mlagents_variables import read_torch_variables
+from kerasrl.run.starting.mlagents import read_torch_variables
 from kerasrl.settings import NetworkSettings, behavior_from_dict, load_settings, settings_to_dict
 from kerasrl.store.mlagents_runs import open_torch_checkpoint, read_torch_file
 from tests.networks.examples import EMPTY, ENTITIES, GOAL, VECTOR, random_observations

@@ -17,7 +17,7 @@ from kerasrl.learners.protocol import DemonstrationCache
 from kerasrl.networks.distributions import flat_actions
 from kerasrl.networks.growth.readings import ReadingRecord
 from kerasrl.networks.rescaling import update_keeping_outputs
-from kerasrl.run.starting import weights as weight_loading
+from kerasrl.run.starting import weights
 from kerasrl.run.trainer import Trainer
 from kerasrl.settings import CheckpointSettings, behavior_from_dict
 from kerasrl.store.checkpoint import VariableWriter, open_checkpoint, write_checkpoint
@@ -27,7 +27,7 @@ from kerasrl.system.plugins import named_code, trust
 from tests.data.tables import Segment, make_table
 from tests.learners.rewards.examples import experience, write_demo
 from tests.networks.examples import CAMERA, ENTITIES, GOAL, VECTOR, random_observations
-from tests.store.mlagents.test_importing import HIDDEN, SENSOR, layer, linear, swish
+from tests.run.starting.test_mlagents_variables import HIDDEN, SENSOR, layer, linear, swish
 from tests.store.mlagents.torch_writer import archive, entries
 
 ROWS = 4
@@ -80,7 +80,7 @@ def grown(save, caplog):
     def old_and_new(old_spec, new_spec, *args, **other):
         caplog.set_level(logging.INFO)
         old, new = make(old_spec, *args, **other), make(new_spec, *args, seed=2, **other)
-        weight_loading.initialize(new, save(old))
+        weights.initialize(new, save(old))
         return old, new
 
     return old_and_new
@@ -160,8 +160,8 @@ def test_actor_and_critic_ignore_what_is_new_but_can_learn_it(
     assert_close(value(new, now), value(old, then))
     assert_quiet(caplog)
 
-    weights = new.policy.body.trainable_variables
-    for weight, slope in zip(weights, tape.gradient(found.mean, weights), strict=True):
+    trained = new.policy.body.trainable_variables
+    for weight, slope in zip(trained, tape.gradient(found.mean, trained), strict=True):
         weight.assign_add(0.01 * np.sign(slope))
     others = seen(*specs)[1]
     for sensor, values in zip(after, others, strict=True):
@@ -272,7 +272,7 @@ def test_gail_judges_as_before_and_standardizes_new_readings_by_the_expert(save,
 
     old, new = trainer(OLD, "old.demo"), trainer(GROWN, "new.demo")
     caplog.clear()
-    weight_loading.initialize(new, save(old))
+    weights.initialize(new, save(old))
 
     def rewards(trainer, observations):
         spec = trainer.policy.spec.actions
@@ -299,7 +299,7 @@ def test_a_reading_that_never_varied_is_ignored_when_it_does(save, normalize):
             normalizer.mean.assign([0, 0, 0, 0, 2])
         return attrs.evolve(trainer.state(), arrays=record.arrays())
 
-    weight_loading.initialize(new, save(old, with_spare_readings))
+    weights.initialize(new, save(old, with_spare_readings))
 
     then, now = steps.rows.observations[0][:ROWS], steps.rows.observations[0][:ROWS].copy()
     now[:, 3:] = [5, -7]
@@ -317,14 +317,14 @@ def test_an_earlier_version_of_a_learner_is_upgraded_and_what_it_lacks_starts_af
         return attrs.evolve(trainer.state(), variables=variables, learner_version=1)
 
     saved = save(old, as_version_1)
-    weight_loading.resume(new, saved, CheckpointSettings())
+    weights.resume(new, saved, CheckpointSettings())
 
     assert new.variables["cloned_steps"].numpy() == 12
     np.testing.assert_array_equal(new.variables["critics/kernel"], untrained)
     np.testing.assert_array_equal(new.variables["critics/bias"], old.variables["critics/bias"])
     assert_quiet(caplog)
     with pytest.raises(CheckpointError, match="version 99 of its learner"):
-        weight_loading.resume(new, attrs.evolve(saved, learner_version=99), CheckpointSettings())
+        weights.resume(new, attrs.evolve(saved, learner_version=99), CheckpointSettings())
 
 
 def test_new_readings_get_statistics_of_their_own(grown):
@@ -369,7 +369,7 @@ def test_what_is_removed_is_as_if_it_stayed_at_its_mean(grown, caplog):
 def test_a_loss_of_skill_is_said_loudly(save, caplog, before, after, network, reason):
     caplog.set_level(logging.INFO)
     saved = save(make(BehaviorSpec(tuple(before), OLD.actions)))
-    weight_loading.initialize(make(BehaviorSpec(tuple(after), OLD.actions), "ppo", network), saved)
+    weights.initialize(make(BehaviorSpec(tuple(after), OLD.actions), "ppo", network), saved)
     assert "THE OLD SKILL OF 'A' COULD NOT BE KEPT" in caplog.text
     assert reason in caplog.text
 
@@ -382,7 +382,7 @@ def test_a_resume_is_refused_even_if_every_weight_would_fit(save, tmp_path):
     saved, run = save(trainer(2, 3)), CheckpointSettings(run_id="old", results_dir=str(tmp_path))
     (tmp_path / "old-2").mkdir()
     with pytest.raises(CannotResume, match="--run-id old-3 --initialize-from old"):
-        weight_loading.resume(trainer(1, 4), saved, run)
+        weights.resume(trainer(1, 4), saved, run)
 
 
 def their_ppo(folder, *, normalize):
@@ -411,7 +411,7 @@ def their_ppo(folder, *, normalize):
 def test_auto_starts_with_the_actions_of_ml_agents_ppo(tmp_path, caplog, normalize, spec):
     checkpoint, play = their_ppo(tmp_path, normalize=normalize)
     trainer = make(spec, "auto", seed=2)
-    weight_loading.initialize(trainer, open_torch_checkpoint(checkpoint, "A", trainer.settings))
+    weights.initialize(trainer, open_torch_checkpoint(checkpoint, "A", trainer.settings))
     (then,), now = seen(OLD, spec)
     assert trainer.was_trained_on_raw_vectors != normalize
 
@@ -437,7 +437,7 @@ def test_another_network_than_ml_agents_is_refused_untouched(tmp_path, network, 
     trainer = make(OLD, "ppo", {"normalize": False} | network)
     theirs = open_torch_checkpoint(their_ppo(tmp_path, normalize=False)[0], "A", trainer.settings)
     with pytest.raises(ConfigError, match=message):
-        weight_loading.initialize(trainer, theirs)
+        weights.initialize(trainer, theirs)
     assert not trainer.policy.head.choices.bias.numpy().any()
 
 
@@ -445,7 +445,7 @@ def test_auto_keeps_a_policy_of_raw_goals_and_of_entities(save, caplog):
     sensors = (attrs.evolve(RAYS, is_goal=True), ENTITIES, VECTOR, GOAL)
     spec = BehaviorSpec(sensors, OLD.actions)
     old, new = make(spec, "ppo", {"normalize": False}), make(spec, "auto", seed=2)
-    weight_loading.initialize(new, save(old))
+    weights.initialize(new, save(old))
     observations = random_observations(sensors, ROWS)
 
     for index in new.policy.preprocessor.normalizers:
@@ -454,6 +454,41 @@ def test_auto_keeps_a_policy_of_raw_goals_and_of_entities(save, caplog):
     assert new.was_trained_on_raw_vectors
     assert_close(act(new, observations).mean, act(old, observations).mean / 3)
     assert "COULD NOT" not in caplog.text
+
+
+def game_actions(trainer, observations, noise=0.0):
+    found = act(trainer, observations)
+    actions, _ = found.sample_continuous(tf.fill(found.mean.shape, noise))
+    return trainer.policy.to_environment(actions).numpy()
+
+
+@pytest.mark.parametrize("unscaled", [False, True])
+def test_auto_plays_a_ppo_policy_at_full_strength_also_after_an_outlier(save, caplog, unscaled):
+    old, new = make(OLD, "ppo", {"unscaled_actions": unscaled}), make(OLD, "auto", seed=2)
+    saved = save(old, with_a_push)
+    weights.initialize(new, saved)
+    steps = make_table([Segment(9)], OLD)
+    steps.rows.observations[0][0] = 100
+
+    new.take_experience(steps, 0)
+
+    observations = random_observations(OLD.sensors, ROWS)
+    assert (game_actions(new, observations)[:, 0] == 1).all()
+    for noise in -1.0, 0.0, 1.0:
+        found, expected = (game_actions(x, observations, noise) for x in (new, old))
+        np.testing.assert_allclose(found, expected, atol=0.006)  # 8 tanh(1 / 8) is 0.995.
+    assert_quiet(caplog)
+
+
+def with_a_push(trainer):
+    """The first action lies beyond its upper bound."""
+    trainer.policy.head.mean.bias.assign([6.0, 0.0])
+    return trainer.state()
+
+
+def test_sac_says_that_it_weakens_a_ppo_policys_actions(save, caplog):
+    weights.initialize(make(OLD, "sac", seed=2), save(make(OLD)))
+    assert "sac passes its actions through a tanh" in caplog.text
 
 
 @pytest.mark.parametrize("run", ["Balance", "Balance-sac", "Grid", "Pick", "Recall", "Rescue"])
@@ -472,7 +507,7 @@ def test_a_real_ml_agents_run_grows(real, tmp_path, caplog, run):
     old, new = (make(x, given["trainer_type"], given["network_settings"]) for x in (before, after))
     for trainer in old, new:
         theirs = open_torch_checkpoint(folder / name / "checkpoint.pt", name, trainer.settings)
-        weight_loading.initialize(trainer, theirs)
+        weights.initialize(trainer, theirs)
 
     then, now = map(act, (old, new), seen(before, after))
     for found, expected in zip(now.logits, then.logits, strict=False):

@@ -23,7 +23,7 @@ from tests.learners.rewards.examples import experience, write_demo
 from tests.networks.examples import GOAL
 from tests.store.runs import SPEC
 
-CHECKPOINTS = Path(__file__).parent / "checkpoints"
+CHECKPOINTS = Path(__file__).parents[2] / "store/mlagents/checkpoints"
 SMALL = {"hidden_units": 4, "num_layers": 1}
 NETWORK = {"hidden_units": 8, "normalize": True}
 MEMORY = NETWORK | {"memory": {"memory_size": 4, "sequence_length": 2}}

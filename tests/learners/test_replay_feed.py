@@ -12,8 +12,8 @@ from kerasrl.system.machine import MemoryLimit
 from tests.data.tables import Segment, make_table
 from tests.learners.bench import behavior, make_setup
 
-# A row has 9,933 bytes of observation, 4 of action, 8 of rewards and 55 of marks: 10 kB.
-SPEC = BehaviorSpec((SensorSpec("camera", (77, 129, 1), "uint8"),), ActionSpec(1))
+# A row has 9,933 bytes of observation, 12 of actions, 8 of rewards and 47 of marks: 10 kB.
+SPEC = BehaviorSpec((SensorSpec("camera", (77, 129, 1), "uint8"),), ActionSpec(3))
 
 
 @pytest.fixture
@@ -52,8 +52,8 @@ def test_short_episodes_do_not_take_it_past_its_share(sized):
     assert (replay.rows.observations[0].shape[0], replay.usable_steps) == (100, 50)
 
 
-def test_a_replay_that_needs_other_programs_memory_is_announced(sized, caplog):
-    machine = {"share": replay_feed.MOST_MEMORY, "total": 64e9, "free": 8e9}
+def test_a_replay_that_needs_other_programs_ram_is_announced(sized, caplog):
+    machine = {"share": replay_feed.MAX_RAM_SHARE, "total": 64e9, "free": 8e9}
     sized(**machine, buffer_size=2 * 10**6)
     assert "25.0 GB, but only 8.0 GB" in caplog.text
 
