@@ -13,7 +13,7 @@ from kerasrl.settings.fields import SettingError, at_least, positive, typed, zer
 
 if TYPE_CHECKING:
     from kerasrl.learners.protocol import Learner, LearnerSetup, ValueFunction
-    from kerasrl.networks.growth.axes import Scene
+    from kerasrl.networks.growth.copying import Scene
 
 _ATTENTION_HEADS = 4
 

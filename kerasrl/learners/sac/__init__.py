@@ -13,7 +13,7 @@ from kerasrl.settings.fields import at_least, typed
 
 if TYPE_CHECKING:
     from kerasrl.learners.protocol import Learner, LearnerSetup, ValueFunction
-    from kerasrl.networks.growth.axes import Scene
+    from kerasrl.networks.growth.copying import Scene
 
 
 @attrs.frozen(kw_only=True, field_transformer=typed)

@@ -86,7 +86,7 @@ class Scene:
         Args:
             shapes: Of all this scene's variables.
         """
-        if own := self.growth.copying(name, self, shapes):
+        if own := self.growth.axes(name, self, shapes):
             return [own]
         return (
             self._of_sensor(name, shapes) or self._of_inputs(name, shapes) or self._of_outputs(name)

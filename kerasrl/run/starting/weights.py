@@ -131,10 +131,10 @@ def initialize(trainer: Trainer, source: SavedBehavior) -> ReadingCheck:
     fresh = [name for name in _assign(trainer, source, values) if not name.startswith(of_one_run)]
     logger.info("'%s' starts from %s.%s", trainer.name, source.path, _afresh(fresh))
 
-    changes = [change for change in changes_since(source, settings) if changes_network(change[0])]
     losses = _expect_raw_vectors(trainer, match)
-    if losses is not None:
-        changes = [change for change in changes if change[0] != "network_settings.normalize"]
+    made_up_for = ("unscaled_actions",) if losses is None else ("unscaled_actions", "normalize")
+    changes = [x for x in changes_since(source, settings) if changes_network(x[0])]
+    changes = [x for x in changes if x[0].removeprefix("network_settings.") not in made_up_for]
     losses = losses or []
     if changes:
         logger.warning(
