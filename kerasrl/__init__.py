@@ -54,7 +54,7 @@ if TYPE_CHECKING:
     from kerasrl.evaluation.playing import EvaluationResult
     from kerasrl.export.trained_policy import TrainedPolicy
     from kerasrl.loading import load_policy
-    from kerasrl.run.results import BehaviorResult, TrainingResult
+    from kerasrl.run.launch import BehaviorResult, TrainingResult
     from kerasrl.system.statistics import Summary
     from kerasrl.unity.side_channels import MessageReader, MessageWriter
 else:  # Hidden from type checkers, which would otherwise accept any misspelt name.
@@ -87,7 +87,7 @@ else:  # Hidden from type checkers, which would otherwise accept any misspelt na
                 case "ActionSpec" | "BehaviorSpec" | "SensorSpec":
                     import kerasrl.data.specs as home
                 case "BehaviorResult" | "TrainingResult":
-                    import kerasrl.run.results as home
+                    import kerasrl.run.launch as home
                 case "MessageReader" | "MessageWriter":
                     import kerasrl.unity.side_channels as home
                 case _:

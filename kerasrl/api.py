@@ -18,10 +18,10 @@ from kerasrl.errors import ConfigError
 from kerasrl.evaluation.playing import EvaluationResult, evaluate_policy_map, open_task
 from kerasrl.evaluation.policy_map import PolicyMap
 from kerasrl.run.diagnosis.findings import Findings
-from kerasrl.run.launch import launch
-from kerasrl.run.results import Callback, CallbackWriter, TrainingResult
+from kerasrl.run.launch import TrainingResult, launch
+from kerasrl.run.reports import Callback, CallbackWriter
 from kerasrl.run.trained_task import choose_task
-from kerasrl.settings import EnvSettings, RunSettings, load_settings
+from kerasrl.settings import EnvSettings, load_settings
 from kerasrl.settings.loading import Source
 from kerasrl.settings.run import MAX_EPISODE_STEPS
 from kerasrl.store.folder import RunFolder, run_path
@@ -47,7 +47,7 @@ def train(
     max_steps: int | None = None,
     trainer: str | None = None,
 ) -> TrainingResult:
-    """Does what `kerasrl-train` does. An argument that is given wins over the configuration.
+    """Trains, as `kerasrl-train` does. An argument that is given wins over the configuration.
 
     SIGTERM and SIGHUP save the run, and then have the effect that they would have had.
 
@@ -81,8 +81,16 @@ def train(
     if settings.debug:
         logging.getLogger("kerasrl").setLevel(logging.DEBUG)
 
+    stop = StopRequest()
     try:
-        return _run(settings, env, callback)
+        with stopping_on_signals(stop, abort=_interrupt, pass_on=True), Findings() as findings:
+            return launch(
+                settings,
+                stop=stop,
+                findings=findings,
+                factory=env if callable(env) else _registered_factory(settings.env_settings),
+                writers=[CallbackWriter(callback, stop)] if callback else [],
+            )
     finally:
         if "kerasrl.run.loop" in sys.modules:  # Or no run has come as far as TensorFlow.
             release_memory()
@@ -100,7 +108,7 @@ def evaluate(
     max_episode_steps: int = MAX_EPISODE_STEPS,
     seed: int | None = None,
 ) -> EvaluationResult:
-    """Does what `kerasrl evaluate` does.
+    """Plays a model and returns its score, as `kerasrl evaluate` does.
 
     Args:
         model: An ONNX file, a SavedModel, or a run's or a behavior's folder.
@@ -151,18 +159,6 @@ def _show_logs_unless_handled() -> None:
         show_logs()
 
 
-def _run(settings: RunSettings, env: Env, callback: Callback | None) -> TrainingResult:
-    stop = StopRequest()
-    with stopping_on_signals(stop, abort=_interrupt, pass_on=True), Findings() as findings:
-        return launch(
-            settings,
-            stop=stop,
-            findings=findings,
-            factory=env if callable(env) else _registered_factory(settings.env_settings),
-            writers=[CallbackWriter(callback, stop)] if callback else [],
-        )
-
-
 def _env_path(env: Env) -> str | None:
     if callable(env):
         return f"gym:{getattr(env, '__name__', 'factory')}"  # Only a label: the factory is used.
@@ -179,7 +175,7 @@ def _env_path(env: Env) -> str | None:
 
 
 def _registered_factory(settings: EnvSettings) -> Factory | None:
-    """Carries an id that the calling program registered to workers, whose registries lack it."""
+    """Returns a factory for an id that the calling program registered, since workers lack it."""
     env_id = gymnasium_id(settings.env_path)
     spec = gymnasium.registry.get(env_id) if env_id else None
     if spec is None or str(spec.entry_point).startswith("gymnasium."):

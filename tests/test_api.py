@@ -202,14 +202,22 @@ def documented(module):
 
 
 def test_the_public_names_are_the_documented_ones():
-    settings = vars(kerasrl.settings)
-    classes = {name for name in kerasrl.settings.__all__ if attrs.has(settings[name])}
+    settings = kerasrl.settings
+    classes = {name for name in settings.__all__ if attrs.has(getattr(settings, name))}
 
     assert documented("kerasrl") == set(kerasrl.__all__) - {"settings", "unity"}
     assert documented("kerasrl.unity") == set(kerasrl.unity.__all__)
     assert documented("kerasrl.learners") == set(learners.__all__)
     assert documented("kerasrl.models") == set(models.__all__)
     assert documented("kerasrl.settings") == classes | {"load_settings", "dump_settings"}
+
+
+@pytest.mark.parametrize("callback", [[print], lambda: None, lambda summary, policy, more: None])
+def test_what_cannot_take_a_summary_is_refused_before_the_run_begins(callback):
+    with pytest.raises(kerasrl.KerasRLError, match=r"takes \(summary\) or \(summary, policy\)"):
+        kerasrl.train(None, "CartPole-v1", callback=callback)
+
+    assert not Path("results").exists()
 
 
 @pytest.mark.slow

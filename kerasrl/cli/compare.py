@@ -2,10 +2,12 @@
 
 import argparse
 import contextlib
+import itertools
 import json
 import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kerasrl.cli.play_flags import (
@@ -18,13 +20,16 @@ from kerasrl.cli.play_flags import (
 from kerasrl.errors import EditorStoppedError, EnvError, KerasRLError
 from kerasrl.settings import RunSettings
 from kerasrl.system.console import print_line
-from kerasrl.system.files import user_path
+from kerasrl.system.files import scratch_folder, user_path
 
 if TYPE_CHECKING:
-    from kerasrl.cli.contestants import Contestant
+    from kerasrl.evaluation.policy_map import Contestant
+    from kerasrl.evaluation.ranking import Placing, Ranking
     from kerasrl.evaluation.tournament import Tournament
 
 logger = logging.getLogger(__name__)
+
+Report = Mapping[str, Any]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -64,23 +69,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from kerasrl.cli.contestants import find_contestants
-    from kerasrl.cli.standings import table_lines
-    from kerasrl.system.files import scratch_folder
+    from kerasrl.evaluation.policy_map import find_contestants
 
     # Stdout is for the result alone, whatever the environment and our own messages print.
     with contextlib.redirect_stdout(sys.stderr), scratch_folder() as scratch:
         contestants = find_contestants(
-            args.models,
-            checkpoints=args.checkpoints,
-            behaviors=args.behavior,
-            scratch=scratch,
+            args.models, checkpoints=args.checkpoints, behaviors=args.behavior, scratch=scratch
         )
         report, failure = _compare(args, contestants)
     if args.json:
         print(json.dumps(report, indent=2))
     else:
-        for line in table_lines(report):
+        for line in _table_lines(report):
             print_line(line, sys.stdout)
     if failure:
         raise failure
@@ -90,8 +90,7 @@ def run(args: argparse.Namespace) -> int:
 def _compare(
     args: argparse.Namespace, contestants: Sequence["Contestant"]
 ) -> tuple[dict[str, Any], KerasRLError | None]:
-    """The report, and what went wrong once there were results that should not be lost."""
-    from kerasrl.cli.standings import describe_ranking
+    """Returns the report, and any error that came after there were results worth showing."""
     from kerasrl.evaluation.playing import warn_of_cuts
     from kerasrl.evaluation.tournament import prepare_folder, write_opponents
 
@@ -112,7 +111,7 @@ def _compare(
         "complete": stop is None,
         "sample": tournament.sample,
         "seed": settings.env_settings.seed,
-        **describe_ranking(ranking, [contestant.source for contestant in contestants]),
+        **_describe(ranking, [contestant.source for contestant in contestants]),
     }
     failure = stop if isinstance(stop, KerasRLError) and not is_users_wish else None
     if folder:
@@ -132,7 +131,7 @@ def _compare(
 def _arrange(
     args: argparse.Namespace, contestants: Sequence["Contestant"]
 ) -> tuple[RunSettings, "Tournament"]:
-    """The first run among the models gives the task, and the models of the other behaviors."""
+    """Sets up the tournament. The first run gives the task, and the other behaviors' models."""
     from kerasrl.evaluation.policy_map import PolicyMap
     from kerasrl.evaluation.tournament import Rules, Tournament
     from kerasrl.run.trained_task import find_run
@@ -158,7 +157,7 @@ def _arrange(
 
 
 def _play(tournament: "Tournament", settings: RunSettings) -> BaseException | None:
-    """Returns what ended it early."""
+    """Plays the tournament. Returns the error that ended it early, if any."""
     from kerasrl.evaluation.playing import open_task
 
     try:
@@ -167,3 +166,100 @@ def _play(tournament: "Tournament", settings: RunSettings) -> BaseException | No
     except (KeyboardInterrupt, KerasRLError) as error:
         return error
     return None
+
+
+def _describe(ranking: "Ranking", models: Sequence[Path]) -> dict[str, Any]:
+    """Returns the ranking as the JSON has it. The table is made from that."""
+    ranks = {placing.model: rank for rank, placing in enumerate(ranking.placings, 1)}
+
+    def row(placing: "Placing") -> dict[str, Any]:
+        figures = (
+            {"rating": placing.value, "games": placing.episodes, "points": placing.point_share}
+            if ranking.measure == "rating"
+            else {
+                "mean_reward": placing.value,
+                "episodes": placing.episodes,
+                "mean_length": placing.mean_length,
+                "statistics": placing.statistics,
+            }
+        )
+        return {
+            "rank": ranks[placing.model],
+            "model": str(models[placing.model]),
+            **figures,
+            "confidence_interval": placing.interval,
+            "tied_with": [ranks[other] for other in placing.ties],
+        }
+
+    return {
+        "by": ranking.measure,
+        "by_returns": ranking.by_returns,
+        "models": [row(placing) for placing in ranking.placings],
+        "unplayed": [str(path) for model, path in enumerate(models) if model not in ranks],
+        "matches": [
+            {
+                "first": ranks[x.first],
+                "second": ranks[x.second],
+                "points": x.share,
+                "games": x.games,
+            }
+            for x in ranking.matches
+        ],
+    }
+
+
+def _table_lines(report: Report) -> Iterator[str]:
+    rows, is_rated = report["models"], report["by"] == "rating"
+    names = _short_names([row["model"] for row in rows])
+    manner = "drawn" if report["sample"] else "the likeliest"
+    how = "rating, from a round robin with sides swapped" if is_rated else "mean reward"
+    yield f"Ranked by {how}. Actions were {manner}."
+    if report["by_returns"]:
+        yield "The last reward does not tell who won, so the higher return did."
+    if not report["complete"]:
+        yield "Play was stopped early, so these are the results so far."
+    figures = ("Rating", "Games", "Points") if is_rated else ("Reward", "Episodes", "Length")
+    header = ["Rank", "Model", figures[0], "95% interval", *figures[1:], "Cannot be told from"]
+    cells = [header, *(_cells(row, name) for row, name in zip(rows, names, strict=True))]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    yield ""
+    for line in cells:
+        aligned = zip(line, "><>>>><", widths, strict=True)
+        yield "  ".join(f"{cell:{side}{width}}" for cell, side, width in aligned).rstrip()
+    yield ""
+    if rivals := rows[0]["tied_with"]:
+        which = f"rank{'s' if len(rivals) > 1 else ''} {_ranges(rivals)}"
+        yield f"{names[0]} leads, but cannot be told from {which}. More --episodes may part them."
+    elif len(rows) > 1:
+        yield f"{names[0]} is better than every other."
+    if report["unplayed"]:
+        yield f"Without a result: {', '.join(report['unplayed'])}"
+    for level, opponent in report.get("opponents", {}).items():
+        rank = opponent["rank"]
+        yield f"{level}: {names[rank - 1]} (rank {rank}) is in {', '.join(opponent['files'])}"
+
+
+def _cells(row: Report, name: str) -> list[str]:
+    if "rating" in row:
+        value, digits, rest = row["rating"], 0, [str(row["games"]), f"{row['points']:.0%}"]
+    else:
+        value, digits = row["mean_reward"], 3
+        rest = [str(row["episodes"]), f"{row['mean_length']:.1f}"]
+    interval = " to ".join(f"{end:.{digits}f}" for end in row["confidence_interval"] or ())
+    ties = _ranges(row["tied_with"])
+    return [str(row["rank"]), name, f"{value:.{digits}f}", interval, *rest, ties]
+
+
+def _short_names(models: Sequence[str]) -> list[str]:
+    """Returns the paths without the folders that all share."""
+    paths = [Path(model) for model in models]
+    levels = zip(*(path.parent.parts for path in paths), strict=False)
+    shared = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, levels)))
+    return [str(Path(*path.parts[shared:])) for path in paths]
+
+
+def _ranges(ranks: Sequence[int]) -> str:
+    """Formats ranks as in "1, 3-5"."""
+    groups = itertools.groupby(enumerate(ranks), lambda pair: pair[1] - pair[0])
+    runs = [[rank for _, rank in group] for _, group in groups]
+    return ", ".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)

@@ -70,7 +70,7 @@ def policy_map_from_args(args: argparse.Namespace, settings: RunSettings) -> "Po
 
 
 def task_from_args(args: argparse.Namespace, models: Sequence[Path] = ()) -> RunSettings:
-    """Where to play: the typed flags, over the task of a configuration or of the model's run.
+    """Returns where to play: the typed flags, over a configuration's or the model's own task.
 
     Args:
         models: In place of MODEL. The first gives the task.
@@ -90,7 +90,7 @@ def task_from_args(args: argparse.Namespace, models: Sequence[Path] = ()) -> Run
 
 @contextlib.contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
-    """Gives a function to tell the share that is done. It shows only on a terminal."""
+    """Shows a bar, on a terminal only, and yields a function that takes the share done."""
     from rich.console import Console
     from rich.progress import Progress
 
@@ -101,7 +101,7 @@ def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
 
 
 def _model_path(text: str) -> Path:
-    """Absolute, since it is read once the environment runs, which may change the directory."""
+    """Returns an absolute path, since the environment may change the working directory."""
     return user_path(text).absolute()
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from kerasrl.errors import ConfigError
-from kerasrl.evaluation.plotting import Line, PlottedRun, find_groups, pool, to_csv
+from kerasrl.evaluation.plotting import Line, PlottedRun, draw, find_groups, pool, to_csv
 from kerasrl.settings.values import closest
 from kerasrl.store.events import Point, read_curves
 from kerasrl.system.files import user_path, write_atomically
@@ -67,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _choose(given: str, known: Collection[str], flag: str) -> str:
-    """In any letter case, and by the part after a slash, if only one is meant by that."""
+    """Returns the one name that `given` means, in any case or by the part after a slash."""
     meant = [x for x in known if f"/{x}".lower().endswith(f"/{given}".lower())]
     if given in known or len(meant) == 1:
         return given if given in known else meant[0]
@@ -105,12 +105,11 @@ def _lines(
 
 def _drawn(lines: Sequence[Line], axis: str, image_format: str) -> bytes:
     try:
-        from kerasrl.evaluation.chart import draw
+        return draw(lines, axis, image_format)
     except ModuleNotFoundError as error:
         raise ConfigError(
             f"The CSV is written, but drawing needs {error.name}. Run: pip install matplotlib"
         ) from None
-    return draw(lines, axis, image_format)
 
 
 def _write(path: Path, content: bytes) -> None:

@@ -1,4 +1,4 @@
-"""`kerasrl train`, or `kerasrl-train`."""
+"""`kerasrl train`, or `kerasrl-train`: trains, and then names the model to ship."""
 
 import argparse
 import logging
@@ -10,12 +10,13 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from kerasrl.cli.flags import add_training_flags, settings_from_args
+from kerasrl.envs.kinds import find_kind
 from kerasrl.errors import ConfigError
 from kerasrl.run.diagnosis.findings import Findings
 from kerasrl.system.console import show_logs
 
 if TYPE_CHECKING:
-    from kerasrl.run.results import BehaviorResult, TrainingResult
+    from kerasrl.run.launch import BehaviorResult, TrainingResult
 
 logger = logging.getLogger(__name__)
 
@@ -52,12 +53,18 @@ def run(args: argparse.Namespace) -> int:
             raise ConfigError(f"{refusal.problem} start a new run from it: {command}") from None
         if not settings.checkpoint_settings.inference:
             step_limit = "max_steps" if args.config and args.max_steps is None else "--max-steps"
-            _say_how_it_went(result, findings, args.typed, step_limit)
+            is_unity = find_kind(settings.env_settings.env_path).exports_for_unity
+            _say_how_it_went(result, findings, args.typed, step_limit, is_unity=is_unity)
     return 0
 
 
 def _say_how_it_went(
-    result: "TrainingResult", findings: Findings, typed: Sequence[str], step_limit: str
+    result: "TrainingResult",
+    findings: Findings,
+    typed: Sequence[str],
+    step_limit: str,
+    *,
+    is_unity: bool,
 ) -> None:
     from kerasrl.run.remaining import how_to_train_on
 
@@ -69,7 +76,7 @@ def _say_how_it_went(
     for name, behavior in result.behaviors.items():
         how = "reached its target_reward" if behavior.reached_target else ending
         how = "reached a plateau" if behavior.reached_plateau else how
-        lines = [f"'{name}' {how} at step {behavior.step}.", *_model_lines(behavior)]
+        lines = [f"'{name}' {how} at step {behavior.step}.", *_model_lines(behavior, is_unity)]
         if doubt := _why_steps_will_not_help(behavior, is_stuck=findings.is_stuck(name)):
             lines.append(doubt)
         else:
@@ -84,7 +91,7 @@ def _say_how_it_went(
         logger.info("To train on, %s, then: %s", remedy, resume_command(typed))
 
 
-def _model_lines(behavior: "BehaviorResult") -> Iterator[str]:
+def _model_lines(behavior: "BehaviorResult", is_unity: bool) -> Iterator[str]:
     """Names the one file to ship, with its score."""
     from kerasrl.export.unity_check import package_files
 
@@ -93,11 +100,13 @@ def _model_lines(behavior: "BehaviorResult") -> Iterator[str]:
     # Without a game, nothing has told the Unity package, and some models differ between them.
     files = [f"{path} for {package}" for package, path in package_files(model).items()]
     yield f"Model to ship: {', or '.join(files) or model}"
-    if behavior.score and behavior.score_source:
-        mean, margin = behavior.score.mean, behavior.score.margin
-        digits = 0 if behavior.score_source == "rating" else 3
-        shown = f"{mean:.{digits}f}" + ("" if margin is None else f" +/- {margin:.{digits}f}")
-        yield _SCORES[behavior.score_source].format(shown, behavior.score.episodes)
+    score, source = behavior.score, behavior.score_source
+    if score and source and score.episodes:
+        digits = 0 if source == "rating" else 3
+        margin = "" if score.margin is None else f" +/- {score.margin:.{digits}f}"
+        yield _SCORES[source].format(f"{score.mean:.{digits}f}{margin}", score.episodes)
+        if source in ("play", "training") and not is_unity:
+            yield "Its actions were drawn, as with `kerasrl evaluate --sample`."
     else:
         yield "It has no score yet. `kerasrl evaluate` plays it for one."
     if behavior.kept_onnx:
@@ -123,7 +132,7 @@ def resume_command(typed: Sequence[str], step: int | None = None) -> str:
 
 
 def _command(typed: Sequence[str], start: Sequence[str]) -> str:
-    """The arguments as typed, with `start` in place of the flags that would start elsewhere."""
+    """Returns the command as typed, with `start` in place of the flags that start elsewhere."""
     kept, rest = ["kerasrl-train"], list(typed)
     while rest and not _abbreviates(rest[0], "--env-args", shortest="--env-"):
         word = rest.pop(0)

@@ -19,8 +19,14 @@ logger = logging.getLogger(__name__)
 SIGNIFICANCE = 0.05
 FEWEST_SAMPLES = 20
 """A best model, a target or a lesson rests on at least this many independent episodes."""
+TRUSTED_SAMPLES = 100
+"""From this many on, episodes are not alike by chance."""
 MAX_HISTORY = 512
-ROUNDING = 1e-6  # Rewards arrive in float32.
+ROUNDING = 1e-6  # Rewards arrive in float32,
+SUM_ROUNDING = 1e-5  # and are summed in it.
+
+WON, DRAWN, LOST = 1.0, 0.5, 0.0
+_GAMES_UNTIL_SAID = 50
 
 
 class Score(NamedTuple):
@@ -35,6 +41,11 @@ class Score(NamedTuple):
     error: float
     samples: int
     episodes: int
+
+    @property
+    def variance(self) -> float:
+        """The variance of one sample."""
+        return self.error**2 * self.samples
 
     @property
     def margin(self) -> float | None:
@@ -55,20 +66,20 @@ class Score(NamedTuple):
 
         A few episodes may be alike by chance, so the larger variance stands for both.
         """
-        variance = max(x.error**2 * x.samples for x in (self, other))
+        variance = max(self.variance, other.variance)
         error = math.sqrt(variance / self.samples + variance / other.samples)
         return not is_at_least(other.mean + errors * error, self.mean)
 
 
 def is_at_least(value: float, level: float) -> bool:
-    """`value >= level`, but for rounding."""
+    """Whether `value >= level`, allowing for rounding."""
     return value >= level or math.isclose(value, level, rel_tol=ROUNDING)
 
 
 def estimate_mean(
     values: Sequence[float] | np.ndarray, clusters: np.ndarray | None = None
 ) -> Score:
-    """The mean of plain values. Those with the same number in `clusters` are one sample."""
+    """Returns the score of plain values. Those with one number in `clusters` are one sample."""
     mean = float(np.mean(values))
     deviations = np.asarray(values) - mean
     if clusters is not None:
@@ -79,7 +90,7 @@ def estimate_mean(
 
 
 def pool(scores: Sequence[Score]) -> Score:
-    """The score of all their episodes together."""
+    """Returns the score of all their episodes together."""
     means, errors, samples, episodes = np.array(scores, float).T
     mean, count = float(np.average(means, weights=samples)), int(samples.sum())
     squares = samples @ (errors**2 * (samples - 1) + (means - mean) ** 2)
@@ -87,7 +98,7 @@ def pool(scores: Sequence[Score]) -> Score:
 
 
 def sample_numbers(episodes: Episodes) -> np.ndarray:
-    """[E] A number for each episode, from 0. A group's members share it if they began together."""
+    """Returns each episode's sample, [E], from 0. A group that began together is one."""
     if not episodes.groups.any():
         return np.arange(len(episodes))
     loners = np.where(episodes.groups == 0, np.arange(len(episodes)), -1)
@@ -144,7 +155,7 @@ class Tally:
         return float(self.moments[0, 3]) / max(self.finishers, 1)
 
     def score(self) -> Score:
-        """There must be an episode."""
+        """Returns the mean with its error. There must be an episode."""
         count, episodes, own, _ = self.moments[0].tolist()
         mean = own / episodes + self.group_reward
         # A sample's deviation from the mean is deviation · x.
@@ -181,12 +192,20 @@ class ScoreHistory:
         self.scores.append(score)
 
     def reaches(self, level: float) -> bool:
-        """Whether the latest score is at `level`, and with the scores before it rules out luck."""
+        """Whether the latest score is at `level`, and with the scores before it rules out luck.
+
+        A few episodes may all be won by chance, so they count as no steadier than the score before.
+        """
         if not (self.scores and is_at_least(self.scores[-1].mean, level)):
             return False
-        counts = (2**power for power in range(len(self.scores).bit_length() + 1))
-        pooled = (pool(self.scores[-count:]) for count in counts)
-        return any(x.samples >= FEWEST_SAMPLES and x.reaches(level) for x in pooled)
+        for count in (2**power for power in range(len(self.scores).bit_length() + 1)):
+            score = pool(self.scores[-count:])
+            if count < len(self.scores) and score.samples < TRUSTED_SAMPLES:
+                variance = max(score.variance, self.scores[-count - 1].variance)
+                score = score._replace(error=math.sqrt(variance / score.samples))
+            if score.samples >= FEWEST_SAMPLES and score.reaches(level):
+                return True
+        return False
 
     def start_anew(self) -> None:
         self.steps, self.scores, self.start, self.is_first_task = [], [], None, False
@@ -203,7 +222,7 @@ class ScoreHistory:
 
 
 def p_value(one: Score, other: Score) -> float:
-    """Welch's two-sided test that two means are equal.
+    """Returns the p-value of Welch's two-sided test that two means are equal.
 
     A few results may be alike by chance and show no error. So the answer is never below the chance
     that shuffling the samples would part them completely.
@@ -219,7 +238,7 @@ def p_value(one: Score, other: Score) -> float:
 
 
 def _clustered_error(squares: float, samples: float, values: float) -> float:
-    """Liang and Zeger's (1986), from the summed squares of the samples' deviations.
+    """Returns Liang and Zeger's (1986) standard error, from the samples' squared deviations.
 
     With one value to a sample, it is the usual standard error.
     """
@@ -227,7 +246,7 @@ def _clustered_error(squares: float, samples: float, values: float) -> float:
 
 
 def _student_tails(t: float, freedom: float) -> float:
-    """P(|T| > t). SciPy has it, but would be a large requirement for one number.
+    """Returns P(|T| > t). SciPy has it, but would be a large requirement for one number.
 
     With T = sqrt(freedom) tan(angle), the density is in proportion to cos(angle)^(freedom - 1).
     """
@@ -240,7 +259,7 @@ def _student_tails(t: float, freedom: float) -> float:
 
 @functools.cache
 def _student_point(freedom: int) -> float:
-    """By bisection. At one degree of freedom it is below 13."""
+    """Returns Student's critical value, by bisection. At one degree of freedom it is below 13."""
     low, high = 0.0, 13.0
     while high - low > 1e-6:
         middle = (low + high) / 2
@@ -249,17 +268,12 @@ def _student_point(freedom: int) -> float:
     return high
 
 
-WON, DRAWN, LOST = 1.0, 0.5, 0.0
-_GAMES_UNTIL_SAID = 50
-_ROUNDING = 1e-5  # Rewards are summed in float32.
-
-
 class OutcomeTracker:
-    """Goes by the sign of the last reward, as ML-Agents does, unless that does not tell who won.
+    """Decides who won a game: by the sign of the last reward as in ML-Agents, or by the returns.
 
-    It does not tell in a game that pays the winner earlier, and ends on a time cost for all. Then
-    the sides' returns differ mostly in games whose last rewards have the same sign, and the higher
-    return wins.
+    The last reward does not tell in a game that pays the winner earlier, and ends on a time cost
+    for all. That shows when the sides' returns differ mostly in games whose last rewards have the
+    same sign. Then the higher return wins.
     """
 
     def __init__(self) -> None:
@@ -289,14 +303,14 @@ class OutcomeTracker:
             )
 
     def outcomes(self, own: Episodes, rivals: Episodes) -> np.ndarray:
-        """[E] WON, DRAWN or LOST for each of `own`. NaN if it has not seen its game decided."""
+        """Returns WON, DRAWN or LOST for each of `own`, or NaN if it left before the game's end."""
         signs, leads = _leads(own, rivals)
         results = (np.sign(leads if self.goes_by_returns else signs) + 1) / 2
         return np.where(own.ended_group, results, np.nan)
 
 
 def _leads(own: Episodes, rivals: Episodes) -> tuple[np.ndarray, np.ndarray]:
-    """[E] By how much each episode leads its rival: in the sign of its last reward, and in return.
+    """Returns each episode's lead over its rival, [E]: in its last reward's sign, and in return.
 
     Without a rival, they are its own sign and NaN.
     """
@@ -304,16 +318,14 @@ def _leads(own: Episodes, rivals: Episodes) -> tuple[np.ndarray, np.ndarray]:
     rivals = rivals[rivals.ended_group]
     rows, met = _pair(own, rivals)
     signs[rows] -= np.sign(rivals.last_rewards[met])
-    ours, theirs = (
-        (own.rewards + own.group_rewards)[rows],
-        (rivals.rewards + rivals.group_rewards)[met],
-    )
-    leads[rows] = np.where(np.isclose(ours, theirs, _ROUNDING, 0), 0, ours - theirs)
+    ours = (own.rewards + own.group_rewards)[rows]
+    theirs = (rivals.rewards + rivals.group_rewards)[met]
+    leads[rows] = np.where(np.isclose(ours, theirs, SUM_ROUNDING, 0), 0, ours - theirs)
     return signs, leads
 
 
 def _pair(own: Episodes, rivals: Episodes) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of `own` that have a rival, and that rival's row.
+    """Returns the rows of `own` that have a rival, and that rival's row.
 
     Unity does not tell who shares an area. Rivals end in the same exchange, and where several games
     do, the sides' agents are matched in the order of their ids.

@@ -21,6 +21,17 @@ from kerasrl.rollout.requests import Rollout
 from kerasrl.settings import EnvSettings
 from kerasrl.system.statistics import Statistics
 
+PATIENCE = 100_000
+"""How many decisions other teams may make before a silent team is given up."""
+
+MAX_DECISIONS = 512
+
+Collect = Callable[[int], Rollout]
+"""Has one worker play on, for about this many decisions at most."""
+
+Progress = Callable[[float], None]
+"""Takes the share of the work that is done."""
+
 
 @attrs.define(eq=False)
 class _Seat:
@@ -88,7 +99,7 @@ class CountedEpisodes:
 
     @property
     def episodes(self) -> Episodes:
-        """Those that count, in the order in which they ended. There must be one."""
+        """The episodes that count, in the order in which they ended. There must be one."""
         return Episodes.concatenate(self._parts)
 
     def add(self, rollout: Rollout) -> None:
@@ -131,7 +142,7 @@ class CountedEpisodes:
             self.cut += int(counts.sum())
 
     def _new_beginners(self, *tables: Episodes) -> deque[tuple[int, list[int]]]:
-        """Each exchange that was not heard of before, with the agents that began in it."""
+        """Returns each new exchange in which episodes began, with the agents that began them."""
         episodes = Episodes.concatenate(tables)
         rows = np.flatnonzero(episodes.first_exchanges > self._latest_beginning)
         beginners: dict[int, list[int]] = {}
@@ -159,7 +170,7 @@ class CountedEpisodes:
                 self._begun += 1
 
     def _end(self, agent: int) -> bool:
-        """Whether the episode counts."""
+        """Ends an agent's episode, and returns whether it counts."""
         self._seats[agent] = seat = self._seats.pop(agent)
         counts, seat.is_counting, seat.is_playing = seat.is_counting, False, False
         seat.is_warming_up = False
@@ -179,18 +190,6 @@ class CountedEpisodes:
     def _owed(self, seat: _Seat) -> int:
         share, remainder = divmod(self._wanted, len(self._seats))
         return share + (seat.index < remainder) - seat.counted
-
-
-PATIENCE = 100_000
-"""The decisions that others may make while no team plays that is waited for."""
-
-MAX_DECISIONS = 512
-
-Collect = Callable[[int], Rollout]
-"""Has one worker play on, for about this many decisions at most."""
-
-Progress = Callable[[float], None]
-"""Is told the share that is done."""
 
 
 class _Stretch(NamedTuple):
@@ -241,24 +240,24 @@ class EvaluationRun:
         return self.tally().score()
 
     def game_statistics(self) -> Mapping[str, float]:
-        """What the game has reported, by tag."""
+        """Returns what the game has reported, by tag."""
         return self.statistics.present_period().summarize("", 0, 0.0, False).scalars
 
     def sides(self, team: int) -> Iterator[tuple[Episodes, Episodes]]:
-        """The episodes of this team and of all others, for each stretch."""
+        """Yields the episodes of this team and of all others, for each stretch."""
         for stretch in self.stretches:
             table = Episodes.concatenate(list(stretch.episodes.values()))
             yield table[table.teams == team], table[table.teams != team]
 
-    def points(self, team: int, outcome_tracker: OutcomeTracker) -> tuple[float, int] | None:
-        """The team's share of the points against all others, and of how many games.
+    def points(self, team: int, tracker: OutcomeTracker) -> tuple[float, int] | None:
+        """Returns the team's share of the points against all others, and the count of games.
 
         None unless both sides have seen a game decided.
         """
         own, others = [], []
         for one, other in self.sides(team):
-            own += [x for x in outcome_tracker.outcomes(one, other) if np.isfinite(x)]
-            others += [x for x in outcome_tracker.outcomes(other, one) if np.isfinite(x)]
+            own += [x for x in tracker.outcomes(one, other) if np.isfinite(x)]
+            others += [x for x in tracker.outcomes(other, one) if np.isfinite(x)]
         if not (own and others):
             return None
         return float(1 + np.mean(own) - np.mean(others)) / 2, self.tally().samples
@@ -281,15 +280,15 @@ def play_evaluation(
     Args:
         reset: Resets the game, and seats the policies.
         max_length: A longer episode counts as far as it has come.
-        heat: An earlier one of the same policies, to add to.
+        evaluation: An earlier one of the same policies, to add to.
         is_first: No other policy has played this game, so it holds nothing of theirs.
         counts_walkovers: Whether an episode counts that ends before the agent's first decision.
     """
-    evaluation, counts = EvaluationRun() if evaluation is None else evaluation, Counter[TeamKey]()
-    kind = find_kind(game.env_path)
+    evaluation = EvaluationRun() if evaluation is None else evaluation
+    kind, counts = find_kind(game.env_path), Counter[TeamKey]()
     warms_up = kind.exports_for_unity and not is_first
 
-    def make_card(key: TeamKey) -> CountedEpisodes | None:
+    def make_counter(key: TeamKey) -> CountedEpisodes | None:
         wanted = episodes - counts[key]
         if wanted <= 0 or not is_scored(key):
             return None
@@ -298,37 +297,39 @@ def play_evaluation(
         )
 
     while not counts or min(counts.values()) < episodes:
-        cards: dict[TeamKey, CountedEpisodes] = {}
+        counters: dict[TeamKey, CountedEpisodes] = {}
         was_warm = not warms_up
-        for rollout in _fill(cards, reset(), make_card, max_length or sys.maxsize):
+        for rollout in _play_until_counted(
+            counters, reset(), make_counter, max_length or sys.maxsize
+        ):
             for statistic in rollout.statistics if was_warm else ():
                 evaluation.statistics.add(*statistic)
-            finished = sum(map(len, cards.values()))
-            was_warm = was_warm or (bool(cards) and all(x.is_warm for x in cards.values()))
-            teams = max(len(counts.keys() | cards.keys()), 1)
+            finished = sum(map(len, counters.values()))
+            was_warm = was_warm or (bool(counters) and all(x.is_warm for x in counters.values()))
+            teams = max(len(counts.keys() | counters.keys()), 1)
             on_progress((counts.total() + finished) / (episodes * teams))
-        counts.update({key: len(card) for key, card in cards.items()})
-        if scored := {key: card for key, card in cards.items() if len(card)}:
+        counts.update({key: len(counter) for key, counter in counters.items()})
+        if scored := {key: counter for key, counter in counters.items() if len(counter)}:
             # In PettingZoo all agents of an area are in one game. Unity does not tell who is.
             seated = scored.items() if kind.has_named_agents else ()
-            seats = {key: card.num_seats / game.num_areas for key, card in seated}
+            seats = {key: counter.num_seats / game.num_areas for key, counter in seated}
             evaluation.stretches.append(
                 _Stretch({key: x.episodes for key, x in scored.items()}, seats)
             )
-            evaluation.cut += sum(card.cut for card in scored.values())
-        elif not (warms_up and cards):
+            evaluation.cut += sum(counter.cut for counter in scored.values())
+        elif not (warms_up and counters):
             break
         warms_up = False  # From here on, what the scene holds is of these policies' making.
     return evaluation
 
 
-def _fill(
-    cards: dict[TeamKey, CountedEpisodes],
+def _play_until_counted(
+    counters: dict[TeamKey, CountedEpisodes],
     collect: Collect,
-    make_card: Callable[[TeamKey], CountedEpisodes | None],
+    make_counter: Callable[[TeamKey], CountedEpisodes | None],
     max_length: int,
 ) -> Iterator[Rollout]:
-    """Gives each team a card as it appears. Yields each rollout, until all are done."""
+    """Gives each team a counter as it appears. Yields each rollout, until all are done."""
     waited = longest = 0
     while True:
         rollout = collect(min(MAX_DECISIONS, max_length - longest))  # So that none runs over.
@@ -336,14 +337,14 @@ def _fill(
         longest = max((int(x[x < max_length].max(initial=0)) for x in lengths), default=0)
         active = [key for key in rollout.under_way if _has_played(key, rollout)]
         for key in active:
-            if key not in cards and (new := make_card(key)) is not None:
-                cards[key] = new
-        for card in cards.values():
-            card.add(rollout)
+            if key not in counters and (new := make_counter(key)) is not None:
+                counters[key] = new
+        for counter in counters.values():
+            counter.add(rollout)
         yield rollout
-        awaited = {key for key, card in cards.items() if not card.is_done}
+        awaited = {key for key, counter in counters.items() if not counter.is_done}
         waited = 0 if awaited.intersection(active) else waited + sum(rollout.decisions.values())
-        if (cards and not awaited and not rollout.new_teams) or waited > PATIENCE:
+        if (counters and not awaited and not rollout.new_teams) or waited > PATIENCE:
             return
 
 

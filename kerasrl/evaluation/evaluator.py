@@ -31,7 +31,8 @@ class EvaluationJob(NamedTuple):
     Attributes:
         sides: In self-play, the behavior's teams. It plays for each in turn,
         rivals: while the other teams of these behaviors act at random.
-        target: A score that reaches this is confirmed on more episodes, if it has too few.
+        level: A score that reaches this would be a best or meet the target. If it has too few
+            episodes to stand out from luck, more are played.
     """
 
     behavior: str
@@ -39,14 +40,16 @@ class EvaluationJob(NamedTuple):
     policies: Mapping[str, TeamRequest]
     sides: Sequence[int] = ()
     rivals: Collection[str] = ()
-    target: float | None = None
+    level: float = math.inf
 
 
 class Evaluator:
-    """Its game starts with the first job, and again with the one after a failure."""
+    """Plays evaluation jobs. Its game starts with the first job, and again after a failure.
+
+    The game takes the id, and so the port and the seed, after training's `last_worker`.
+    """
 
     def __init__(self, run: RunSettings, last_worker: EnvRecipe) -> None:
-        """Its game takes the id, and so the port and the seed, after training's `last_worker`."""
         assert run.evaluation
         self.settings = run.evaluation
         self._parameters = self.settings.parameters(run.environment_parameters)
@@ -82,7 +85,7 @@ class Evaluator:
         evaluation = EvaluationRun()
         try:
             self._play(job, evaluation)
-            while len(evaluation) and _may_be_luck(evaluation.score(), job.target):
+            while len(evaluation) and _may_be_luck(evaluation.score(), job.level):
                 count = len(evaluation)
                 if len(self._play(job, evaluation)) == count:
                     break
@@ -156,7 +159,7 @@ class Evaluator:
         return is_own and side in (None, key.team)
 
     def _trained_as(self, job: EvaluationJob, key: TeamKey) -> str:
-        """A Gymnasium behavior is named after its id, which may be another than in training."""
+        """Returns a team's behavior in training. A Gymnasium id may be another here than there."""
         if key.behavior in job.plans:
             return key.behavior
         if self._recipe.kind.has_one_behavior:
@@ -172,6 +175,5 @@ class Evaluator:
             pool.close()
 
 
-def _may_be_luck(score: Score, target: float | None) -> bool:
-    is_at_target = target is not None and is_at_least(score.mean, target)
-    return is_at_target and score.samples < FEWEST_SAMPLES
+def _may_be_luck(score: Score, level: float) -> bool:
+    return is_at_least(score.mean, level) and score.samples < FEWEST_SAMPLES

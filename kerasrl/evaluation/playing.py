@@ -68,7 +68,7 @@ class EvaluationResult:
 
 
 class EvaluationSession:
-    """One session of a game, in which exported models play one heat after another.
+    """One session of a game, in which exported models play one after another.
 
     Args:
         environment: Not yet run. The caller closes it.
@@ -90,7 +90,7 @@ class EvaluationSession:
         watch: Watcher | None = None,
         on_progress: Progress = lambda share: None,
     ) -> EvaluationRun:
-        """Plays a heat, as `play_heat` does.
+        """Plays one set of models, as `play_evaluation` does.
 
         Args:
             policy_for: Asked for each team when it first has to decide, after each reset.
@@ -176,7 +176,8 @@ def evaluate_policy_map(
         sample: None plays as the game will. Unity draws its actions, so there the likeliest are
             tried afterwards.
     """
-    arena, policies = EvaluationSession(environment, game, max_length), dict[TeamKey, ModelPolicy]()
+    session = EvaluationSession(environment, game, max_length)
+    policies: dict[TeamKey, ModelPolicy] = {}
     draws = find_kind(game.env_path).exports_for_unity if sample is None else sample
 
     def policy_for(key: TeamKey, spec: BehaviorSpec) -> ModelPolicy:
@@ -184,7 +185,7 @@ def evaluate_policy_map(
             policies[key] = ModelPolicy(key.behavior, spec, policy_map(key), sample=draws)
         return policies[key]
 
-    evaluation = arena.play(policy_for, episodes=episodes, watch=watch, on_progress=on_progress)
+    evaluation = session.play(policy_for, episodes=episodes, watch=watch, on_progress=on_progress)
     if not len(evaluation):
         raise EnvError("No episode ended. Check that the game's agents ask for decisions.")
     warn_of_cuts(evaluation.cut, max_length)
@@ -196,7 +197,7 @@ def evaluate_policy_map(
             policy.sample = False
         with contextlib.suppress(EditorStoppedError, KeyboardInterrupt):  # The result stands.
             count = min(episodes, LIKELIEST_EPISODES)
-            if len(other := arena.play(policy_for, episodes=count, on_progress=on_progress)):
+            if len(other := session.play(policy_for, episodes=count, on_progress=on_progress)):
                 likeliest = other.score()
                 _tell_if_far_better(likeliest, evaluation.score())
     teams = [_team_result(evaluation, key) for key in evaluation.teams]
@@ -259,7 +260,7 @@ def warn_of_cuts(count: int, max_length: int) -> None:
 
 
 def _team_result(evaluation: EvaluationRun, *keys: TeamKey) -> TeamResult:
-    """Of several teams, it bears the first one's name."""
+    """Returns the result of these teams together, under the first one's name."""
     episodes, tally = evaluation.episodes(*keys), evaluation.tally(*keys)
     return TeamResult(
         behavior=keys[0].behavior,

@@ -1,12 +1,14 @@
-"""Finds the runs that `kerasrl plot` names, and pools their curves."""
+"""Finds the runs that `kerasrl plot` names, pools their curves, and draws them."""
 
 import csv
 import glob
 import io
+import itertools
 import json
 import logging
 import math
 import os
+import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,10 +29,14 @@ _INCIDENTAL = {
     *("seed", "run_id", "results_dir", "force", "resume", "resume_step", "load_model"),
     *("base_port", "fixed_port", "timeout_wait", "debug", "overrides", "game_changed"),
 }
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_PLAIN_TEXT: dict[Any, bool] = {"text.parse_math": False, "text.usetex": False}  # Names may have $.
+_DASHES = ("-", "--", ":", "-.")
+_COLORS = 10
 
 
 class PlottedRun(NamedTuple):
-    """`behaviors` are its folders that hold curves."""
+    """A run's folder, and those of its behaviors that hold curves."""
 
     path: Path
     behaviors: list[Path]
@@ -39,7 +45,7 @@ class PlottedRun(NamedTuple):
 def find_groups(
     arguments: Sequence[str], *, results_dir: str, pools: bool
 ) -> dict[str, list[PlottedRun]]:
-    """By label. `LABEL=RUN` chooses its group, and other runs go with their other seeds."""
+    """Returns the runs by label. `LABEL=RUN` chooses a group, and others go with their seeds."""
     groups: dict[str, list[PlottedRun]] = {}
     unlabelled: dict[Path, PlottedRun] = {}
     for text in arguments:
@@ -94,7 +100,7 @@ def _labelled(text: str, results_dir: str) -> tuple[str, list[PlottedRun]]:
 
 
 def _runs(text: str, results_dir: str) -> list[PlottedRun]:
-    """A path, a run id, or a pattern of either: Windows' shells leave wildcards to the program."""
+    """Returns the runs that a path, a run id or a pattern means. Windows' shells expand none."""
     path, results = user_path(text), glob.escape(str(user_path(results_dir)))
     choices = (
         [path],
@@ -107,7 +113,7 @@ def _runs(text: str, results_dir: str) -> list[PlottedRun]:
 
 
 def _runs_in(path: Path) -> list[PlottedRun]:
-    """A behavior's folder, a run, or a folder of runs."""
+    """Returns the runs in a behavior's folder, a run, or a folder of runs."""
     if not os.path.isdir(path):
         return []
     path = path.resolve()
@@ -121,7 +127,7 @@ def _runs_in(path: Path) -> list[PlottedRun]:
 
 
 def _experiment(run: Path) -> tuple[str, str] | None:
-    """The settings that all seeds of one experiment share, and the run's seed.
+    """Returns the settings that all seeds of one experiment share, and the run's seed.
 
     None if they do not tell the experiment. A Unity scene may be edited under the same settings.
     """
@@ -142,23 +148,20 @@ def _essentials(data: Any) -> Any:
 
 
 def _shared_name(runs: Sequence[PlottedRun]) -> str:
-    """Of fast-1 and fast-2, it is fast-*."""
+    """Returns a label for the runs: fast-* for fast-1 and fast-2."""
     names = [run.path.name for run in runs]
     shared = os.path.commonprefix(names)  # noqa: RUF071 (of names, not of paths)
     return shared if len(set(names)) == 1 or not shared else f"{shared}*"
 
 
 def _told_apart(run: PlottedRun, others: Iterable[PlottedRun]) -> str:
-    """Its name, or its path if another run has that name too."""
+    """Returns the run's name, or its path if another run has that name too."""
     has_namesake = any(x.path.name == run.path.name and x.path != run.path for x in others)
     return str(run.path) if has_namesake else run.path.name
 
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-
-
 class Band(NamedTuple):
-    """Columns of equal length. `std` is the sample's, and NaN for a single run."""
+    """The mean and spread of several curves. `std` is the sample's, and NaN for a single run."""
 
     x: np.ndarray
     mean: np.ndarray
@@ -178,7 +181,7 @@ class Line(NamedTuple):
 
 
 def pool(curves: Sequence[tuple[Sequence[float], Sequence[float]]]) -> Band:
-    """Takes each run's rising x and its values, which count as straight between its points.
+    """Pools curves, each a run's rising x and its values, by linear interpolation.
 
     The band covers only the stretch that all runs have, since the mean would jump where one ends.
     """
@@ -191,7 +194,7 @@ def pool(curves: Sequence[tuple[Sequence[float], Sequence[float]]]) -> Band:
 
 
 def to_csv(lines: Sequence[Line], x_name: str) -> bytes:
-    """One row for each point of each line."""
+    """Returns a CSV file with one row for each point of each line."""
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(["tag", "label", "behavior", "runs", x_name, "mean", "std", "min", "max"])
@@ -207,5 +210,45 @@ def to_csv(lines: Sequence[Line], x_name: str) -> bytes:
 
 
 def _as_text(name: str) -> str:
-    """A spreadsheet would work out a name such as =1+1 or -lr."""
+    """Quotes a name such as =1+1 or -lr, which a spreadsheet would take for a formula."""
     return f"'{name}" if name.lstrip(" ").startswith(_FORMULA_STARTS) else name
+
+
+def draw(lines: Sequence[Line], x_name: str, image_format: str) -> bytes:
+    """Returns an image with a panel for each tag. A label and behavior keep one color in all."""
+    import matplotlib
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter
+
+    tags = list(dict.fromkeys(line.tag for line in lines))
+    sources = list(dict.fromkeys((line.label, line.behavior) for line in lines))
+    styles = itertools.cycle(itertools.product(_DASHES, range(_COLORS)))
+    style_of = dict(zip(sources, styles, strict=False))
+    names_behaviors = len({line.behavior for line in lines}) > 1
+    image = io.BytesIO()
+    with matplotlib.rc_context(_PLAIN_TEXT), warnings.catch_warnings(record=True) as caught:
+        figure = Figure(figsize=(8, 1 + 3.5 * len(tags)), dpi=120, layout="constrained")
+        panels = figure.subplots(len(tags), sharex=True, squeeze=False)[:, 0]
+        for tag, panel in zip(tags, panels, strict=True):
+            handles, names = [], []
+            for _, label, behavior, band in (line for line in lines if line.tag == tag):
+                dashes, color = style_of[label, behavior]
+                marker = "o" if len(band.x) == 1 else ""
+                handles += panel.plot(band.x, band.mean, f"C{color}", ls=dashes, marker=marker)
+                panel.fill_between(band.x, band.lowest, band.highest, fc=f"C{color}", alpha=0.2)
+                name = f"{label}: {behavior}" if names_behaviors else label
+                names.append(f"{name} ({band.runs} runs)" if band.runs > 1 else name)
+            panel.legend(handles, map(_drawable, names))
+            panel.set_title(tag)
+            panel.grid(alpha=0.3)
+        panels[-1].set_xlabel(x_name)
+        panels[-1].xaxis.set_major_formatter(EngFormatter(sep=""))
+        figure.savefig(image, format=image_format)
+    for warning in caught[:1]:  # There is one for each character that the font lacks.
+        logger.warning("matplotlib: %s", warning.message)
+    return image.getvalue()
+
+
+def _drawable(name: str) -> str:
+    """Escapes the bytes in a folder's name that are no characters."""
+    return name.encode("utf-8", "backslashreplace").decode("utf-8")

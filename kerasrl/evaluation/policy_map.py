@@ -1,18 +1,26 @@
-"""Says which exported model plays for which team, and lets it play."""
+"""Finds the exported models that a command names, and lets each play for its team."""
 
+import glob
+import hashlib
 import logging
+import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from kerasrl.data.alignment import align
 from kerasrl.data.specs import BehaviorSpec, TeamKey
 from kerasrl.envs.wrappers import warn_of_missing_wrappers
-from kerasrl.errors import ModelError
+from kerasrl.errors import ConfigError, ModelError
 from kerasrl.export.runtimes import ExportedModel, find_model, load_model
 from kerasrl.rollout.choices import Choices
-from kerasrl.store.finding import on_disk
+from kerasrl.store.finding import find_checkpoint, kept_models, on_disk, run_models
+from kerasrl.store.folder import is_checkpoint, run_or_path
+from kerasrl.store.originals import NEWEST, as_mlagents_left
+from kerasrl.system.backend import start_tensorflow
+from kerasrl.system.files import newest_model, user_path
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +55,7 @@ class PolicyMap:
         return load_model(self.locate(team), seed=seed)
 
     def locate(self, team: TeamKey) -> Path:
-        """The ONNX file or SavedModel that plays for the team."""
+        """Returns the ONNX file or SavedModel that plays for the team."""
         names = self._names(team)
         self._used.update(names)
         path = self._chosen[names[0]] if names else self._default
@@ -159,3 +167,95 @@ class ModelPolicy:
             entropy=np.zeros(count, np.float32),
             next_memory=next_memory,
         )
+
+
+class Contestant(NamedTuple):
+    """A model to compare. `source` is what the user named, which may be a checkpoint."""
+
+    source: Path
+    model: Path
+
+
+def find_contestants(
+    arguments: Sequence[str], *, checkpoints: bool, behaviors: Collection[str], scratch: Path
+) -> list[Contestant]:
+    """Returns the models that the arguments of `kerasrl compare` stand for.
+
+    A run stands for its final model, or for all that it keeps if it is alone or `checkpoints`.
+
+    Args:
+        scratch: A folder for the models of checkpoints that have none.
+    """
+    paths = [path for text in arguments for path in _matching(text)]
+    if checkpoints or len(paths) == 1:
+        paths = [model for path in paths for model in _kept_models(path, behaviors)]
+    paths = list({path.resolve(): path for path in paths}.values())
+    if len(paths) < 2:
+        raise ConfigError(
+            f"There is only one model to compare, {paths[0]}. Name another, or play it with "
+            "`kerasrl evaluate`."
+        )
+    return [Contestant(x, _playable(x, scratch / str(n)).absolute()) for n, x in enumerate(paths)]
+
+
+def _matching(text: str) -> list[Path]:
+    """Returns the paths that a path, a run id or a pattern means. Windows' shells expand none."""
+    path = on_disk(user_path(text))
+    if path.exists():
+        return [path]
+    if matches := glob.glob(str(path)):
+        return sorted(map(Path, matches), key=_natural_order)
+    if (by_id := run_or_path(text)).exists():
+        return [by_id]
+    raise ModelError(
+        f"There is no model at {text}. Give .onnx files, checkpoints, or runs' folders such as "
+        "results/RUN_ID."
+    )
+
+
+def _kept_models(path: Path, behaviors: Collection[str]) -> list[Path]:
+    """Returns the models that a run or a behavior keeps, without copies."""
+    distinct: dict[bytes, Path] = {}
+    for model in kept_models(path, behaviors):
+        distinct.setdefault(_digest(model), model)
+    return list(distinct.values()) or [path]
+
+
+def _digest(model: Path) -> bytes:
+    try:
+        return hashlib.sha256(model.read_bytes()).digest()
+    except OSError as error:
+        raise ModelError(f"{model} cannot be read: {error.strerror or error}.") from None
+
+
+def _playable(path: Path, scratch: Path) -> Path:
+    """Returns the model that plays for `path`. A bad one is refused before anyone presses Play."""
+    if is_checkpoint(path):
+        numbered = newest_model(path.with_name(f"{path.name}.onnx"))
+        path = numbered if numbered.is_file() else _exported(path, scratch)
+    elif path.suffix == ".pt":
+        twin = path.with_suffix(".onnx")
+        if not twin.is_file() and path.name != NEWEST:
+            raise ModelError(f"{path} has no {twin.name} beside it. Name another checkpoint.")
+        path = twin if twin.is_file() else find_model(as_mlagents_left(path.parent))
+    if path.is_file():
+        load_model(path)
+    elif not run_models(path):
+        find_model(path)
+    return path
+
+
+def _exported(checkpoint: Path, scratch: Path) -> Path:
+    start_tensorflow("cpu")
+    from kerasrl.export.exporter import PolicyCopy
+
+    saved, model = find_checkpoint(checkpoint, None), scratch / f"{checkpoint.name}.onnx"
+    scratch.mkdir()
+    policy = PolicyCopy(saved.behavior, saved.spec, saved.settings)
+    policy.export(saved.read_variables(), saved.step, [model], None, None)
+    return model
+
+
+def _natural_order(path: Path) -> list[str]:
+    """Returns a sort key by which step 900 comes before step 1000."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split("([0-9]+)", str(path))]

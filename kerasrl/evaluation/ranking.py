@@ -18,7 +18,7 @@ Measure = Literal["reward", "rating"]
 MEAN_RATING = 1200.0
 ELO_PER_LOGIT = 400 / math.log(10)
 PRIOR_DEVIATION = 4.0
-"""In logits. It hardly moves any rating but an unbeaten model's, which would be infinite."""
+"""A prior in logits, which keeps an unbeaten model's rating finite and hardly moves others."""
 
 _MAX_ITERATIONS = 100
 
@@ -37,7 +37,7 @@ class Match(NamedTuple):
 
 
 class Ratings(NamedTuple):
-    """Each model's, around MEAN_RATING. A lead of 400 stands for odds of ten to one."""
+    """The models' ratings, around MEAN_RATING. A lead of 400 stands for odds of ten to one."""
 
     values: np.ndarray  # [M]
     covariance: np.ndarray  # [M, M]
@@ -48,7 +48,7 @@ class Ratings(NamedTuple):
         return float(self.values[model] - margin), float(self.values[model] + margin)
 
     def p_value(self, one: int, other: int) -> float:
-        """Wald's two-sided test that two ratings are equal."""
+        """Returns the p-value of Wald's two-sided test that two ratings are equal."""
         c = self.covariance
         error = math.sqrt(c[one, one] + c[other, other] - 2 * c[one, other])
         return 2 * NormalDist().cdf(-abs(self.values[one] - self.values[other]) / error)
@@ -75,7 +75,7 @@ class Placing:
 
 
 class Ranking(NamedTuple):
-    """Best first. A model without any result is left out.
+    """The models' results, best first. A model without any result is left out.
 
     Attributes:
         by_returns: The higher return won each match's games, not the sign of the last reward.
@@ -88,9 +88,7 @@ class Ranking(NamedTuple):
 
 
 def rank_by_reward(evaluations: Mapping[int, EvaluationRun]) -> Ranking:
-    scores = {
-        model: evaluation.score() for model, evaluation in evaluations.items() if len(evaluation)
-    }
+    scores = {model: each.score() for model, each in evaluations.items() if len(each)}
     placings = [
         Placing(
             model=model,
@@ -161,7 +159,7 @@ def fit_ratings(matches: Sequence[Match], num_models: int) -> Ratings:
 
 
 def find_ties(p_values: Mapping[Pair, float]) -> list[Pair]:
-    """The pairs that cannot be told apart, by Holm's (1979) method.
+    """Returns the pairs that cannot be told apart, by Holm's (1979) method.
 
     Among ten equal models, some pair would more often than not pass a test on its own.
     """
@@ -173,7 +171,7 @@ def find_ties(p_values: Mapping[Pair, float]) -> list[Pair]:
 
 
 def _in_order(placings: Sequence[Placing], test: Callable[[int, int], float]) -> list[Placing]:
-    """Of two with the same value, the one that was named later comes first: it has learned more."""
+    """Sorts best first, and fills in the ties. Of two equal values, the later model leads."""
     ordered = sorted(placings, key=lambda x: (x.value, x.model), reverse=True)
     models = [placing.model for placing in ordered]
     pairs = itertools.combinations(range(len(models)), 2)

@@ -22,6 +22,7 @@ from kerasrl.evaluation.policy_map import ModelPolicy, PolicyMap, list_teams
 from kerasrl.evaluation.ranking import (
     Match,
     Measure,
+    Pair,
     Placing,
     Ranking,
     rank_by_rating,
@@ -37,6 +38,7 @@ logger = logging.getLogger(__name__)
 
 FIRST_PASS_SHARE = 0.2
 """Every model plays this much before any plays the rest, so that an early stop ranks them all."""
+LEVELS = ("easy", "medium", "hard")
 
 
 @attrs.frozen(kw_only=True)
@@ -55,8 +57,8 @@ class Rules:
     behaviors: Collection[str] = ()
 
 
-class _Fixture(NamedTuple):
-    """`first` plays for the lowest team, and `second` for any other."""
+class _Pairing(NamedTuple):
+    """One turn, in which `first` plays for the lowest team, and `second` for any other."""
 
     first: int
     second: int
@@ -64,7 +66,7 @@ class _Fixture(NamedTuple):
 
 
 class Tournament:
-    """Call `play`. However that ends, `ranking` holds the heats that were played out.
+    """Lets models take turns in one game. However `play` ends, `ranking` has the finished turns.
 
     Args:
         background: Plays the teams that are not contested, the same for every contestant.
@@ -88,9 +90,7 @@ class Tournament:
         self._seen: set[TeamKey] = set()
         self._policies: dict[tuple[PolicyMap, TeamKey], ModelPolicy] = {}
         self._misfits: dict[int, ModelError] = {}
-        self._evaluations: defaultdict[tuple[int, int], EvaluationRun] = defaultdict(
-            EvaluationRun
-        )  # By who played.
+        self._evaluations = defaultdict[Pair, EvaluationRun](EvaluationRun)  # By who played.
         self._side = 0  # The lowest contested team.
 
     @property
@@ -99,17 +99,17 @@ class Tournament:
         return sum(evaluation.cut for evaluation in self._evaluations.values())
 
     def play(self, environment: Environment, on_progress: Progress = lambda share: None) -> None:
-        arena = EvaluationSession(environment, self._game, self._rules.max_length)
-        models = self._scout(arena)
+        session = EvaluationSession(environment, self._game, self._rules.max_length)
+        models = self._probe(session)
         schedule = _round_robin if self.measure == "rating" else _two_passes
-        fixtures = schedule(models, self._rules.episodes)
-        total, done = sum(fixture.episodes for fixture in fixtures), 0
-        for first, second, wanted in fixtures:
+        pairings = schedule(models, self._rules.episodes)
+        total, done = sum(pairing.episodes for pairing in pairings), 0
+        for first, second, wanted in pairings:
 
             def show(share: float, done: int = done, wanted: int = wanted) -> None:
                 on_progress((done + share * wanted) / total)
 
-            arena.play(
+            session.play(
                 functools.partial(self._seat, first, second),
                 is_scored=self._is_contested,
                 episodes=wanted,
@@ -119,30 +119,26 @@ class Tournament:
             done += wanted
 
     def ranking(self) -> Ranking:
+        played = self._evaluations
         if self.measure == "reward":
-            return rank_by_reward(
-                {model: evaluation for (model, _), evaluation in self._evaluations.items()}
-            )
-        outcome_tracker = OutcomeTracker()
-        for evaluation in self._evaluations.values():
+            return rank_by_reward({model: each for (model, _), each in played.items()})
+        tracker = OutcomeTracker()
+        for evaluation in played.values():
             for sides in evaluation.sides(self._side):
-                outcome_tracker.observe(*sides)
-        points = (
-            (pair, evaluation.points(self._side, outcome_tracker))
-            for pair, evaluation in self._evaluations.items()
-        )
+                tracker.observe(*sides)
+        points = ((pair, each.points(self._side, tracker)) for pair, each in played.items())
         ranking = rank_by_rating([Match(*pair, *each) for pair, each in points if each])
-        return ranking._replace(by_returns=outcome_tracker.goes_by_returns)
+        return ranking._replace(by_returns=tracker.goes_by_returns)
 
-    def _scout(self, arena: EvaluationSession) -> list[int]:
+    def _probe(self, session: EvaluationSession) -> list[int]:
         """Plays one episode, since only the game knows its teams, and settles the open rules.
 
         Returns the contestants that fit the game.
         """
         rules = self._rules
         self.sample = rules.sample is not False
-        arena.play(
-            self._seat_scout,
+        session.play(
+            self._seat_probe,
             is_scored=lambda key: self._is_contested(key) or not self.contested,
             episodes=1,
         )
@@ -183,7 +179,7 @@ class Tournament:
             )
         self._background.warn_of_unused(self._seen)
 
-    def _seat_scout(self, key: TeamKey, spec: BehaviorSpec) -> ModelPolicy:
+    def _seat_probe(self, key: TeamKey, spec: BehaviorSpec) -> ModelPolicy:
         """Tries every contestant on the team, so that a misfit is found now, not in an hour."""
         if background := self._meet(key, spec):
             return self._policy(background, key, spec)
@@ -201,7 +197,7 @@ class Tournament:
         return self._policy(self._meet(key, spec) or policy_map, key, spec)
 
     def _meet(self, key: TeamKey, spec: BehaviorSpec) -> PolicyMap | None:
-        """The background, if the team is not contested."""
+        """Notes a team. Returns the background if the team is not contested."""
         self._seen.add(key)
         if not self._is_contested(key):
             return self._background
@@ -231,25 +227,22 @@ class Tournament:
         return self._policies[policy_map, key]
 
 
-def _two_passes(models: Sequence[int], episodes: int) -> list[_Fixture]:
+def _two_passes(models: Sequence[int], episodes: int) -> list[_Pairing]:
     early = math.ceil(FIRST_PASS_SHARE * episodes)
     passes = filter(None, (early, episodes - early))
-    return [_Fixture(model, model, count) for count in passes for model in models]
+    return [_Pairing(model, model, count) for count in passes for model in models]
 
 
-def _round_robin(models: Sequence[int], games: int) -> list[_Fixture]:
-    """Neighbors meet first, so that all who have played are linked whenever play stops."""
+def _round_robin(models: Sequence[int], games: int) -> list[_Pairing]:
+    """Pairs all models. Neighbors meet first, so those that have played are always linked."""
     each = math.ceil(games / (2 * (len(models) - 1)))
     gaps = range(1, len(models))
     pairs = [pair for gap in gaps for pair in zip(models, models[gap:], strict=False)]
-    return [_Fixture(a, b, each) for pair in pairs for a, b in (pair, pair[::-1])]
-
-
-LEVELS = ("easy", "medium", "hard")
+    return [_Pairing(a, b, each) for pair in pairs for a, b in (pair, pair[::-1])]
 
 
 def prepare_folder(folder: Path, models: Sequence[Path]) -> None:
-    """Refuses before any game is played what would fail after the last."""
+    """Makes the opponents' folder, and refuses at once what would fail after the last game."""
     if len(models) < len(LEVELS):
         raise ConfigError(
             f"--opponents needs {len(LEVELS)} models or more, but there are {len(models)}. Name "
@@ -265,7 +258,7 @@ def prepare_folder(folder: Path, models: Sequence[Path]) -> None:
 
 
 def spread(placings: Sequence[Placing]) -> dict[str, Placing]:
-    """The weakest, the strongest, and the one nearest to halfway. `placings` has the best first."""
+    """Picks the weakest, the strongest and the nearest to halfway, from `placings`, best first."""
     hard, *between, easy = placings
     medium = min(between, key=lambda x: abs(x.value - (easy.value + hard.value) / 2))
     return dict(zip(LEVELS, (easy, medium, hard), strict=True))
@@ -310,7 +303,7 @@ def write_opponents(
 
 
 def _can_ship(path: Path, target: ExportTarget) -> bool:
-    """It has just played here. For Unity, it must also suit the package that the game announced."""
+    """Whether a model is an ONNX file that the game's Unity package, if any, would play right."""
     if path.is_dir():
         faults = ["It is a SavedModel."]
     elif target.is_unity:

@@ -17,7 +17,7 @@ from kerasrl.system.files import write_atomically
 
 logger = logging.getLogger(__name__)
 
-# The encoders hold every frame in memory at once.
+# The encoders hold every frame in RAM at once.
 _MAX_FRAMES = 1000
 _MAX_SIDE = 480
 _MIN_SIDE = 256
@@ -51,7 +51,7 @@ def check_video_path(path: Path) -> None:
 
 
 class VideoRecorder:
-    """The environment's own picture, or else what one agent's first camera sees."""
+    """Records the environment's own picture, or else what one agent's first camera sees."""
 
     def __init__(self, environment: Environment) -> None:
         self._renderer = environment if isinstance(environment, Renderer) else None

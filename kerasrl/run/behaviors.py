@@ -28,6 +28,12 @@ from kerasrl.store.open_run import OpenRun
 
 logger = logging.getLogger(__name__)
 
+_EXPLORED_DEVIATIONS = 3  # How far from its mean a new policy still acts.
+_GIVE_BOUNDS = (
+    "Give the action_space the finite bounds that the task needs: gymnasium.spaces.Box(low, high)."
+)
+_CLIP_ACTION = "If a ClipAction wrapper hides the bounds, remove it: kerasrl clips actions itself."
+
 
 class BehaviorRegistry:
     """Makes a trainer for each behavior, and says who plays for each team.
@@ -63,7 +69,7 @@ class BehaviorRegistry:
         self._suspected_misspelt: set[str] = set()
 
     def config_name(self, behavior: str) -> str:
-        """What the configuration calls a behavior. A Gymnasium one may have any name there."""
+        """Returns a behavior's name in the configuration. A Gymnasium one may have any there."""
         return self._config_names.get(behavior, behavior)
 
     def add_teams(self, teams: Mapping[TeamKey, BehaviorSpec]) -> None:
@@ -91,11 +97,11 @@ class BehaviorRegistry:
             self._keys.append(key)
 
     def expect_another_game(self) -> None:
-        """The scene may be edited between two Plays, so each team must show itself again."""
+        """Has each team checked again when it next appears, as the scene may have been edited."""
         self._unconfirmed = set(self._keys)
 
     def add_behavior(self, name: str, spec: BehaviorSpec | None, *, among: set[str]) -> Trainer:
-        """Without a `spec`, the behavior is as its demonstrations show it."""
+        """Makes a behavior's trainer. Without a `spec`, its demonstrations give one."""
         # The settings' relative paths are read here, and a game may have changed the directory.
         with contextlib.chdir(self._folder.started_in):
             trainer = self.trainers[name] = self._make_trainer(name, spec, among)
@@ -103,7 +109,7 @@ class BehaviorRegistry:
         return trainer
 
     def warn_of_misspelt_behaviors(self) -> None:
-        """Call once the game has had time to show what it has. Each name is warned of once."""
+        """Warns once of each configured behavior that is absent while another has no settings."""
         shown, listed = set(map(self.config_name, self.trainers)), self._settings.behaviors
         unlisted = sorted(shown - listed.keys())
         for name in listed:
@@ -238,7 +244,7 @@ def _check_untrained(trainer: Trainer) -> None:
 
 
 def _report_foreign_operators(trainer: Trainer) -> None:
-    """Says now, not after days of training, that Unity cannot run a user's encoder."""
+    """Refuses or warns of an encoder that Unity cannot run, before any training."""
     operators = check_exportable(trainer.policy)
     if not operators:
         return
@@ -259,17 +265,10 @@ def _report_foreign_operators(trainer: Trainer) -> None:
     )
 
 
-_EXPLORED_DEVIATIONS = 3
-_REMEDY = (
-    "Give the action_space the finite bounds that the task needs: gymnasium.spaces.Box(low, high)."
-)
-_CLIP_ACTION = "If a ClipAction wrapper hides the bounds, remove it: kerasrl clips actions itself."
-
-
 def check_action_bounds(
     behavior: str, actions: ActionSpec, settings: BehaviorSettings, *, is_resumed: bool
 ) -> None:
-    """An action that lacks a bound is not scaled, so it stays where the policy puts it.
+    """Refuses or warns of an action that lacks a bound, which cannot be scaled into its range.
 
     Raises:
         ConfigError: For a new run whose head is squashed. One that has begun may go on.
@@ -283,8 +282,10 @@ def check_action_bounds(
             name = algorithm.name.upper()
             problem = f"{found}. {name} needs both bounds, or it never acts beyond -1 to 1."
             if not is_resumed:
-                raise ConfigError(f"{problem} {_REMEDY} {_CLIP_ACTION} Or use trainer_type: ppo.")
-            logger.warning("%s %s Then start a new run.", problem, _REMEDY)
+                raise ConfigError(
+                    f"{problem} {_GIVE_BOUNDS} {_CLIP_ACTION} Or use trainer_type: ppo."
+                )
+            logger.warning("%s %s Then start a new run.", problem, _GIVE_BOUNDS)
             return
         # A Gaussian starts around 0. If all its samples are clipped, none is better than another.
         explores = not algorithm.is_offline and not is_resumed
@@ -295,6 +296,6 @@ def check_action_bounds(
                 "%s. A new policy acts around 0, so it will be clipped to that bound and may learn "
                 "nothing. %s",
                 found,
-                _REMEDY,
+                _GIVE_BOUNDS,
             )
             return

@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 SMOOTHING = 0.25
 """The share of the previous test's measure that `signal_smoothing` keeps."""
 TRUSTED_WINDOW = 100
-"""A mean of this many episodes passes as in ML-Agents. One of fewer must stand out from luck."""
+"""How many episodes pass by their mean alone, as in ML-Agents. Fewer must stand out from luck."""
 
 
 class LessonProgress(NamedTuple):
@@ -90,7 +90,7 @@ class Curriculum:
         return not self.current_criteria()
 
     def current_criteria(self) -> dict[str, CompletionCriteria]:
-        """Of each parameter that has a lesson left to pass."""
+        """Returns the criteria of each parameter that has a lesson left to pass."""
         criteria = {name: self._lesson(name).completion_criteria for name in self.lessons}
         return {name: each for name, each in criteria.items() if each}
 
@@ -114,13 +114,13 @@ class Curriculum:
             if (series := history.get(f"statistic {tag}")) and math.isfinite(value):
                 series.add(float(value))
 
-    def advance(self, standings: Mapping[str, LessonProgress]) -> list[Lesson]:
+    def advance(self, behaviors: Mapping[str, LessonProgress]) -> list[Lesson]:
         """Moves each parameter on by at most one lesson. Returns the lessons that were passed."""
         passed = {
             name: self._lesson(name)
             for name, criteria in self.current_criteria().items()
-            if criteria.behavior in standings
-            and self._is_met(name, criteria, standings[criteria.behavior])
+            if criteria.behavior in behaviors
+            and self._is_met(name, criteria, behaviors[criteria.behavior])
         }
         for name in passed:
             self.lessons[name] += 1
@@ -131,7 +131,7 @@ class Curriculum:
         return list(passed.values())
 
     def forget_results(self) -> None:
-        """What was earned in another lesson or game passes no lesson."""
+        """Drops all results, so that those of another lesson or game pass no lesson."""
         self._smoothed = {}
         for history in self._history.values():
             for series in history.values():
@@ -174,15 +174,15 @@ class Curriculum:
                 samples = saved.get("samples", saved["history"])
                 series.samples.extend(samples.get(behavior, {}).get(name, ()))
 
-    def _is_met(self, name: str, criteria: CompletionCriteria, standing: LessonProgress) -> bool:
+    def _is_met(self, name: str, criteria: CompletionCriteria, behavior: LessonProgress) -> bool:
         history = self._history[criteria.behavior]
         episodes = history["group_reward" if criteria.measure == "group_reward" else "reward"]
         if len(episodes.window) < criteria.min_lesson_length:
             return False
         if criteria.measure == "progress":
-            return standing.progress > criteria.threshold
+            return behavior.progress > criteria.threshold
         if criteria.measure == "elo":
-            return standing.elo is not None and standing.elo > criteria.threshold
+            return behavior.elo is not None and behavior.elo > criteria.threshold
         series = history[_series(criteria)]
         values = [value for value in series.window if value is not None]
         if not values:
@@ -197,7 +197,7 @@ class Curriculum:
         )
 
     def _find_lesson(self, parameter: str, /, name: str, number: int) -> int:
-        """Users add and remove lessons between runs, so the name counts, not the number."""
+        """Returns a saved lesson's present number. It goes by name, as lessons come and go."""
         names = [lesson.name for lesson in self._parameters[parameter].curriculum]
         if matches := [index for index, other in enumerate(names) if other == name]:
             return min(matches, key=lambda index: abs(index - number))

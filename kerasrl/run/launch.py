@@ -1,10 +1,17 @@
-"""Starts a run. What can be refused is refused first, and the game starts before the slow imports."""
+"""Starts a run, and reads its result.
+
+Whatever can be refused is refused first, and the game starts before TensorFlow is imported.
+"""
 
 import contextlib
+import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
+import attrs
+
+from kerasrl.data.scores import Score
 from kerasrl.envs.kinds import find_kind, missing_paths, with_absolute_player
 from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.errors import ConfigError
@@ -23,7 +30,7 @@ from kerasrl.run.remaining import (
     without_outdated_targets,
 )
 from kerasrl.run.reports import Timers
-from kerasrl.run.results import TrainingResult, read_results
+from kerasrl.run.scores.best import Record, Source, open_entry
 from kerasrl.run.starting.sources import find_saves, secure_start
 from kerasrl.settings import RunSettings, resolve_seeds
 from kerasrl.store.folder import RunFolder, source_path
@@ -31,28 +38,66 @@ from kerasrl.store.open_run import OpenRun
 from kerasrl.store.saves import CheckpointStore, SavedRun
 from kerasrl.system.backend import start_tensorflow
 from kerasrl.system.console import ConsoleWriter
+from kerasrl.system.files import newest_model
 from kerasrl.system.statistics import StatsWriter, load_writer
 from kerasrl.system.stopping import StopRequest
 
 logger = logging.getLogger(__name__)
 
-
-def start_pool(recipes: Sequence[EnvRecipe], *, threaded: bool) -> Pool:
-    """Starts one worker for each recipe, without waiting for its game.
-
-    Args:
-        threaded: Workers go on playing, under their latest orders, between collects.
-    """
-    if address := recipes[0].settings.ray_address:
-        from kerasrl.rollout.ray_actors import RayActors
-
-        return RemotePool(recipes, RayActors(address), threaded=threaded)
-    if threaded or len(recipes) > 1:
-        return RemotePool(recipes, Subprocesses(recipes[0].directory), threaded=threaded)
-    return LocalPool(recipes[0])
-
-
 _SEED_STRIDE = 1_000_003  # A resumed run's games must not replay the episodes that it began with.
+
+
+@attrs.frozen(kw_only=True)
+class BehaviorResult:
+    """How one behavior's training ended.
+
+    A reward is None if no episode ended, and a path is None if there is no such model.
+
+    Attributes:
+        mean_reward: Per episode, own and group reward together, in the last summary.
+        best_reward: The estimate by which the best model was chosen, unless it has a rating.
+        reached_target: It ended at its `target_reward`.
+        saved_model: The base path, which holds a folder per version.
+        best_rating: The best model's ELO, if it was chosen in self-play.
+        best_predates_resume: The best model is one from before this resume.
+        reached_plateau: It ended because its score had stopped rising, by `stop_on_plateau`.
+        onnx_to_ship: `onnx`, or `best_onnx` if that is the better model.
+        score: That model's, if anything is known of it.
+        score_source: "training", "play", "evaluation", "rating" or "validation".
+        has_levelled_off: Its score had stopped rising, whether or not that ended it.
+        kept_onnx: The models that passed a lesson, or were the best of an earlier task.
+    """
+
+    step: int
+    mean_reward: float | None
+    best_reward: float | None
+    reached_target: bool
+    onnx: Path | None
+    best_onnx: Path | None
+    saved_model: Path | None
+    best_rating: float | None = None
+    best_predates_resume: bool = False
+    reached_plateau: bool = False
+    onnx_to_ship: Path | None = None
+    score: Score | None = None
+    score_source: Source | None = None
+    has_levelled_off: bool = False
+    kept_onnx: Sequence[Path] = ()
+
+
+@attrs.frozen(kw_only=True)
+class TrainingResult:
+    """What `kerasrl.train` returns.
+
+    Attributes:
+        path: The run's folder.
+        behaviors: Those that have a checkpoint and are not frozen.
+        was_stopped: By a signal or a callback, so that resuming would go on.
+    """
+
+    path: Path
+    behaviors: Mapping[str, BehaviorResult]
+    was_stopped: bool
 
 
 def launch(
@@ -75,20 +120,12 @@ def launch(
         if folder.is_resumed:
             saved = without_outdated_targets(settings, folder, find_saves(settings, folder, store))
         left = find_remaining(settings, saved)
+        result = functools.partial(_read_results, folder, store, saved)
         finished_by_us = {name for name in left.finished if store.newest(name)}
         if left.is_over:
             _say_it_is_over(left, saved)
             if all(is_exported(folder, store, name) for name in finished_by_us):
-                names = sorted(left.finished)
-                return read_results(
-                    folder,
-                    store,
-                    names,
-                    resumed=saved,
-                    at_target=left.at_target,
-                    at_plateau=left.at_plateau,
-                    was_stopped=False,
-                )
+                return result(sorted(left.finished), left.at_target, left.at_plateau)
 
         check_networks(settings, saved, left)
         secure_start(settings, folder)
@@ -135,15 +172,72 @@ def launch(
         names += sorted((left.finished | left.unfinished) - trainers.keys())
         at_target = left.at_target | {name for name, x in trainers.items() if x.has_reached_target}
         at_plateau = left.at_plateau | {name for name, x in trainers.items() if x.has_plateaued}
-        return read_results(
-            folder,
-            store,
-            names,
-            resumed=saved,
-            at_target=at_target,
-            at_plateau=at_plateau,
-            was_stopped=stop.is_set(),
+        return result(names, at_target, at_plateau, was_stopped=stop.is_set())
+
+
+def start_pool(recipes: Sequence[EnvRecipe], *, threaded: bool) -> Pool:
+    """Starts one worker for each recipe, without waiting for its game.
+
+    Args:
+        threaded: Workers go on playing, under their latest request, between collects.
+    """
+    if address := recipes[0].settings.ray_address:
+        from kerasrl.rollout.ray_actors import RayActors
+
+        return RemotePool(recipes, RayActors(address), threaded=threaded)
+    if threaded or len(recipes) > 1:
+        return RemotePool(recipes, Subprocesses(recipes[0].directory), threaded=threaded)
+    return LocalPool(recipes[0])
+
+
+def _read_results(
+    folder: RunFolder,
+    store: CheckpointStore,
+    resumed: SavedRun,
+    behaviors: Sequence[str],
+    at_target: Collection[str],
+    at_plateau: Collection[str],
+    *,
+    was_stopped: bool = False,
+) -> TrainingResult:
+    """Reads the result from the run's folder, so a run that was already over has one too."""
+
+    def if_there(path: Path) -> Path | None:
+        return folder.shown(path) if path.exists() else None
+
+    results = {}
+    for name in behaviors:
+        began, best = resumed.behaviors.get(name), store.best(name)
+        if not (newest := store.newest(name) or began):  # Only ML-Agents may have saved it.
+            continue
+        saved_best, saved_final = open_entry(folder, best), open_entry(folder, store.newest(name))
+        best_score = saved_best.score if saved_best else {}
+        onnx = if_there(newest_model(folder.model(name)))
+        best_onnx = if_there(newest_model(folder.best_model(name)))
+        # A run that was killed, or saved by an earlier release, has picked nothing.
+        pick = (saved_final and saved_final.counters.get("pick")) or {}
+        picked = onnx if pick.get("is_final", True) else best_onnx
+        record = Record.from_json(pick["record"], 0) if picked and pick.get("record") else None
+        kept = (folder.kept_model(name, x, e.step) for e in store.kept(name) for x in e.labels)
+        results[name] = BehaviorResult(
+            step=newest.step,
+            mean_reward=newest.reward,
+            best_reward=best_score.get("reward"),
+            reached_target=name in at_target,
+            reached_plateau=name in at_plateau,
+            onnx=onnx,
+            best_onnx=best_onnx,
+            saved_model=if_there(folder.serving(name)),
+            best_rating=best_score.get("rating"),
+            onnx_to_ship=picked or onnx,
+            score=record.score if record else None,
+            score_source=record.source if record else None,
+            has_levelled_off=pick.get("has_levelled_off", False),
+            kept_onnx=list(filter(None, map(if_there, kept))),
+            best_predates_resume=bool(best and began and best.serial <= began.serial),
         )
+    path = folder.shown(folder.path)
+    return TrainingResult(path=path, behaviors=results, was_stopped=was_stopped)
 
 
 def _refuse_hopeless(settings: RunSettings) -> None:
@@ -168,7 +262,7 @@ def _refuse_hopeless(settings: RunSettings) -> None:
 
 
 def _is_offline(settings: RunSettings) -> bool:
-    """Cloning needs no game, so it does not wait for the Editor."""
+    """Whether the run only clones, and so need not wait for the Editor."""
     only_clones = all(behavior.algorithm.is_offline for behavior in settings.behaviors.values())
     kind = find_kind(settings.env_settings.env_path)
     has_no_game = kind.is_started_by_user and not settings.checkpoint_settings.inference
@@ -178,7 +272,7 @@ def _is_offline(settings: RunSettings) -> bool:
 def _recipes(
     settings: RunSettings, folder: RunFolder, saved: SavedRun, factory: Callable[..., object] | None
 ) -> list[EnvRecipe]:
-    """A new run's games get its seed plus their worker's id, as they do from ML-Agents."""
+    """Returns each worker's recipe. A new run adds the worker's id to its seed, like ML-Agents."""
     env, resumes = settings.env_settings, saved.resumes
     return [
         EnvRecipe(

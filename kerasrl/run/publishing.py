@@ -34,7 +34,7 @@ MAX_PENDING = 8  # Beyond so many jobs, training waits for the oldest.
 
 
 class Export(NamedTuple):
-    """A checkpoint's numbered model, its kept ones, and the best model if it is the best.
+    """A checkpoint to export: as its numbered model, its kept ones, and the best if it is that.
 
     Attributes:
         is_served: It also becomes `<Behavior>.onnx` and a SavedModel version, which go together.
@@ -60,7 +60,7 @@ class _Model(NamedTuple):
 
 
 class Publisher:
-    """Call `publish` after each save, and `close` at the end."""
+    """Exports models in the background. Call `publish` after each save, and `close` at the end."""
 
     def __init__(
         self,
@@ -81,7 +81,7 @@ class Publisher:
         self._listed: dict[str, dict[int, dict[str, Any]]] = {}  # By behavior, then by save.
 
     def publish(self, exports: Sequence[Export]) -> None:
-        """Has these made, and then the status file written."""
+        """Queues these exports, and then the writing of the status file."""
         pending = self._background.pending
         # A job that has yet to start will write the status.
         if self._folder.is_read_only or (len(pending) > 1 and not exports):
@@ -93,7 +93,7 @@ class Publisher:
         self._background.submit(self._export_all, exports)
 
     def close(self) -> bool:
-        """Waits for every export. False if a `<Behavior>.onnx` is not the newest."""
+        """Waits for every export. Returns False if a `<Behavior>.onnx` is not the newest."""
         self._background.close()
         return all(self._written.get(path) == serial for path, serial in self._to_serve.items())
 
@@ -169,14 +169,14 @@ class Publisher:
             convert(None, None)
 
     def _policy(self, behavior: str, saved: SavedBehavior) -> PolicyCopy:
-        """Kept, as only its first export is slow. One from before a resume may not fit."""
+        """Returns a policy that fits the checkpoint. It is reused, as its first export is slow."""
         kept = self._policies.get(behavior)
         if kept is None or not _is_built_alike(kept[0], saved):
             self._policies[behavior] = saved, PolicyCopy(behavior, saved.spec, saved.settings)
         return self._policies[behavior][1]
 
     def _list_numbered(self, behavior: str) -> None:
-        """Lists only models that exist, so that a script can open whatever it finds there."""
+        """Lists in the status the numbered models that exist, so a script can open any of them."""
         known, listed = self._listed.get(behavior, {}), {}
         for entry in self._store.numbered(behavior):
             if entry.serial in known:
@@ -209,7 +209,7 @@ def _read_model(checkpoint: Path, game: BehaviorSpec | None) -> _Model:
 
 
 def _is_built_alike(one: SavedBehavior, other: SavedBehavior) -> bool:
-    """Specs are compared as stored, since their `==` leaves out the export's target."""
+    """Whether both have one network. Specs are compared as stored: `==` leaves out the target."""
     first, second = ((x.spec.to_json(), x.settings, x.learner_version) for x in (one, other))
     return first == second
 

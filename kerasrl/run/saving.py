@@ -1,4 +1,4 @@
-"""When a run is saved and its models exported, and what happens if that fails."""
+"""Decides when a run is saved and its models exported, and what happens if that fails."""
 
 import logging
 import math
@@ -23,11 +23,11 @@ logger = logging.getLogger(__name__)
 
 RETRY_SECONDS = 15.0
 BEST_EXPORT_SECONDS = 60.0
-"""Early on, every score is the best so far. Converting each would slow training down."""
+"""The least time between exports of the best model. Early on, every score is a new best."""
 EARLIER_BEST = "earlier-best"
 
 Capture = Callable[[], tuple[dict[str, BehaviorState], dict[str, Any]]]
-"""The state of every behavior that has any to save, and of the run itself."""
+"""Returns the state of every behavior that has any to save, and that of the run itself."""
 
 
 class Saver:
@@ -58,7 +58,7 @@ class Saver:
         self._next_autosave = time.monotonic() + autosave_seconds
         self._next_best_export = time.monotonic() + BEST_EXPORT_SECONDS
         self._unexported_best: set[str] = set()
-        self._owed: set[str] = set()  # The behaviors whose next checkpoint is a numbered one.
+        self._numbered: set[str] = set()  # The behaviors whose next checkpoint is a numbered one.
         self._due_at: dict[str, list[int]] = {}  # Of those that the interval asks for.
         self._labels: dict[str, list[str]] = {}  # Of those whose next checkpoint is kept for good.
         self._unexported_kept: list[Export] = []
@@ -67,18 +67,18 @@ class Saver:
         self._is_failing = False
 
     def ask_for_checkpoint(self, behavior: str, *due_at: int) -> None:
-        self._owed.add(behavior)
+        self._numbered.add(behavior)
         self._due_at.setdefault(behavior, []).extend(due_at)
         self._is_asked = True
 
     def save_if_asked(self) -> None:
-        """Saves if a numbered checkpoint is due, or the judge has found a best policy."""
+        """Saves if a numbered checkpoint is due, or a behavior has a new best policy."""
         if self._is_asked or self._tracker.winners:
             self._try_saving()
 
     def save_numbered(self, behaviors: Collection[str]) -> None:
-        """Saves at a stop, and brings every model up to date, as a long wait may follow."""
-        self._owed |= set(behaviors)
+        """Saves at the Editor's Stop, and updates every model, as a long wait may follow."""
+        self._numbered |= set(behaviors)
         self._try_saving()
         self._export_best()
 
@@ -88,7 +88,7 @@ class Saver:
         Args:
             held: A behavior whose checkpoint is kept for `make_held_best`.
         """
-        return self._try_saving(pays_owed=False, held=held)
+        return self._try_saving(with_numbered=False, held=held)
 
     def make_held_best(self, behavior: str, score: Mapping[str, Any]) -> bool:
         """Makes the evaluated checkpoint the best, with this score. Tells whether it worked."""
@@ -98,11 +98,11 @@ class Saver:
             _report_unkept(behavior, error)
             return False
         self._unexported_best.add(behavior)
-        self.hasten_autosave()  # For the judge's state.
+        self._next_autosave = time.monotonic()  # So that a manifest lists it.
         return True
 
     def keep_best(self, behavior: str) -> None:
-        """Keeps the present best for good, under a name of its own: the search starts anew."""
+        """Keeps the present best for good, under a name of its own, before a new search."""
         best = self._store.best(behavior)
         if best is None or EARLIER_BEST in best.labels or self._folder.is_read_only:
             return
@@ -113,16 +113,14 @@ class Saver:
         model = self._folder.shown(self._folder.kept_model(behavior, EARLIER_BEST, best.step))
         logger.info("The best model of '%s' so far is kept as %s.", behavior, model)
         self._unexported_kept.append(Export(behavior, best))
-        self.hasten_autosave()
+        self._next_autosave = time.monotonic()  # That save has it exported.
 
-    def keep_present(self, behaviors: Collection[str], label: str) -> None:
-        """Saves now, and keeps these behaviors for good, as having passed the lesson `label`."""
+    def keep_passed(self, behaviors: Collection[str], lesson: str) -> None:
+        """Saves now, and keeps these behaviors for good, as having passed `lesson`."""
         for name in behaviors:
-            self._labels.setdefault(name, []).append(f"passed-{label}")
-        self._try_saving()
-
-    def hasten_autosave(self) -> None:
-        self._next_autosave = time.monotonic()
+            self._labels.setdefault(name, []).append(f"passed-{lesson}")
+        if behaviors:
+            self._try_saving()
 
     def save_if_due(self) -> None:
         now = time.monotonic()
@@ -139,7 +137,7 @@ class Saver:
         """
         try:
             if behaviors:
-                self._owed |= set(behaviors)
+                self._numbered |= set(behaviors)
                 self._save()
         finally:
             self._export_best()
@@ -148,9 +146,9 @@ class Saver:
         if not has_exported:
             raise ExportError("The run is saved, but its final model is not exported: see above.")
 
-    def _try_saving(self, *, pays_owed: bool = True, held: str | None = None) -> bool:
+    def _try_saving(self, *, with_numbered: bool = True, held: str | None = None) -> bool:
         try:
-            self._save(pays_owed=pays_owed, held=held)
+            self._save(with_numbered=with_numbered, held=held)
         except CheckpointError as error:
             self._tracker.note_save(has_worked=False)
             if not self._is_failing:
@@ -163,18 +161,18 @@ class Saver:
             self._is_failing = False
         return not self._is_failing
 
-    def _save(self, *, pays_owed: bool = True, held: str | None = None) -> None:
-        owed, due_at = (self._owed, self._due_at) if pays_owed else (set(), {})
-        self._is_asked &= not pays_owed
+    def _save(self, *, with_numbered: bool = True, held: str | None = None) -> None:
+        numbered, due_at = (self._numbered, self._due_at) if with_numbered else (set(), {})
+        self._is_asked &= not with_numbered
         tracker, (states, run_state) = self._tracker, self._capture()
         states = {name: tracker.stamp(name, state) for name, state in states.items()}
         best = set(tracker.winners)
-        stopped = {name for name in owed - due_at.keys() if not _is_at_end(states.get(name))}
+        stopped = {name for name in numbered - due_at.keys() if not _is_at_end(states.get(name))}
         labels = {name: self._labels[name] for name in self._labels.keys() & states.keys()}
         self._store.save(
             states,
             run_state | tracker.save(),
-            numbered=owed,
+            numbered=numbered,
             stopped=stopped,
             best=best,
             labels=labels,
@@ -185,23 +183,25 @@ class Saver:
         self._next_autosave = time.monotonic() + self._autosave_seconds
         self._unexported_best |= best
 
-        saved = ((name, self._store.newest(name)) for name in sorted({*owed, *labels}))
-        exports = [Export(name, entry, is_served=name in owed) for name, entry in saved if entry]
+        saved = ((name, self._store.newest(name)) for name in sorted({*numbered, *labels}))
+        exports = [
+            Export(name, entry, is_served=name in numbered) for name, entry in saved if entry
+        ]
         if self._folder.is_resumed:
             for name in sorted(states.keys() - self._ever_saved):
                 exports += self._missed_exports(name, states[name].spec)
         exports += self._unexported_kept
         self._labels, self._unexported_kept = {}, []
-        if pays_owed:
-            self._owed, self._due_at = set(), {}
+        if with_numbered:
+            self._numbered, self._due_at = set(), {}
         self._ever_saved |= states.keys()
         self._on_saved()
         self._publisher.publish(exports)
 
     def _missed_exports(self, name: str, game: BehaviorSpec) -> Iterator[Export]:
-        """Those that a kill cut off, or whose files were deleted or went with abandoned saves.
+        """Yields the exports that a resume must make up for, after a kill or a deleted file.
 
-        And the best model, if it was made for another Unity package or order of sensors.
+        The best model is among them if it was made for another Unity package or order of sensors.
         """
         newest = self._store.numbered(name)[-1:]
         entries = unexported(self._folder, self._store, self._status, name)

@@ -22,19 +22,22 @@ from kerasrl.system.statistics import EXPLORING_REWARD, OUTCOMES, TIME_LIMIT, Ag
 
 logger = logging.getLogger(__name__)
 
+DECISIONS_PER_LESSON_TEST = 256
 _REMEMBERED = 2**14  # An episode would have to outlast this many swaps to be forgotten.
 
 
 class Conditions(NamedTuple):
+    """The lessons and opponents under which a round is played."""
+
     lessons: Mapping[str, int]
     learning_team: int | None
     opponents: Mapping[str, Rating]
 
 
 class ConditionLog:
-    """Numbers the rounds, so that a late result passes no later lesson and rates no stranger.
+    """Records each round's conditions, so a late result counts for its own lesson and opponent.
 
-    A round's number travels with its orders, rollouts and episodes, as their `context`.
+    A round's number travels with its request, rollouts and episodes, as their `context`.
     """
 
     def __init__(self) -> None:
@@ -65,17 +68,14 @@ class ConditionLog:
             yield self._conditions[place - 1], episodes[places[round_of] == place]
 
 
-DECISIONS_PER_LESSON_TEST = 256
-
-
 class Scheduler:
-    """Joins the curriculum and self-play to the trainers.
+    """Makes each round's request, and hands its results to the lessons, ratings and scores.
 
     Args:
         games: As for `Scorer`.
 
     Attributes:
-        resets: How often either has asked for every environment to be reset.
+        resets: How often a lesson or a team change has asked for every environment to be reset.
         scorer: Is handed each behavior's own results in the present lessons.
     """
 
@@ -123,7 +123,7 @@ class Scheduler:
     def watch(self, rollout: Rollout) -> Rollout:
         """Hands out the results of play. Returns the rollout, less what nobody may learn from.
 
-        A worker finishes its round under the orders that it began with, so a rollout may come
+        A worker finishes its round under the request that it began with, so a rollout may come
         from an earlier lesson, or from a team whose turn has ended since.
         """
         trainers, self_play = self._registry.trainers, self._self_play
@@ -156,7 +156,7 @@ class Scheduler:
     def advance(self) -> list[str]:
         """Changes whatever is due to change. Returns the names of the lessons that were passed."""
         has_new_learner = self._self_play.advance()
-        passed = [] if self.curriculum.is_complete else self.curriculum.advance(self._standings())
+        passed = [] if self.curriculum.is_complete else self.curriculum.advance(self._progress())
         criteria = (lesson.completion_criteria for lesson in passed)
         if has_new_learner or any(each and each.require_reset for each in criteria):
             self.resets += 1
@@ -187,7 +187,7 @@ class Scheduler:
         return Conditions(lessons, self_play.learning_team, self_play.opponents())
 
     def _record_statistics(self, rollout: Rollout) -> None:
-        """A statistic names no episode, so it counts once those of the lesson before have ended."""
+        """Gives statistics to the curriculum, once the earlier lesson's episodes have all ended."""
         for name in () if self.curriculum.is_complete else self._registry.trainers:
             tables = [
                 each[~each.truncated & (each.lengths <= PATIENCE)]  # The others may never end.
@@ -203,7 +203,7 @@ class Scheduler:
     def _report_and_rate(
         self, name: str, began: Conditions, results: Episodes, rollout: Rollout
     ) -> None:
-        """Takes results as they end. Each is rated against the opponent that it began with."""
+        """Reports episodes as they end, and rates each against the opponent that it began with."""
         trainer, leagues = self._registry.trainers[name], self._self_play.leagues
         explored, add = self.scorer.explored(name, results), trainer.statistics.add
         add(EXPLORING_REWARD, results.rewards[explored])
@@ -212,20 +212,19 @@ class Scheduler:
         if not (opponent := began.opponents.get(name)):
             return
         ended = Episodes.concatenate([x for key, x in rollout.episodes.items() if key in leagues])
-        rivals, outcome_tracker = ended[ended.teams != began.learning_team], self._outcome_tracker
-        outcome_tracker.observe(results, rivals)
-        outcomes = outcome_tracker.outcomes(results, rivals)
+        rivals = ended[ended.teams != began.learning_team]
+        self._outcome_tracker.observe(results, rivals)
+        outcomes = self._outcome_tracker.outcomes(results, rivals)
         counts = np.isfinite(outcomes) & ~explored
         for tag, outcome in zip(OUTCOMES, (WON, DRAWN, LOST), strict=True):
             add(tag, outcomes[counts] == outcome)
         # At a time limit the last reward decides nothing, as in ML-Agents. The returns do.
-        for outcome in outcomes[
-            counts & (outcome_tracker.goes_by_returns | ~results.truncated)
-        ].tolist():
+        is_decided = self._outcome_tracker.goes_by_returns | ~results.truncated
+        for outcome in outcomes[counts & is_decided].tolist():
             leagues[name].add_result(opponent, outcome)
 
     def _measure(self, name: str, episodes: Episodes) -> None:
-        """Takes results as they began."""
+        """Gives episodes to the scorer and the curriculum, in the order in which they began."""
         for results in self._present_results(name, episodes):
             self.scorer.note_settled(name, results)
             if not self.curriculum.is_complete:
@@ -234,23 +233,23 @@ class Scheduler:
                     self.curriculum.record_episodes(alias, marked)
 
     def _present_results(self, name: str, episodes: Episodes) -> Iterator[Episodes]:
-        """The behavior's own that began in the present lessons."""
+        """Yields the behavior's own episodes that began in the present lessons."""
         for began, results in self._own_results(name, episodes):
             if began.lessons == self.curriculum.lessons:
                 yield results
 
     def _own_results(self, name: str, episodes: Episodes) -> Iterator[tuple[Conditions, Episodes]]:
-        """By the conditions under which they began. Opponents' results are nobody's."""
+        """Yields the behavior's episodes by the conditions they began in, without opponents'."""
         for began, results in self._condition_log.split(episodes):
             if name in self._self_play.leagues:
                 results = results[results.teams == began.learning_team]
             yield began, results
 
     def _aliases(self, behavior: str) -> set[str]:
-        """A criterion may use the environment's name for a behavior, or the configuration's."""
+        """Returns the names that a criterion may use: the game's, and the configuration's."""
         return {behavior, self._registry.config_name(behavior)}
 
-    def _standings(self) -> dict[str, LessonProgress]:
+    def _progress(self) -> dict[str, LessonProgress]:
         leagues = self._self_play.leagues
         return {
             alias: LessonProgress(
@@ -262,8 +261,8 @@ class Scheduler:
         }
 
     def _warn_of_endless_lessons(self) -> None:
-        """Waits for a summary, by when the game has had time to show what it has."""
-        known = self._standings()
+        """Warns of criteria that name a behavior, rating or statistic that the game lacks."""
+        known = self._progress()
         rated = {alias for name in self._self_play.opponents() for alias in self._aliases(name)}
         for criteria in self.curriculum.all_criteria():
             if criteria.behavior not in known:

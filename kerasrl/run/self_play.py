@@ -22,7 +22,7 @@ RATING_ERROR = math.sqrt(400 / math.log(10) / 2)
 
 @attrs.define(eq=False)
 class Rating:
-    """Kept apart from the weights, so that waiting for a game's result holds no snapshot alive."""
+    """An ELO, apart from its weights so that an unfinished game keeps no snapshot alive."""
 
     elo: float
 
@@ -38,7 +38,7 @@ class Snapshot:
 
 
 def rate(player: Rating, opponent: Rating, result: float) -> None:
-    """Elo's update with K = 1. `result` is 1 for a win, 0.5 for a draw and 0 for a loss."""
+    """Applies Elo's update with K = 1. `result` is 1 for a win, 0.5 for a draw and 0 for a loss."""
     change = result - 1 / (1 + 10 ** ((opponent.elo - player.elo) / 400))
     if player is not opponent:
         player.elo += change
@@ -69,7 +69,7 @@ class League:
         self.games += opponent is not self.rating
 
     def score(self) -> Score:
-        return Score(self.rating.elo, RATING_ERROR, self.games, self.games)
+        return Score(self.rating.elo, RATING_ERROR, max(self.games, 1), self.games)
 
     def take_snapshot(self, latest: TeamRequest) -> None:
         snapshot = Snapshot(latest.weights, latest.normalizer, Rating(self.rating.elo))
@@ -158,7 +158,7 @@ class SelfPlay:
             self.learning_team = key.team
 
     def teams_of(self, behavior: str) -> list[int]:
-        """Empty if it is not in self-play."""
+        """Returns a behavior's team ids, or none if it is not in self-play."""
         return sorted(key.team for key in self._keys if key.behavior == behavior)
 
     def is_opponent(self, key: TeamKey) -> bool:
@@ -170,7 +170,7 @@ class SelfPlay:
         return attrs.evolve(self._trainers[key.behavior].team_request(), record=False)
 
     def opponents(self) -> dict[str, Rating]:
-        """Whom each behavior is rated against: an opponent of its own name, if it has one."""
+        """Returns whom each behavior is rated against: an opponent of its own name, if any."""
         teams = self._opposing_teams()
         rivals = {
             name: min(teams, key=lambda key: key.behavior != name)
@@ -179,7 +179,7 @@ class SelfPlay:
         return {name: self.leagues[x.behavior].rating_of(x.team) for name, x in rivals.items()}
 
     def decisions_until_change(self) -> int | None:
-        """How long a worker may play before a swap, a snapshot or a team change could be due."""
+        """Returns how long a worker may play before a swap, snapshot or team change can be due."""
         swapping = [self.leagues[key.behavior] for key in self._opposing_teams()]
         limits = [league.settings.swap_steps + 1 - league.opponent_steps for league in swapping]
         # Steps come in late, by whole segments, so counting these down would only make rounds tiny.
@@ -189,7 +189,7 @@ class SelfPlay:
         return min(limits, default=None)
 
     def count(self, steps: Mapping[str, int], decisions: Mapping[TeamKey, int]) -> None:
-        """Takes one rollout's steps learned from, by behavior, and its decisions."""
+        """Counts one rollout's steps learned from, by behavior, and its decisions."""
         for key in filter(self.is_opponent, decisions):
             self.leagues[key.behavior].opponent_steps += decisions[key]
             self._idle_steps += decisions[key]

@@ -47,15 +47,17 @@ class Milestone(NamedTuple):
 
 
 class Trainer:
-    """Without a learner, as when it is frozen or for --inference, a behavior only plays.
+    """Feeds one behavior's experience to its learner, and counts its steps.
+
+    Without a learner, as when it is frozen or for --inference, a behavior only plays.
 
     Attributes:
         step: Steps learned from.
-        first_step: The step at which this process took over.
+        first_step: The step at which this process began.
         mean_reward: Own plus group reward per episode, in the latest summary that had any.
-        reward_at_target: The score with which the judge found `target_reward` reached.
+        reward_at_target: The score with which it reached `target_reward`.
         was_trained_on_raw_vectors: Its normalizers then move without changing how it acts.
-        has_plateaued: The judge has ended its training, as `stop_on_plateau` asks.
+        has_plateaued: Its training has ended, as `stop_on_plateau` asks.
     """
 
     def __init__(
@@ -151,7 +153,7 @@ class Trainer:
         )
 
     def team_request(self) -> TeamRequest:
-        """The latest policy. Its parts are the same objects for as long as they are unchanged."""
+        """Returns the latest policy. Its parts stay the same objects while they are unchanged."""
         if self._weights is None or self._weights.version != self.updates:
             self._weights = Weights(self._acting_graph().weights(), self.updates)
         if self._normalizer is None:
@@ -170,7 +172,7 @@ class Trainer:
         )
 
     def step_budget(self, num_workers: int, *, threaded: bool) -> int:
-        """The steps that one worker should gather before this trainer sees them."""
+        """Returns how many steps one worker should gather before this trainer sees them."""
         assert self.learner
         settings, rollout_size = self.settings, self.learner.rollout_size
         if threaded and rollout_size:
@@ -187,7 +189,7 @@ class Trainer:
         return min(budget, settings.summary_freq, settings.checkpoint_interval)
 
     def play_budget(self, num_workers: int) -> int:
-        """The decisions that one worker may play, so that each summary has its own episodes."""
+        """Returns how long one worker may only play, so that each summary has its own episodes."""
         until = self._next_milestone() - self.step - self._played
         return max(until // num_workers, min(MIN_BUDGET, self.settings.summary_freq))
 
@@ -213,7 +215,7 @@ class Trainer:
             self._replay_learner.adapt(change)
 
     def free_memory(self) -> None:
-        """The run is ending, so experience that no checkpoint holds can go."""
+        """Frees the RAM of experience that no checkpoint holds. For a run that is ending."""
         if self.learner:
             self.learner.free_memory()
 
@@ -242,11 +244,11 @@ class Trainer:
             self._background.add_callback(count_skips)
 
     def catch_up(self) -> None:
-        """Waits for the steps that the learner takes while the game plays."""
+        """Waits for the gradient steps that the learner takes in the background."""
         self._background.close()
 
     def report_late_steps(self) -> None:
-        """Writes the summaries that were held for such steps, if those have been taken."""
+        """Writes the summaries that waited for background gradient steps, if those are done."""
         self._background.run_callbacks()
 
     def raise_if_diverged(self) -> None:
@@ -259,7 +261,7 @@ class Trainer:
             )
 
     def milestones(self) -> Iterator[Milestone]:
-        """Each multiple of `summary_freq` and `checkpoint_interval` passed since the last call."""
+        """Yields each new multiple of `summary_freq` and `checkpoint_interval` that was passed."""
         summaries, checkpoints = self.settings.summary_freq, self.settings.checkpoint_interval
         while (step := self._next_milestone()) <= self.step + self._played:
             self._passed = step
@@ -270,7 +272,7 @@ class Trainer:
     def summarize(
         self, step: int, seconds: float, write: Callable[[Summary], None] = lambda _: None
     ) -> Summary:
-        """Returns what is known now. `write` gets it once it has the losses of every late step."""
+        """Returns the summary so far. `write` gets it once the background's losses are in it."""
         was_training = self.learner is not None and step <= self.step
         heading, period = (self.name, step, seconds, was_training), self.statistics.present_period()
         summary = self.statistics.summarize(*heading)
@@ -314,7 +316,7 @@ class Trainer:
         counters: Mapping[str, Any],
         arrays: Mapping[str, np.ndarray],
     ) -> None:
-        """Everything of `state` but the variables."""
+        """Restores everything of `state` but the variables."""
         self.step = self.first_step = self._passed = step
         self.mean_reward = reward
         self.reward_at_target = counters.get("reward_at_target")
@@ -325,7 +327,7 @@ class Trainer:
             self.learner.restore(counters["learner"], arrays)
 
     def _plugin_code(self) -> contextlib.AbstractContextManager[None]:
-        """A fault in a plug-in is reported as the user's, with its own traceback."""
+        """Returns a context that reports a plug-in's fault as the user's, with its traceback."""
         name = self.settings.trainer_type
         is_ours = name in BUILT_IN_ALGORITHMS
         return contextlib.nullcontext() if is_ours else user_code(f"The learner {name!r}")

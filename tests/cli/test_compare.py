@@ -46,7 +46,7 @@ def column(report, key):
 
 def test_a_run_alone_stands_for_its_checkpoints_and_plays_under_its_wrappers(capsys):
     run = write_run("a", {900: 1, 1000: 5, 2000: 3}, wrappers=["tests.evaluation.games:Doubled"])
-    report = compare(capsys, run, "--num-areas", 5)
+    report = compare(capsys, run, "--num-areas", 5, "--trust", "tests.evaluation.games:Doubled")
     assert column(report, "model") == ["Bid-1000.onnx", "Bid-2000.onnx", "Bid-900.onnx"]
     assert column(report, "mean_reward") == [2 * 2 * 5, 2 * 2 * 3, 2 * 2 * 1]
     assert column(report, "episodes") == [12] * 3

@@ -10,8 +10,7 @@ import pytest
 from kerasrl.learners.ppo import critic
 from kerasrl.learners.ppo.buffer import BufferSizeCheck, Minibatches, standardized
 from kerasrl.learners.protocol import DemonstrationCache
-from kerasrl.run.reports import Reports, Timers
-from kerasrl.run.results import CallbackWriter
+from kerasrl.run.reports import CallbackWriter, Reports, Timers
 from kerasrl.run.trainer import Trainer
 from kerasrl.settings import RunSettings
 from kerasrl.store.open_run import OpenRun

@@ -196,7 +196,7 @@ def test_an_earlier_best_and_a_passed_lesson_keep_their_models_for_good(run):
     saver = saver_of(run, BestTracker(), lambda: {"A": state(2, keep=1)})
     for _ in range(2):
         saver.keep_best("A")
-    saver.keep_present(["A"], "../Wide gaps")
+    saver.keep_passed(["A"], "../Wide gaps")
     saver.finish([], meanwhile=lambda: None)
     for step in 3, 4, 5:
         run.save(step, keep=1, numbered=True, best=True)

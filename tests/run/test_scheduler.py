@@ -92,7 +92,7 @@ def test_different_behaviors_trade_their_points():
 
 
 @pytest.mark.parametrize("second", [A1, B1])
-def test_a_delivery_from_before_a_team_change_trains_nobody_and_shortens_no_turn(second):
+def test_a_rollout_from_before_a_team_change_trains_nobody_and_shortens_no_turn(second):
     scheduler, self_play, trainers = scheduler_of(A0, second, plain=["C"], team_change=100)
     before = scheduler.context()
     assert deliver(scheduler, steps={"A": 101}) == ["A"]

@@ -1,7 +1,4 @@
-"""Decides which policy is a behavior's best, whether it meets the target, and when it levels off.
-
-It holds each behavior's one history of scores. Saving is told the result.
-"""
+"""Decides a behavior's best policy, whether it meets the target, and when it levels off."""
 
 import logging
 import math
@@ -12,7 +9,7 @@ from typing import Any, Literal, Protocol
 import attrs
 import numpy as np
 
-from kerasrl.data.scores import Score, ScoreHistory, is_at_least
+from kerasrl.data.scores import SUM_ROUNDING, Score, ScoreHistory, is_at_least
 from kerasrl.rollout.requests import TeamRequest
 from kerasrl.settings import BehaviorSettings
 from kerasrl.store.checkpoint import BehaviorState, SavedBehavior, open_checkpoint
@@ -31,47 +28,8 @@ LEARNED_ERRORS = 5.0
 LARGEST_RISE = 0.05
 LARGEST_FALL = 0.15  # A run should not end in a dip.
 
-_ROUNDING = 1e-5  # Rewards are summed in float32.
-
-
-def has_levelled_off(steps: np.ndarray, scores: np.ndarray) -> bool:
-    """Whether the scores rose clearly, and then hardly moved for the later half of their steps.
-
-    Only ratios of differences count, so neither the rewards' scale nor their offset matters.
-    """
-    is_late = steps >= (steps[0] + steps[-1]) / 2
-    late = scores[is_late]
-    if len(scores) < MIN_SCORES or len(late) < MIN_SCORES // 2:
-        return False
-    # Differences between neighbors measure the noise, whatever slow trend lies under it.
-    noise = max(math.sqrt(np.mean(np.diff(late) ** 2) / 2), _ROUNDING * abs(late.mean()))
-
-    # A quick learner's start is its first score alone. A slow one's is the mean of many.
-    counts = np.arange(1, len(scores) // 4 + 1)
-    gains = late.mean() - np.cumsum(scores)[: len(counts)] / counts
-    is_clear = gains > LEARNED_ERRORS * noise * np.sqrt(1 / counts + 1 / len(late))
-    if not is_clear.any():
-        return False
-    gain = gains[is_clear].max()
-
-    # The least-squares line through the later half, and the standard error of its rise.
-    times = (steps[is_late] - steps[is_late].mean()) / ((steps[-1] - steps[0]) / 2)
-    rise = times @ (late - late.mean()) / (times @ times)
-    error = noise / math.sqrt(times @ times)
-    return bool(-LARGEST_FALL * gain <= rise and rise + 2 * error <= LARGEST_RISE * gain)
-
-
-def find_plateau(history: ScoreHistory) -> tuple[float, int] | None:
-    """The level at which the scores have settled and the step since which, if they have."""
-    steps, scores = np.array(history.steps), np.array([score.mean for score in history.scores])
-    if not (len(steps) and has_levelled_off(steps, scores)):
-        return None
-    is_late = steps >= (steps[0] + steps[-1]) / 2
-    return float(scores[is_late].mean()), int(steps[is_late][0])
-
-
 Source = Literal["training", "play", "evaluation", "rating", "validation"]
-"""The first three are rewards: in training, of a frozen policy after it, and in an evaluation."""
+"""Where a score is from. "play" is a frozen policy's reward, in training's games after its end."""
 
 
 @attrs.frozen
@@ -89,22 +47,18 @@ class Record:
 
     @property
     def is_reward(self) -> bool:
-        return self.source not in ("rating", "validation")
-
-    def compares_with(self, other: "Record") -> bool:
-        return self.source == other.source or (self.is_reward and other.is_reward)
+        return _measure(self.source) == "reward"
 
     @property
     def merit(self) -> float:
-        """Higher is better. A reward loses a standard error, or few episodes would win by luck."""
+        """What records are ranked by. A reward loses a standard error, lest luck should win."""
         if self.source == "validation":
             return -self.score.mean
         return self.score.mean - self.is_reward * self.score.error
 
     def to_json(self) -> dict[str, Any]:
-        measure = "reward" if self.is_reward else self.source
         plain = {"source": self.source, "score": list(self.score), "step": self.step}
-        return {"reward": None, "rating": None, measure: self.score.mean} | plain
+        return {"reward": None, "rating": None, _measure(self.source): self.score.mean} | plain
 
     @staticmethod
     def from_json(data: Mapping[str, Any], step: int) -> "Record | None":
@@ -117,7 +71,7 @@ class Record:
 
 
 class Candidate(Protocol):
-    """What the judge needs of a trainer."""
+    """What the tracker needs of a trainer."""
 
     name: str
     settings: BehaviorSettings
@@ -148,14 +102,18 @@ class BestTracker:
         self._searches = Counter[str]()  # How often the search for the best has started anew.
         self._announced: set[str] = set()
 
-    def is_new_best(self, name: str, record: Record) -> bool:
-        """A tie goes to the later policy, which has learned from more."""
+    def level_to_match(self, name: str, source: Source) -> float:
+        """Returns the best's merit, or -inf if there is none in the measure of `source`."""
         best = self.records.get(name)
-        level = best.merit if best and best.compares_with(record) else -math.inf
+        return best.merit if best and _measure(best.source) == _measure(source) else -math.inf
+
+    def is_new_best(self, name: str, record: Record) -> bool:
+        """Whether `record` matches the best. A tie goes to the later policy."""
+        level = self.level_to_match(name, record.source)
         return math.isfinite(record.merit) and is_at_least(record.merit, level)
 
     def note_save(self, *, has_worked: bool) -> None:
-        """A policy that could not be saved sets no record, as it is about to be lost."""
+        """Makes the winners the records, unless the save failed and their weights will be lost."""
         if has_worked:
             self.records |= self.winners
         self.winners = {}
@@ -187,7 +145,7 @@ class BestTracker:
             )
 
     def start_anew(self, name: str, *, keeps_record: bool = False) -> None:
-        """The task has changed, so earlier scores say nothing of it."""
+        """Drops a behavior's scores and its record, as they are of another task."""
         self.histories[name].start_anew()
         self._announced.discard(name)
         if not keeps_record:
@@ -204,8 +162,8 @@ class BestTracker:
         """
         best, history = self.winners.get(name) or self.records.get(name), self.histories[name]
         chosen = final or best
-        if best and final and best.step != step and best.compares_with(final):
-            chosen = best if _is_better(best, final, len(history.scores)) else final
+        if best and final and best.step != step and _is_better(best, final, len(history.scores)):
+            chosen = best
         self.picks[name] = {
             "step": step,
             "record": chosen and chosen.to_json(),
@@ -214,7 +172,7 @@ class BestTracker:
         }
 
     def stored(self, name: str, record: Record) -> dict[str, Any]:
-        """A record as its checkpoint holds it."""
+        """Returns a record as its checkpoint holds it."""
         return record.to_json() | {"search": self._searches[name]}
 
     def stamp(self, name: str, state: BehaviorState) -> BehaviorState:
@@ -256,28 +214,70 @@ class BestTracker:
                     self.records[name] = record
 
 
+def has_levelled_off(steps: np.ndarray, scores: np.ndarray) -> bool:
+    """Whether the scores rose clearly, and then hardly moved for the later half of their steps.
+
+    Only ratios of differences count, so neither the rewards' scale nor their offset matters.
+    """
+    is_late = steps >= (steps[0] + steps[-1]) / 2
+    late = scores[is_late]
+    if len(scores) < MIN_SCORES or len(late) < MIN_SCORES // 2:
+        return False
+    # Differences between neighbors measure the noise, whatever slow trend lies under it.
+    noise = max(math.sqrt(np.mean(np.diff(late) ** 2) / 2), SUM_ROUNDING * abs(late.mean()))
+
+    # A quick learner's start is its first score alone. A slow one's is the mean of many.
+    counts = np.arange(1, len(scores) // 4 + 1)
+    gains = late.mean() - np.cumsum(scores)[: len(counts)] / counts
+    is_clear = gains > LEARNED_ERRORS * noise * np.sqrt(1 / counts + 1 / len(late))
+    if not is_clear.any():
+        return False
+    gain = gains[is_clear].max()
+
+    # The least-squares line through the later half, and the standard error of its rise.
+    times = (steps[is_late] - steps[is_late].mean()) / ((steps[-1] - steps[0]) / 2)
+    rise = times @ (late - late.mean()) / (times @ times)
+    error = noise / math.sqrt(times @ times)
+    return bool(-LARGEST_FALL * gain <= rise and rise + 2 * error <= LARGEST_RISE * gain)
+
+
+def find_plateau(history: ScoreHistory) -> tuple[float, int] | None:
+    """Returns the level at which the scores have settled and the step since which, if they have."""
+    steps, scores = np.array(history.steps), np.array([score.mean for score in history.scores])
+    if not (len(steps) and has_levelled_off(steps, scores)):
+        return None
+    is_late = steps >= (steps[0] + steps[-1]) / 2
+    return float(scores[is_late].mean()), int(steps[is_late][0])
+
+
 def meets_target(reward: float | None, target: float | None) -> bool:
     return reward is not None and target is not None and is_at_least(reward, target)
 
 
 def open_entry(folder: RunFolder, entry: Entry | None) -> SavedBehavior | None:
-    """The checkpoint, if there is one and it opens."""
+    """Returns the checkpoint, if there is one and it opens."""
     try:
         return open_checkpoint(entry.path(folder.path)) if entry else None
     except DamagedError:
         return None
 
 
+def _measure(source: Source) -> str:
+    return source if source in ("rating", "validation") else "reward"
+
+
 def _is_better(best: Record, final: Record, scores: int) -> bool:
+    """Whether `best`, the highest of this many `scores`, leads `final` by more than luck."""
+    if _measure(best.source) != _measure(final.source):
+        return False
     if best.source not in ("training", "rating"):  # It has been measured by itself.
         return not is_at_least(final.merit, best.merit)
     # The highest of n equal policies' scores leads by up to sqrt(2 ln n) errors.
-    luck = math.sqrt(2 * math.log(max(scores, 2))) * best.score.error
-    return not is_at_least(final.score.mean + final.score.error, best.score.mean - luck)
+    return best.score.is_clearly_above(final.score, math.sqrt(2 * math.log(max(scores, 3))))
 
 
 def _upgraded(run_state: Mapping[str, Any], behaviors: Mapping[str, object]) -> dict[str, Any]:
-    """Earlier releases listed the records that stood, and kept a curve of means for a plateau."""
+    """Converts the state of earlier releases: the records that stood, and a curve of means."""
     standing = {*run_state.get("best_rewards", ()), *run_state.get("best_ratings", ())}
     plateaus = run_state.get("plateaus", {})
     histories = {

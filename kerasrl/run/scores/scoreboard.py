@@ -1,8 +1,4 @@
-"""Schedules a run's evaluations, tracks every score, and names the model to ship.
-
-A policy is saved as it is handed over. So if it turns out the best, the checkpoint that becomes
-the best holds the very weights that were played, however far training has come since.
-"""
+"""Gathers a run's scores, schedules its evaluations, and picks the model to ship."""
 
 import logging
 import math
@@ -30,141 +26,6 @@ from kerasrl.system.background import wait_for
 
 logger = logging.getLogger(__name__)
 
-
-class _UnderWay(NamedTuple):
-    trainer: Trainer
-    step: int
-    is_trained: bool
-    is_saved: bool
-    future: Future[EvaluationRun]
-
-
-class Evaluations:
-    """One at a time. Training never waits: what fell due meanwhile yields to the newest policy."""
-
-    def __init__(
-        self,
-        evaluator: Evaluator,
-        registry: BehaviorRegistry,
-        tracker: BestTracker,
-        saver: Saver,
-        reports: Reports,
-    ) -> None:
-        self._evaluator = evaluator
-        self._registry = registry
-        self._tracker = tracker
-        self._saver = saver
-        self._reports = reports
-        self._under_way: _UnderWay | None = None
-        self._steps: dict[str, int] = {}  # Of each behavior's latest, the longest ago first.
-        self._last_failure = ""
-        self._has_warned_of_cuts = False
-
-    def advance(self) -> None:
-        """Takes a result that has come, and starts what is due. Call it between rounds."""
-        if self._under_way and self._under_way.future.done():
-            self._conclude(self._under_way)
-        if not self._under_way:
-            interval = self._evaluator.settings.interval
-            for trainer in self._unevaluated():
-                is_due = trainer.step // interval > self._last_step(trainer) // interval
-                if is_due or not trainer.is_training:
-                    return self._start(trainer)
-
-    def finish(self, should_stop: Callable[[], bool]) -> None:
-        """Waits until each behavior's last policy is evaluated, unless the run is told to stop."""
-        if self._under_way and not should_stop():
-            if self._unevaluated():
-                self._saver.save_unnumbered()  # The wait may be long.
-            logger.info("Training is over. Waiting for the last evaluation; Ctrl-C skips it.")
-        while self._under_way and not should_stop():
-            if wait_for([self._under_way.future], should_stop=should_stop):
-                self.advance()
-        if self._under_way and self._under_way.future.done():
-            self._conclude(self._under_way)
-
-    def _unevaluated(self) -> list[Trainer]:
-        """Those that have learned since, in the order in which they have waited."""
-        turns = {name: turn for turn, name in enumerate(self._steps)}
-        trainers = sorted(self._registry.trainers.values(), key=lambda x: turns.get(x.name, -1))
-        return [x for x in trainers if x.step > self._last_step(x) and not x.has_reached_target]
-
-    def _last_step(self, trainer: Trainer) -> int:
-        return self._steps.get(trainer.name, trainer.first_step)
-
-    def _start(self, trainer: Trainer) -> None:
-        name, trainers, self_play = trainer.name, self._registry.trainers, self._registry.self_play
-        job = EvaluationJob(
-            name,
-            plans={other: x.plan() for other, x in trainers.items()},
-            policies={other: x.team_request() for other, x in trainers.items()},
-            sides=self_play.teams_of(name),
-            rivals=set(self_play.leagues),
-            target=trainer.settings.target_reward if trainer.is_training else None,
-        )
-        self._steps.pop(name, None)
-        self._steps[name] = trainer.step
-        evaluation = self._evaluator.submit(job)
-        is_saved = self._saver.save_unnumbered(held=name)
-        self._under_way = _UnderWay(
-            trainer, trainer.step, trainer.updates > 0, is_saved, evaluation
-        )
-
-    def _conclude(self, evaluation: _UnderWay) -> None:
-        self._under_way = None
-        trainer, step = evaluation.trainer, evaluation.step
-        if error := evaluation.future.exception():
-            return self._report_failure(evaluation, error)
-        played = evaluation.future.result()
-        reward, length = played.score(), float(played.episodes().lengths.mean())
-        tracker, record = self._tracker, Record("evaluation", reward, step)
-        is_best = (
-            evaluation.is_trained
-            and evaluation.is_saved
-            and tracker.is_new_best(trainer.name, record)
-            and self._saver.make_held_best(trainer.name, tracker.stored(trainer.name, record))
-        )
-        if is_best:
-            tracker.records[trainer.name] = record
-        logger.info(
-            "%s. Evaluation of step %d: mean reward %.3f%s, mean length %.1f, over %d episodes.%s",
-            trainer.name,
-            step,
-            reward.mean,
-            " (95% interval {:.3f} to {:.3f})".format(*reward.interval) if reward.interval else "",
-            length,
-            len(played),
-            " The best so far." if is_best else "",
-        )
-        scalars = {f"Evaluation/{tag}": x for tag, x in played.game_statistics().items()} | {
-            "Evaluation/Mean Reward": reward.mean,
-            "Evaluation/Standard Error": reward.error,
-            "Evaluation/Episode Length": length,
-        }
-        self._reports.add_evaluation(trainer.name, step, scalars)
-        tracker.consider_target(trainer, reward)
-        self._last_failure = ""
-        if played.cut and not self._has_warned_of_cuts:
-            self._has_warned_of_cuts = True
-            logger.warning(
-                "%d of these episodes had not ended after evaluation.max_episode_steps, and count "
-                "as far as they had come. If they need longer, raise that.",
-                played.cut,
-            )
-
-    def _report_failure(self, evaluation: _UnderWay, error: BaseException) -> None:
-        cause = "The cause is the same as before." if str(error) == self._last_failure else error
-        self._last_failure = str(error)
-        logger.error(
-            "The evaluation of '%s' at step %d failed. Training goes on, but only an evaluation "
-            "can find a best model or reach target_reward. The next starts its game anew.\n%s",
-            evaluation.trainer.name,
-            evaluation.step,
-            cause,
-            exc_info=None if isinstance(error, KerasRLError) else error,
-        )
-
-
 # After training, a model plays for about this share of the steps that it has just trained,
 PLAY_SHARE = 0.1
 MOST_PLAYED_SAMPLES = 200  # but for no more episodes than this,
@@ -173,7 +34,7 @@ PLAY_DECISIONS = 256  # in a round
 
 
 class Scoreboard:
-    """Joins the sources of scores to the judge: training, self-play, validation and evaluations.
+    """Gives the tracker every score: of training, self-play, validation and evaluations.
 
     Args:
         evaluations: If the run has them, they alone decide the best and the target.
@@ -186,7 +47,7 @@ class Scoreboard:
         registry: BehaviorRegistry,
         scheduler: Scheduler,
         saver: Saver,
-        evaluations: Evaluations | None,
+        evaluations: "Evaluations | None",
         *,
         is_deciding: Callable[[str], bool],
         should_stop: Callable[[], bool],
@@ -198,18 +59,18 @@ class Scoreboard:
         self._can_play = True
 
     def note_summary(self, trainer: Trainer) -> None:
-        self._scorer.close_cohort(trainer.name)
+        self._scorer.close_window(trainer.name)
         rating = self._rating(trainer)
         if rating and self._scorer.has_played_trained(trainer.name):
             self._consider(trainer, rating)
 
     def note_epoch(self, trainer: Trainer) -> None:
-        """A clone goes by its validation loss, until a game has given it a score."""
+        """Considers a clone by its validation loss, until a game has given it a score."""
         if not self._tracker.histories[trainer.name].scores and (record := _validation(trainer)):
             self._consider(trainer, record)
 
     def take_scores(self, *, is_over: bool = False) -> None:
-        """Judges the scores in training that have become known."""
+        """Considers the scores in training that have become known."""
         for name, trainer in self._trainers.items():
             if self._is_deciding(name) and trainer.is_training and not is_over:
                 continue
@@ -227,7 +88,7 @@ class Scoreboard:
                 self._tracker.consider_plateau(trainer)
 
     def advance(self) -> None:
-        """Call between rounds."""
+        """Moves the evaluations on. Call it between rounds."""
         if self._evaluations and not self._should_stop():
             self._evaluations.advance()
 
@@ -242,7 +103,7 @@ class Scoreboard:
         self._scheduler.curriculum.forget_results()
 
     def note_editor(self, *, has_stopped: bool) -> None:
-        """A run that ends just as the Editor leaves Play mode does not wait for it to play."""
+        """Notes whether the Editor has left Play mode, so that the run's end never waits for it."""
         self._can_play = not has_stopped
 
     def finish(self, pool: Pool | None) -> None:
@@ -253,13 +114,13 @@ class Scoreboard:
         if self._evaluations:
             self._evaluations.finish(self._should_stop)
         elif pool and self._can_play and not self._should_stop():
-            finals = self._play_off(pool, trainers)
+            finals = self._play_finals(pool, trainers)
         for name, trainer in trainers.items():
             self._tracker.pick(name, trainer.step, finals.get(name) or self._latest(trainer))
 
     def _consider(self, trainer: Trainer, record: Record) -> None:
         if not self._evaluations and self._tracker.is_new_best(trainer.name, record):
-            policy = _as_shipped(trainer) if self._scorer.num_agents(trainer.name) else None
+            policy = _as_shipped(trainer) if self._scorer.has_played(trainer.name) else None
             self._tracker.winners[trainer.name] = attrs.evolve(record, policy=policy)
 
     def _rating(self, trainer: Trainer) -> Record | None:
@@ -268,7 +129,7 @@ class Scoreboard:
         return Record("rating", self._self_play.leagues[trainer.name].score(), trainer.step)
 
     def _latest(self, trainer: Trainer) -> Record | None:
-        """What training says of the final policy, in the measure that chose the best."""
+        """Returns what training says of the final policy, in the measure that chose the best."""
         best = self._tracker.records.get(trainer.name)
         if best and best.source == "evaluation":
             return None
@@ -277,8 +138,8 @@ class Scoreboard:
         score = self._scorer.results[trainer.name].latest_score()
         return self._rating(trainer) or (score and Record("training", score, trainer.step))
 
-    def _play_off(self, pool: Pool, trainers: Mapping[str, Trainer]) -> dict[str, Record]:
-        """Plays the final policies, and then each best one that may be better.
+    def _play_finals(self, pool: Pool, trainers: Mapping[str, Trainer]) -> dict[str, Record]:
+        """Returns the final policies' scores in play. Also plays each best that may be better.
 
         A score in training lags behind the policy, and the highest of many is partly luck.
         """
@@ -286,6 +147,8 @@ class Scoreboard:
         wanted = {name: n for name, x in trainers.items() if (n := self._samples_to_play(x))}
         if wanted:
             logger.info("Training is over. Playing the model for its score; Ctrl-C skips that.")
+        # The last update may have ruined a winner, so no autosave may make it the best meanwhile.
+        unproven = {name: tracker.winners.pop(name) for name in wanted.keys() & tracker.winners}
         finals = self._play(pool, {name: _as_shipped(trainers[name]) for name in wanted}, wanted)
         rivals = {
             name: best.policy
@@ -296,9 +159,9 @@ class Scoreboard:
         }
         for name, score in self._play(pool, rivals, wanted).items():
             tracker.records[name] = Record("play", score, tracker.records[name].step)
+        tracker.winners |= {name: unproven[name] for name in unproven.keys() - finals}
         records = {name: Record("play", x, trainers[name].step) for name, x in finals.items()}
         for name, record in records.items():
-            tracker.winners.pop(name, None)
             if (best := tracker.records.get(name)) and best.step == record.step:
                 del tracker.records[name]  # The same weights, now with a better measurement.
             self._consider(trainers[name], record)
@@ -352,7 +215,145 @@ class Scoreboard:
                             agents_per_game=self._scorer.agents_per_game(name),
                         )
                 self._can_play &= not (rollout.editor_stopped or rollout.new_teams)
+            self._saver.save_if_due()
         return {name: x.score() for name, x in tallies.items() if x.samples >= FEWEST_SAMPLES}
+
+
+class _UnderWay(NamedTuple):
+    trainer: Trainer
+    step: int
+    may_be_best: bool
+    future: Future[EvaluationRun]
+
+
+class Evaluations:
+    """Runs the `evaluation` section, one policy at a time, while training goes on.
+
+    A policy is saved as its evaluation starts. So if it turns out the best, the best checkpoint
+    holds the very weights that were played, however far training has come since.
+    """
+
+    def __init__(
+        self,
+        evaluator: Evaluator,
+        registry: BehaviorRegistry,
+        tracker: BestTracker,
+        saver: Saver,
+        reports: Reports,
+    ) -> None:
+        self._evaluator = evaluator
+        self._registry = registry
+        self._tracker = tracker
+        self._saver = saver
+        self._reports = reports
+        self._under_way: _UnderWay | None = None
+        self._steps: dict[str, int] = {}  # Of each behavior's latest, the longest ago first.
+        self._last_failure = ""
+        self._has_warned_of_cuts = False
+
+    def advance(self) -> None:
+        """Takes a result that has come, and starts what is due. Call it between rounds."""
+        if self._under_way and self._under_way.future.done():
+            self._conclude(self._under_way)
+        if not self._under_way:
+            interval = self._evaluator.settings.interval
+            for trainer in self._unevaluated():
+                is_due = trainer.step // interval > self._last_step(trainer) // interval
+                if is_due or not trainer.is_training:
+                    return self._start(trainer)
+
+    def finish(self, should_stop: Callable[[], bool]) -> None:
+        """Waits until each behavior's last policy is evaluated, unless the run is told to stop."""
+        if self._under_way and not should_stop():
+            if self._unevaluated():
+                self._saver.save_unnumbered()  # The wait may be long.
+            logger.info("Training is over. Waiting for the last evaluation; Ctrl-C skips it.")
+        while self._under_way and not should_stop():
+            if wait_for([self._under_way.future], should_stop=should_stop):
+                self.advance()
+        if self._under_way and self._under_way.future.done():
+            self._conclude(self._under_way)
+
+    def _unevaluated(self) -> list[Trainer]:
+        """Returns the trainers that have learned since their evaluation, longest waiting first."""
+        turns = {name: turn for turn, name in enumerate(self._steps)}
+        trainers = sorted(self._registry.trainers.values(), key=lambda x: turns.get(x.name, -1))
+        return [x for x in trainers if x.step > self._last_step(x) and not x.has_reached_target]
+
+    def _last_step(self, trainer: Trainer) -> int:
+        return self._steps.get(trainer.name, trainer.first_step)
+
+    def _start(self, trainer: Trainer) -> None:
+        name, trainers, self_play = trainer.name, self._registry.trainers, self._registry.self_play
+        level = self._tracker.level_to_match(name, "evaluation")
+        if trainer.is_training and (target := trainer.settings.target_reward) is not None:
+            level = min(level, target)
+        job = EvaluationJob(
+            name,
+            plans={other: x.plan() for other, x in trainers.items()},
+            policies={other: x.team_request() for other, x in trainers.items()},
+            sides=self_play.teams_of(name),
+            rivals=set(self_play.leagues),
+            level=level,
+        )
+        self._steps.pop(name, None)
+        self._steps[name] = trainer.step
+        future = self._evaluator.submit(job)
+        is_saved = self._saver.save_unnumbered(held=name)
+        self._under_way = _UnderWay(trainer, trainer.step, is_saved and trainer.updates > 0, future)
+
+    def _conclude(self, evaluation: _UnderWay) -> None:
+        self._under_way = None
+        trainer, step = evaluation.trainer, evaluation.step
+        if error := evaluation.future.exception():
+            return self._report_failure(evaluation, error)
+        played = evaluation.future.result()
+        reward, length = played.score(), float(played.episodes().lengths.mean())
+        tracker, record = self._tracker, Record("evaluation", reward, step)
+        is_best = (
+            evaluation.may_be_best
+            and tracker.is_new_best(trainer.name, record)
+            and self._saver.make_held_best(trainer.name, tracker.stored(trainer.name, record))
+        )
+        if is_best:
+            tracker.records[trainer.name] = record
+        logger.info(
+            "%s. Evaluation of step %d: mean reward %.3f%s, mean length %.1f, over %d episodes.%s",
+            trainer.name,
+            step,
+            reward.mean,
+            " (95% interval {:.3f} to {:.3f})".format(*reward.interval) if reward.interval else "",
+            length,
+            len(played),
+            " The best so far." if is_best else "",
+        )
+        scalars = {f"Evaluation/{tag}": x for tag, x in played.game_statistics().items()} | {
+            "Evaluation/Mean Reward": reward.mean,
+            "Evaluation/Standard Error": reward.error,
+            "Evaluation/Episode Length": length,
+        }
+        self._reports.add_evaluation(trainer.name, step, scalars)
+        tracker.consider_target(trainer, reward)
+        self._last_failure = ""
+        if played.cut and not self._has_warned_of_cuts:
+            self._has_warned_of_cuts = True
+            logger.warning(
+                "%d of these episodes had not ended after evaluation.max_episode_steps, and count "
+                "as far as they had come. If they need longer, raise that.",
+                played.cut,
+            )
+
+    def _report_failure(self, evaluation: _UnderWay, error: BaseException) -> None:
+        cause = "The cause is the same as before." if str(error) == self._last_failure else error
+        self._last_failure = str(error)
+        logger.error(
+            "The evaluation of '%s' at step %d failed. Training goes on, but only an evaluation "
+            "can find a best model or reach target_reward. The next starts its game anew.\n%s",
+            evaluation.trainer.name,
+            evaluation.step,
+            cause,
+            exc_info=None if isinstance(error, KerasRLError) else error,
+        )
 
 
 def _as_shipped(trainer: Trainer) -> TeamRequest:

@@ -24,18 +24,19 @@ from kerasrl.run.trainer import Trainer
 PATIENCE = 5000  # decisions
 PATIENCE_FACTOR = 4  # times the longest that has ended
 
-IDLE_DELIVERIES = 32
+IDLE_ROUNDS = 32
 """A worker's team is not waited for while each of the others plays this many rounds without it."""
 
+COLLAPSE_ERRORS = 3
+"""A fall of this many standard errors is taken for a worse policy, not for bad luck."""
 
-class _WorkerTeam(NamedTuple):
-    worker: int
-    team: int
+# The latest episodes are those of this share of the steps, but no more than this many.
+LATEST_SHARE, LATEST_SAMPLES = 0.05, 200
 
 
 @attrs.define
 class _TeamQueue:
-    """One team in one worker.
+    """The episodes of one team in one worker that are not yet handed out.
 
     Attributes:
         held: Results that wait, in parts, each with its earliest beginning.
@@ -67,7 +68,7 @@ class _TeamQueue:
 
 
 class EpisodeQueue:
-    """Call `add` with every rollout.
+    """Hands out a behavior's episodes in the order in which they began. `add` takes every rollout.
 
     Attributes:
         frontier: The episodes that began before this have all been handed out, or are lost.
@@ -76,7 +77,7 @@ class EpisodeQueue:
     def __init__(self, behavior: str) -> None:
         self.frontier = 0
         self._behavior = behavior
-        self._queues: dict[_WorkerTeam, _TeamQueue] = {}
+        self._queues: dict[tuple[int, int], _TeamQueue] = {}  # By worker and team.
         self._longest = 0
         self._rounds = 0
 
@@ -86,7 +87,7 @@ class EpisodeQueue:
 
     @property
     def num_unsettled(self) -> int:
-        """The episodes that are under way, or held."""
+        """How many episodes are under way, or held."""
         held = (len(part) for queue in self._queues.values() for _, part in queue.held)
         return sum(held) + sum(len(queue.waited_for) for queue in self._active())
 
@@ -100,12 +101,12 @@ class EpisodeQueue:
         }
         deciding = {key.team for key in rollout.decisions if key.behavior == self._behavior}
         self._rounds += bool(deciding)
-        teams = {*under_way, *(key.team for key in self._queues if key.worker == worker)}
+        teams = {*under_way, *(team for owner, team in self._queues if owner == worker)}
         if ended:
             teams.update(ended.teams.tolist())
             self._longest = max(self._longest, int(ended.lengths.max()))
         for team in sorted(teams):
-            queue = self._queues.setdefault(_WorkerTeam(worker, team), _TeamQueue())
+            queue = self._queues.setdefault((worker, team), _TeamQueue())
             if team in deciding:
                 queue.last_active = self._rounds
             results = ended[ended.teams == team] if ended else None
@@ -148,26 +149,19 @@ class EpisodeQueue:
         return results[results.beginnings.argsort(kind="stable")]
 
     def _active(self) -> list[_TeamQueue]:
-        since = self._rounds - IDLE_DELIVERIES * len(self._queues)
+        since = self._rounds - IDLE_ROUNDS * len(self._queues)
         return [queue for queue in self._queues.values() if queue.last_active >= since]
 
 
-COLLAPSE_ERRORS = 3
-"""A fall of this many standard errors is taken for a worse policy, not for bad luck."""
-
-# The latest episodes are those of this share of the steps, but no more than this many.
-LATEST_SHARE, LATEST_SAMPLES = 0.05, 200
-
-
 class Scored(NamedTuple):
-    """`is_trained` is False for a score that was earned before the first update."""
+    """A window's score. `is_trained` is False if it was earned before the first update."""
 
     score: Score
     is_trained: bool
 
 
 @attrs.define
-class _Closed:
+class _ClosedWindow:
     end: int  # In `Episodes.beginnings`.
     is_trained: bool
     ended_since: Tally = attrs.Factory(Tally)
@@ -181,8 +175,8 @@ class ScoreWindows:
     """
 
     def __init__(self) -> None:
-        self._closed: list[_Closed] = []
-        self._tallies = [Tally()]  # The last is of the cohort that is still open.
+        self._closed: list[_ClosedWindow] = []
+        self._tallies = [Tally()]  # The last is of the window that is still open.
 
     def add(self, results: Episodes, agents_per_game: int | None = None) -> None:
         """Takes results in the order in which they began."""
@@ -195,16 +189,16 @@ class ScoreWindows:
         """Takes the same results, as soon as they end."""
         if self._closed:
             tally = Tally.of(results, agents_per_game=agents_per_game)
-            for cohort in self._closed:
-                cohort.ended_since += tally
+            for window in self._closed:
+                window.ended_since += tally
 
     def close(self, end: int, *, is_trained: bool) -> None:
-        """Episodes that begin from `end` on belong to the next cohort."""
-        self._closed.append(_Closed(end, is_trained))
+        """Closes the open window. Episodes that begin from `end` on belong to the next."""
+        self._closed.append(_ClosedWindow(end, is_trained))
         self._tallies.append(Tally())
 
     def take_score(self, frontier: float, *, episodes: int) -> Scored | None:
-        """Scores the latest cohort that ends by `frontier`, which says most of the present policy.
+        """Scores the latest window that ends by `frontier`, which says most of the present policy.
 
         Earlier ones only fill it up to `episodes` and to FEWEST_SAMPLES. If all are too few, they
         join the next.
@@ -213,15 +207,15 @@ class ScoreWindows:
         def is_enough(tally: Tally) -> bool:
             return tally.episodes >= episodes and tally.samples >= FEWEST_SAMPLES
 
-        count = bisect.bisect_right(self._closed, frontier, key=lambda cohort: cohort.end)
+        count = bisect.bisect_right(self._closed, frontier, key=lambda window: window.end)
         if not count:
             return None
         tallies, closed = self._tallies[:count], self._closed[:count]
         del self._closed[:count], self._tallies[:count]
         total, latest = Tally(), None
         while tallies and not is_enough(total):
-            tally, cohort = tallies.pop(), closed.pop()
-            total, latest = total + tally, latest or (cohort if tally.episodes else None)
+            tally, window = tallies.pop(), closed.pop()
+            total, latest = total + tally, latest or (window if tally.episodes else None)
         if not (latest and is_enough(total)):
             self._tallies[0] += total
             return None
@@ -268,12 +262,12 @@ class Results:
         return sum((x.tally for x in self._latest), Tally()).score() if self._latest else None
 
     def latest_length(self) -> float:
-        """The mean length of the episodes behind `latest_score`. There must be one."""
+        """Returns the mean length of the episodes behind `latest_score`. There must be one."""
         return sum(x.decisions for x in self._latest) / sum(x.tally.episodes for x in self._latest)
 
 
 class Scorer:
-    """Scores each behavior by the results that it is given. Its caller knows which are its own.
+    """Scores each behavior in training. The caller gives it only that behavior's own results.
 
     Args:
         games: How many are played at once, if all agents of one are known to share their luck.
@@ -291,7 +285,7 @@ class Scorer:
         self._context = context
 
     def explored(self, behavior: str, results: Episodes) -> np.ndarray:
-        """[E] True for the results that say nothing of the policy as it would ship.
+        """Returns a mask, [E], of the results that say nothing of the policy as it would ship.
 
         A plug-in may explore in every episode. So until one has not, all of them count.
         """
@@ -303,7 +297,7 @@ class Scorer:
         return results.explored & (behavior in self._playing_as_shipped)
 
     def settle(self, behavior: str, rollout: Rollout) -> Episodes | None:
-        """Call with every rollout. Returns the results that no earlier episode holds up."""
+        """Returns the results that no earlier episode holds up. Call it with every rollout."""
         self._updates_played[behavior] = self._registry.trainers[behavior].updates
         return self._queues.setdefault(behavior, EpisodeQueue(behavior)).add(rollout)
 
@@ -319,16 +313,16 @@ class Scorer:
             self.results[behavior].add(counted, step, self.agents_per_game(behavior))
 
     def start_anew(self, behavior: str) -> None:
-        """The task has changed, so the episodes that have begun so far say nothing of it."""
+        """Drops the episodes that have begun so far, as they are of another task."""
         self.results[behavior] = Results(first_beginning(self._context + 1))
 
-    def close_cohort(self, behavior: str) -> None:
-        """Call at each summary. `take_score` has the score once its episodes have all ended."""
+    def close_window(self, behavior: str) -> None:
+        """Closes a window at a summary. `take_score` has its score once its episodes have ended."""
         end = first_beginning(self._context + 1)
         self.results[behavior].windows.close(end, is_trained=self.has_played_trained(behavior))
 
     def take_score(self, trainer: Trainer, *, is_over: bool = False) -> Scored | None:
-        """A score that has become known. It rests on at least one episode an agent."""
+        """Returns a score that has become known. It rests on at least one episode an agent."""
         queue, windows = self._queues.get(trainer.name), self.results[trainer.name].windows
         if queue is None:
             return None
@@ -338,6 +332,9 @@ class Scorer:
         if trainer.updates != self._updates_played[trainer.name]:
             return None  # That update may have ruined the policy, which only its play can show.
         return windows.take_score(queue.frontier, episodes=queue.num_agents)
+
+    def has_played(self, behavior: str) -> bool:
+        return behavior in self._queues
 
     def has_played_trained(self, behavior: str) -> bool:
         return bool(self._updates_played.get(behavior))

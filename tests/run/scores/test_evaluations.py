@@ -1,4 +1,5 @@
 import contextlib
+import math
 import re
 import shutil
 
@@ -50,7 +51,7 @@ def _in_a_folder_of_its_own(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def _evaluated_once(tmp_path_factory):
+def evaluated_once(tmp_path_factory):
     folder, before = tmp_path_factory.mktemp("evaluated"), set(psutil.Process().children())
     with contextlib.chdir(folder):
         output = train(lever(CONTRARY)).output
@@ -59,16 +60,20 @@ def _evaluated_once(tmp_path_factory):
 
 
 @pytest.fixture
-def evaluated(_evaluated_once, tmp_path):
-    folder, output = _evaluated_once
+def evaluated(evaluated_once, tmp_path):
+    folder, output = evaluated_once
     shutil.copytree(folder / "results", tmp_path / "results")
     return results(output)
 
 
 @pytest.mark.slow
-def test_the_best_model_is_the_one_that_was_evaluated_and_not_a_later_one(evaluated):
+def test_the_best_model_is_the_one_that_was_evaluated_and_not_a_later_one(
+    evaluated, evaluated_once
+):
     first, *_, last = evaluated
     assert (first, last) == (100, 400)
+    # Two episodes are asked for, but a best model rests on twenty.
+    assert re.findall(r"over (\d+) episodes\.", evaluated_once[1])[0] == "20"
     assert evaluated[first] > evaluated[last] + 0.1
     assert contrary_score(RUN / "Lever-best.onnx") == pytest.approx(evaluated[first], abs=1e-3)
     assert contrary_score(RUN / "Lever.onnx") == pytest.approx(evaluated[last], abs=1e-3)
@@ -95,6 +100,14 @@ def test_a_seed_trains_the_same_weights_without_evaluations(evaluated):
     expected = find_checkpoint(RUN, None).read_variables()
     train(lever(), "--force")
     np.testing.assert_equal(find_checkpoint(RUN, None).read_variables(), expected)
+
+
+@pytest.mark.slow
+def test_a_reward_that_is_not_finite_fails_an_evaluation_as_it_does_compare():
+    output = train(lever({"env_kwargs": {"pay": -math.inf}}, max_steps=100)).output
+    assert "at step 100 failed" in output
+    assert not results(output)
+    assert not (RUN / "Lever-best.onnx").exists()
 
 
 def test_the_editor_is_refused_before_anything_starts():

@@ -69,7 +69,7 @@ def test_a_worker_that_has_fallen_silent_is_not_waited_for_for_ever():
     queue = EpisodeQueue("A")
     released(queue, [], [0], worker=0)
     assert released(queue, [1], worker=1) == []
-    rounds = range(2 * training.IDLE_DELIVERIES)
+    rounds = range(2 * training.IDLE_ROUNDS)
     assert [x for _ in rounds for x in released(queue, worker=1)] == [1]
 
 
@@ -88,7 +88,7 @@ def test_patience_grows_with_the_longest_episode_that_has_ended():
     assert released(queue, [2], [1], lengths=2 * long) == []
 
 
-def test_the_latest_complete_cohort_is_scored_and_a_small_one_is_filled_up_to_20():
+def test_the_latest_complete_window_is_scored_and_a_small_one_is_filled_up_to_20():
     windows = ScoreWindows()
     for end in 20, 40, 50, 60:
         windows.close(end, is_trained=end > 20)
@@ -100,6 +100,20 @@ def test_the_latest_complete_cohort_is_scored_and_a_small_one_is_filled_up_to_20
     assert windows.take_score(60, episodes=1) is None
     windows.close(70, is_trained=True)
     assert windows.take_score(70, episodes=1).score.mean == (30 + 40) / 2
+
+
+@pytest.mark.parametrize(
+    ("since", "expected"),
+    [([0] * 7 + [1], 0.125), ([1] * 6 + [0] * 2, 0.9), ([1] * 8, 0.9), ([0], 0.9), ([], 0.9)],
+    ids=["collapse", "bad luck", "good luck", "one episode", "none"],
+)
+def test_a_policy_that_has_collapsed_since_does_not_get_its_windows_score(since, expected):
+    windows, earned = ScoreWindows(), episodes([1] * 90 + [0] * 10)
+    windows.close(100, is_trained=True)
+    windows.note_ended(episodes(since))
+    windows.add(earned)
+
+    assert windows.take_score(100, episodes=8).score.mean == expected
 
 
 def scores_of(scheduler, **options):
@@ -152,7 +166,7 @@ def test_quick_wins_pass_no_lesson_and_flatter_no_score(workers, agents):
             scheduler.advance()
             scores += scores_of(scheduler)
         if number % 5 == 0:
-            scheduler.scorer.close_cohort("A")
+            scheduler.scorer.close_window("A")
 
     assert scheduler.curriculum.lessons == {"size": 0}
     assert scores == pytest.approx([1 / 3] * 2, abs=0.15)  # Three standard errors of 90.
@@ -163,7 +177,7 @@ def test_the_end_of_training_scores_the_first_episodes_only_if_they_are_the_most
         scheduler, _, _ = scheduler_of(plain=["A"])
         scheduler.context()
         scheduler.watch(rollout(ended, playing))
-        scheduler.scorer.close_cohort("A")
+        scheduler.scorer.close_window("A")
         assert not scores_of(scheduler)
         return scores_of(scheduler, is_over=True)
 
@@ -175,18 +189,18 @@ def test_the_few_results_before_a_restart_make_no_score():
     scheduler, _, _ = scheduler_of(plain=["A"])
     scheduler.context()
     scheduler.watch(rollout([*range(20)], [*range(20, 50)]))
-    scheduler.scorer.close_cohort("A")
+    scheduler.scorer.close_window("A")
     scheduler.watch(Rollout(context=scheduler.context()))
     assert not scores_of(scheduler)
 
 
-def test_a_cohort_that_no_updated_policy_played_in_is_untrained():
+def test_a_window_that_no_updated_policy_played_in_is_untrained():
     scheduler, _, trainers = scheduler_of(plain=["A"])
     trainers["A"].updates, seen = 0, []
     for _ in range(3):
         seen += [score.is_trained for score in play_round(scheduler, [1] * 20)]
         trainers["A"].updates += 1
-        scheduler.scorer.close_cohort("A")
+        scheduler.scorer.close_window("A")
     assert seen == [False, True]
 
 
@@ -195,7 +209,7 @@ def test_an_update_plays_before_it_is_credited_with_the_score_from_before_it(aft
     scheduler, _, trainers = scheduler_of(plain=["A"])
     play_round(scheduler, [100] * 20)
     trainers["A"].updates += 1
-    scheduler.scorer.close_cohort("A")
+    scheduler.scorer.close_window("A")
     assert not scores_of(scheduler)
 
     assert [x.score.mean for x in play_round(scheduler, [afterwards] * 20)] == [expected]
@@ -206,7 +220,7 @@ def test_exploring_episodes_count_only_for_a_learner_that_plays_no_others(explor
     scheduler, _, trainers = scheduler_of(plain=["A"])
     play_round(scheduler, [0] * 5, explored=True)  # A warm-up.
     play_round(scheduler, [1, -1] * 20, explored=explored * 20)
-    scheduler.scorer.close_cohort("A")
+    scheduler.scorer.close_window("A")
     assert scores_of(scheduler) == [expected]
     assert np.mean(trainers["A"].rewards[5:]) == expected
 
@@ -217,7 +231,7 @@ def test_episodes_that_began_before_a_change_of_the_game_make_no_score():
     scheduler.scorer.start_anew("A")
     scheduler.watch(rollout([*range(20)]))
     play_round(scheduler, [-1] * 20)
-    scheduler.scorer.close_cohort("A")
+    scheduler.scorer.close_window("A")
     assert scores_of(scheduler) == [-1]
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from kerasrl.data.scores import Score
 from kerasrl.rollout.requests import Rollout
-from kerasrl.run.scores.best import BestTracker, Record
+from kerasrl.run.scores.best import BestTracker, Record, meets_target
 from kerasrl.run.scores.scoreboard import Scoreboard
 from kerasrl.settings import BehaviorSettings
 from kerasrl.store.saves import CheckpointStore
@@ -26,13 +26,14 @@ class Run:
         self.trainer, self.tracker, self.pay, self.kept = trainers["A"], BestTracker(), pay, []
         self.trainer.settings = BehaviorSettings(**settings)
         self.is_deciding = self.editor_stops = False
+        self.autosaves = 0
         registry = self.scheduler._registry
         registry.plans, registry.team_request = {}, lambda: {A0: self.trainer.team_request()}
         self.board = Scoreboard(
             self.tracker,
             registry,
             self.scheduler,
-            SimpleNamespace(keep_best=self.kept.append),
+            SimpleNamespace(keep_best=self.kept.append, save_if_due=self._autosave),
             None,
             is_deciding=lambda name: self.is_deciding,
             should_stop=lambda: False,
@@ -59,6 +60,10 @@ class Run:
         record = Record.from_json(self.tracker.picks["A"]["record"], 0)
         return record.step // 1000, record.source, pytest.approx(record.score.mean)
 
+    def _autosave(self):
+        self.autosaves += 1
+        self.tracker.note_save(has_worked=True)
+
     def _rollout(self, rewards, context, **rest):
         ended, nobody = {"A": episodes(rewards, contexts=context)}, {A0: episodes([])}
         return Rollout(context=context, episodes=ended, under_way=nobody, **rest)
@@ -79,6 +84,20 @@ def test_two_lucky_episodes_make_no_best_and_reach_no_target():
     assert run.trainer.reward_at_target is None
     run.train(*sure(1, 1))
     assert run.trainer.reward_at_target == 1
+
+
+def test_twenty_wins_in_a_row_reach_no_target_in_a_game_that_was_often_lost():
+    run = Run(target_reward=0.95)
+    run.train([1] * 16 + [0] * 4, *sure(1))
+    assert run.trainer.reward_at_target is None
+    run.train(*sure(1))
+    assert run.trainer.reward_at_target == 1
+
+
+def test_scores_that_differ_only_by_rounding_tie():
+    assert Run().train(*sure(sum([0.1] * 3) / 3, 0.1)) == 2
+    assert meets_target(0.7 * 3 / 3, 0.7)
+    assert not meets_target(0.6999, 0.7)
 
 
 def test_of_two_close_scores_the_surer_is_the_best():
@@ -122,6 +141,15 @@ def test_the_model_to_ship_has_the_score_of_its_own_play(pay, expected):
     assert run.ship() == expected
 
 
+def test_autosaves_go_on_while_a_ruined_final_policy_plays_and_do_not_make_it_the_best():
+    run = Run({1: 8, 2: 0})
+    run.train(*sure(8))
+    run.trainer.version, run.trainer.step = 2, 2000
+    run.tracker.winners["A"] = Record("training", Score(9, 0, 20, 20), 2000)
+    assert run.ship() == (1, "play", 8)
+    assert run.autosaves
+
+
 def test_an_editor_that_stops_is_not_waited_for():
     run = Run({2: 3})
     run.train(*sure(1, 2))
@@ -133,6 +161,20 @@ def test_a_best_that_leads_by_no_more_than_luck_yields_to_the_final_model():
     run = Run()
     assert run.train([1] * 12 + [0] * 8, *[[1, 0] * 10] * 9) == 1
     assert run.ship() == (10, "training", 0.5)
+
+
+@pytest.mark.parametrize(("final", "is_final"), [([1, 0], True), ([0, 0], False)])
+def test_an_earlier_releases_best_of_unknown_margin_must_beat_the_finals_spread(final, is_final):
+    run = Run()
+    run.tracker.records["A"] = Record.from_json({"reward": 1.0}, 0)
+    run.train(final * 10)
+    assert run.ship()[0] == is_final
+
+
+def test_twenty_lucky_wins_are_not_shipped_over_a_final_model_that_mostly_wins():
+    run = Run()
+    assert run.train(*sure(1), *[[1] * 17 + [0] * 3] * 9) == 1
+    assert run.ship() == (10, "training", 0.85)
 
 
 def record(mean, source="training"):

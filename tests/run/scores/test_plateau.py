@@ -138,6 +138,6 @@ def test_the_curve_of_an_earlier_release_counts():
 @pytest.mark.parametrize("is_on", [True, False])
 def test_a_run_that_ended_there_is_over_until_the_setting_is_turned_off(is_on):
     stopped = SimpleNamespace(step=9, counters={"has_plateaued": True})
-    saved = SimpleNamespace(behaviors={"A": stopped}, run_state={}, handovers={})
+    saved = SimpleNamespace(behaviors={"A": stopped}, run_state={})
     settings = RunSettings(behaviors={"A": BehaviorSettings(stop_on_plateau=is_on)})
     assert find_remaining(settings, saved).is_over == is_on
