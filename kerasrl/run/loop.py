@@ -98,13 +98,17 @@ class Run:
             autosave_seconds=settings.checkpoint_settings.autosave_seconds,
             on_saved=self._write_status,
         )
+        evaluations = None
+        if evaluator:
+            evaluations = Evaluations(
+                evaluator, self.registry, self._tracker, self._saver, self._reports
+            )
         self._scoreboard = Scoreboard(
             self._tracker,
             self.registry,
             self._scheduler,
             self._saver,
-            evaluator
-            and Evaluations(evaluator, self.registry, self._tracker, self._saver, self._reports),
+            evaluations,
             is_deciding=self._games.is_deciding,
             should_stop=stop.is_set,
         )

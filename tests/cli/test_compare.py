@@ -44,11 +44,11 @@ def column(report, key):
     return [Path(row[key]).name if key == "model" else row[key] for row in report["models"]]
 
 
-def test_a_run_alone_stands_for_its_checkpoints_and_plays_under_its_wrappers(capsys):
+def test_a_run_alone_stands_for_its_checkpoints_which_get_the_games_own_reward(capsys):
     run = write_run("a", {900: 1, 1000: 5, 2000: 3}, wrappers=["tests.evaluation.games:Doubled"])
     report = compare(capsys, run, "--num-areas", 5, "--trust", "tests.evaluation.games:Doubled")
     assert column(report, "model") == ["Bid-1000.onnx", "Bid-2000.onnx", "Bid-900.onnx"]
-    assert column(report, "mean_reward") == [2 * 2 * 5, 2 * 2 * 3, 2 * 2 * 1]
+    assert column(report, "mean_reward") == [2 * 5, 2 * 3, 2 * 1]  # Not doubled by the wrapper.
     assert column(report, "episodes") == [12] * 3
     assert column(report, "tied_with") == [[]] * 3
 

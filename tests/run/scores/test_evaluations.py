@@ -41,7 +41,8 @@ def results(output):
 
 
 def contrary_score(model):
-    return 2 * (5 - kerasrl.load_policy(model).act(np.ones(1, np.float32))[0])
+    """The game's own reward, which the wrapper's doubling does not reach."""
+    return 5 - kerasrl.load_policy(model).act(np.ones(1, np.float32))[0]
 
 
 @pytest.fixture(autouse=True)
@@ -74,7 +75,7 @@ def test_the_best_model_is_the_one_that_was_evaluated_and_not_a_later_one(
     assert (first, last) == (100, 400)
     # Two episodes are asked for, but a best model rests on twenty.
     assert re.findall(r"over (\d+) episodes\.", evaluated_once[1])[0] == "20"
-    assert evaluated[first] > evaluated[last] + 0.1
+    assert evaluated[first] > evaluated[last] + 0.05
     assert contrary_score(RUN / "Lever-best.onnx") == pytest.approx(evaluated[first], abs=1e-3)
     assert contrary_score(RUN / "Lever.onnx") == pytest.approx(evaluated[last], abs=1e-3)
     assert find_checkpoint(RUN, None, best=True).step == first
@@ -84,9 +85,9 @@ def test_the_best_model_is_the_one_that_was_evaluated_and_not_a_later_one(
 
 @pytest.mark.slow
 def test_a_resume_keeps_the_record_outlives_a_crash_and_reaches_the_target(evaluated, tmp_path):
-    """Training pays 2 at most, and the evaluation 8 at least."""
+    """Training pays 1 at most, and the evaluation 4 at least."""
     (tmp_path / "fuse").touch()
-    output = train(lever(CONTRARY, max_steps=10**7, target_reward=7), "--resume").output
+    output = train(lever(CONTRARY, max_steps=10**7, target_reward=3.5), "--resume").output
     assert "at step 500 failed" in output
     assert "exited with code 3" in output
     assert len(results(output)) == 1
