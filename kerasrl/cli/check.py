@@ -16,12 +16,12 @@ logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """The same arguments as for training."""
+    """Adds the same arguments as for training."""
     add_training_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    """Messages go to standard error, so the output can be saved as a configuration."""
+    """Prints the settings. Messages go to standard error, so the output can be saved."""
     with contextlib.redirect_stdout(sys.stderr):
         settings = settings_from_args(args)
     for message in missing_paths(settings):

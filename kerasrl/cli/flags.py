@@ -33,7 +33,7 @@ _ABBREVIATIONS = {"--train": ("--tr", "--tra", "--trai")}
 
 
 class Flag(NamedTuple):
-    """A flag, the dotted key that it sets, and what its value is called. No help hides it."""
+    """A flag, the dotted key that it sets, and its value's name. Without `help`, it is hidden."""
 
     name: str
     key: str
@@ -47,7 +47,7 @@ class Flag(NamedTuple):
 
 
 def _flags(section: str, *rows: tuple[str, str, str], **keys: str) -> list[Flag]:
-    """Flags that are named after their keys in `section`, except for those in `keys`."""
+    """Returns flags that are named after their keys in `section`, except for those in `keys`."""
     flags = [Flag(name, "", value, meaning) for name, value, meaning in rows]
     return [
         flag._replace(key=f"{section}.{keys.get(flag.destination, flag.destination)}")
@@ -184,7 +184,7 @@ def add_training_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def settings_from_args(args: argparse.Namespace) -> RunSettings:
-    """The flags that were typed, over the file, over the defaults."""
+    """Loads the configuration file, with the typed flags applied."""
     for name in _WITHOUT_EFFECT:
         if getattr(args, name):
             logger.warning("--%s has no effect: kerasrl always trains with TensorFlow.", name)
@@ -212,7 +212,7 @@ def add_environment_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def environment_from_args(args: argparse.Namespace) -> tuple[EnvSettings, EngineSettings]:
-    """What the flags of `add_environment_flags` ask for."""
+    """Returns the settings that the flags of `add_environment_flags` ask for."""
     run = load_settings(None, _overrides(args, ENVIRONMENT_FLAGS))
     return run.env_settings, run.engine_settings
 
@@ -235,7 +235,7 @@ def _add_groups(parser: argparse.ArgumentParser, groups: Mapping[str, Sequence[F
 
 
 def _overrides(args: argparse.Namespace, groups: Mapping[str, Sequence[Flag]]) -> dict[str, Any]:
-    """The typed flags, nested like the file. Each key remembers its flag, for messages."""
+    """Returns the typed flags, nested like the file. Each key remembers its flag."""
     overrides: dict[str, Any] = {}
     for flags in groups.values():
         for flag in flags:

@@ -1,4 +1,4 @@
-"""`kerasrl init`: looks at an environment, and writes a starting configuration for it."""
+"""`kerasrl init`: plays an environment at random, and writes a starting configuration for it."""
 
 import argparse
 import contextlib
@@ -42,6 +42,7 @@ _AREAS = 8
 _COMMENT_COLUMN = 36
 # The first encoder whose smallest side the images reach.
 _ENCODERS = ((64, "nature_cnn"), (20, "simple"), (5, "match3"), (0, "fully_connected"))
+_FOR_SMALL_IMAGES = ("match3", "fully_connected")  # The default encoder would refuse those.
 _PLAIN_TEXT = re.compile(r"[A-Za-z][\w./:-]*\w", re.ASCII)
 _LACKS_TEAMS = (
     "# In random play, what one agent won another lost. If they are opponents, give them different",
@@ -77,20 +78,20 @@ def run(args: argparse.Namespace) -> int:
         open_task(settings) as environment,
     ):
         found = survey(environment)
-    config, sightings = starter_config(env, found), found.sightings
+    config, behaviors = starter_config(env, found), found.behaviors
     if args.output == _STDOUT:
         sys.stdout.write(config)
         return 0
 
-    path = user_path(args.output or f"{safe_name(next(iter(sightings)))}.yaml")
+    path = user_path(args.output or f"{safe_name(next(iter(behaviors)))}.yaml")
     _check_free(path, force=args.force)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, config)
     except OSError as error:
         raise ConfigError(f"Cannot write {path}: {error}. Choose another --output.") from None
-    for name, sighting in sightings.items():
-        print_line(f"{name}: {sighting.spec.describe()}", sys.stdout)
+    for name, seen in behaviors.items():
+        print_line(f"{name}: {seen.spec.describe()}", sys.stdout)
     if found.teams:
         print_line("The game is zero-sum, so its agents get teams and self_play.", sys.stdout)
     command = f"kerasrl-train {_quoted(str(path))} --run-id {_quoted(path.stem)}"
@@ -125,23 +126,24 @@ class Survey:
     """What random play has shown.
 
     Attributes:
-        sightings: The behaviors that decide soon after the start, by name.
+        behaviors: The behaviors that decide soon after the start, by name.
         teams: The team of each agent, if they have names and the game is zero-sum.
         has_opposite_ends: Of episodes that end together, some win what the others lose. Without
             names, that is all that tells of a contest.
         agents: How many there were at first.
     """
 
-    sightings: Mapping[str, BehaviorSurvey]
+    behaviors: Mapping[str, BehaviorSurvey]
     teams: Mapping[str, int] = attrs.Factory(dict)
     has_opposite_ends: bool = False
     agents: int = attrs.field(default=0, eq=False)
 
 
 def survey(environment: Environment) -> Survey:
+    """Plays at random for a moment, and returns what that has shown."""
     from kerasrl.rollout.worker import Worker  # It loads onnx, which --help does not need.
 
-    sightings: dict[str, BehaviorSurvey] = {}
+    behaviors: dict[str, BehaviorSurvey] = {}
     policies: dict[TeamKey, UniformPolicy] = {}
     games = environment.keep_score() if isinstance(environment, KeepsScore) else None
     ends: list[list[float]] = []
@@ -155,16 +157,16 @@ def survey(environment: Environment) -> Survey:
         agents = agents or sum(rollout.new_agents.values())
         for key, spec in rollout.new_teams.items():
             policies[key] = UniformPolicy(spec, 0, rng)
-            sightings.setdefault(key.behavior, BehaviorSurvey(spec)).teams.add(key.team)
+            behaviors.setdefault(key.behavior, BehaviorSurvey(spec)).teams.add(key.team)
         under_way = ((key.behavior, each) for key, each in rollout.under_way.items())
         for behavior, episodes in (*under_way, *rollout.episodes.items()):
-            sightings[behavior].has_groups |= bool(episodes.in_group.any())
+            behaviors[behavior].has_groups |= bool(episodes.in_group.any())
         if ended := rollout.episodes.values():
             ends.append([float(x) for each in ended for x in each.rewards + each.group_rewards])
-        exchanges += bool(sightings)
+        exchanges += bool(behaviors)
     # One batch of lone agents' wins and losses may well cancel by chance.
     has_opposite_ends = sum(map(any, ends)) > 2 and is_zero_sum(ends)
-    return Survey(sightings, find_teams(games or ()), has_opposite_ends, agents)
+    return Survey(behaviors, find_teams(games or ()), has_opposite_ends, agents)
 
 
 def _is_undecided(games: Sequence[Mapping[str, float]] | None) -> bool:
@@ -179,7 +181,7 @@ def is_zero_sum(games: Sequence[Collection[float]]) -> bool:
 
 
 def find_teams(games: Sequence[Mapping[str, float]]) -> dict[str, int]:
-    """Each agent's team, from 0, or nothing unless the game is zero-sum.
+    """Returns each agent's team, from 0, or nothing unless the game is zero-sum.
 
     Those who always earn the same are teammates. Teams may differ in size, so a win may count
     once for each member, or once for the team. An agent that never earns anything is in none.
@@ -199,15 +201,16 @@ def find_teams(games: Sequence[Mapping[str, float]]) -> dict[str, int]:
 
 
 def starter_config(settings: EnvSettings, survey: Survey) -> str:
-    kind, sightings = find_kind(settings.env_path), survey.sightings
-    teams = {team for sighting in sightings.values() for team in sighting.teams}
+    """Returns the YAML for the first learner whose proposal suits the game, or PPO or POCA."""
+    kind, behaviors = find_kind(settings.env_path), survey.behaviors
+    teams = {team for seen in behaviors.values() for team in seen.teams}
     is_contest = len(teams) > 1 or bool(survey.teams)
     lacks_teams = kind.exports_for_unity and survey.has_opposite_ends and not is_contest
-    sensors = [sensor for sighting in sightings.values() for sensor in sighting.spec.sensors]
+    sensors = [sensor for seen in behaviors.values() for sensor in seen.spec.sensors]
     game = GameFacts(
         is_unity=kind.exports_for_unity,
         has_rivals=is_contest,
-        has_groups=any(sighting.has_groups for sighting in sightings.values()),
+        has_groups=any(seen.has_groups for seen in behaviors.values()),
         has_only_vectors=all(sensor.kind is SensorKind.VECTOR for sensor in sensors),
     )
     proposals = [x.proposal for x in BUILT_IN_ALGORITHMS.values() if x.proposal]
@@ -220,12 +223,15 @@ def starter_config(settings: EnvSettings, survey: Survey) -> str:
         "",
         "behaviors:",
     ]
-    for name, sighting in sightings.items():
-        lines += [f"  # {sighting.spec.describe()}", f"  {_scalar(name)}:"]
+    for name, seen in behaviors.items():
+        lines += [f"  # {seen.spec.describe()}", f"  {_scalar(name)}:"]
         if chosen:
             lines += [(f"    {text}", why) if why else f"    {text}" for text, why in chosen.lines]
+            encoder, why = _image_encoder(seen.spec)
+            if encoder in _FOR_SMALL_IMAGES:
+                lines.append((f"    network_settings: {{vis_encode_type: {encoder}}}", why))
         else:
-            lines += _behavior(sighting, is_unity=kind.exports_for_unity)
+            lines += _behavior(seen, is_unity=kind.exports_for_unity)
         if is_contest:
             lines += _self_play(has_own_pace=chosen is not None)
     return "".join(
@@ -256,14 +262,14 @@ def _environment(settings: EnvSettings, kind: EnvKind, survey: Survey) -> Iterat
         yield "  # To cooperate, give agents one group and use trainer_type: poca."
         yield "  # To compete, give them different teams and add self_play to their behavior."
         yield "  # agents:"
-        for name in survey.sightings:
+        for name in survey.behaviors:
             yield f"  #   {_scalar(name + '*')}: {{team: 0, group: 1}}"
 
 
-def _behavior(sighting: BehaviorSurvey, *, is_unity: bool) -> Iterator[_Line]:
-    spec = sighting.spec
+def _behavior(seen: BehaviorSurvey, *, is_unity: bool) -> Iterator[_Line]:
+    spec = seen.spec
     is_continuous = spec.actions.continuous_size > 0
-    if sighting.has_groups:
+    if seen.has_groups:
         yield "    trainer_type: poca", "these agents play in groups"
     else:
         yield "    trainer_type: ppo", "sac needs fewer steps, but more time for each"
@@ -287,18 +293,23 @@ def _behavior(sighting: BehaviorSurvey, *, is_unity: bool) -> Iterator[_Line]:
 
 def _network(spec: BehaviorSpec) -> Iterator[_Line]:
     vectors = [sensor for sensor in spec.sensors if sensor.kind is SensorKind.VECTOR]
-    images = [sensor for sensor in spec.sensors if sensor.kind is SensorKind.IMAGE]
     yield "    network_settings:"
     yield "      hidden_units: 128"
     yield "      num_layers: 2"
     if any(not (sensor.native and sensor.native.categories) for sensor in vectors):
         yield "      normalize: true", "rescales vector observations as it goes"
-    if images:
-        side = min(min(sensor.shape[:2]) for sensor in images)
-        encoder = next(name for smallest, name in _ENCODERS if side >= smallest)
-        yield f"      vis_encode_type: {encoder}", f"fits images of {side} pixels a side"
+    encoder, why = _image_encoder(spec)
+    if encoder:
+        yield f"      vis_encode_type: {encoder}", why
     yield "      # If the agent must remember what it saw:"
     yield "      # memory: {memory_size: 128, sequence_length: 16}"
+
+
+def _image_encoder(spec: BehaviorSpec) -> tuple[str, str]:
+    """Returns the encoder that fits the smallest image and a comment, or "" without images."""
+    sides = [min(sensor.shape[:2]) for sensor in spec.sensors if sensor.kind is SensorKind.IMAGE]
+    encoder = next((name for least, name in _ENCODERS if sides and min(sides) >= least), "")
+    return encoder, f"fits images of {min(sides, default=0)} pixels a side"
 
 
 def _self_play(*, has_own_pace: bool) -> Iterator[_Line]:
@@ -313,7 +324,7 @@ def _self_play(*, has_own_pace: bool) -> Iterator[_Line]:
 
 
 def _scalar(text: str) -> str:
-    """`text` on one line, quoted unless YAML is sure to read it back as it is."""
+    """Returns `text` on one line, quoted unless YAML is sure to read it back as it is."""
     if _PLAIN_TEXT.fullmatch(text) and yaml.safe_load(text) == text:
         return text
     return yaml.safe_dump(text, default_style='"', allow_unicode=True, width=sys.maxsize).strip()

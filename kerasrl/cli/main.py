@@ -115,6 +115,6 @@ def _import_command(command: str) -> ModuleType:
 
 
 def _print_any_character() -> None:
-    """Redirected output on Windows has a narrow code page, and would raise on other names."""
+    """Escapes what the output's code page lacks, which on Windows would raise an error."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,4 +1,4 @@
-"""What a gradient step is given, and how it is picked out of a table.
+"""The minibatches that a gradient step is given, and how they are picked from a table.
 
 A minibatch is B chunks of L consecutive steps, laid flat as N = B · L rows. Without memory, L is
 1. These tuples hold NumPy arrays while they are gathered, and tensors inside a compiled step.
@@ -107,10 +107,10 @@ class Chunks:
     def shuffle(
         self, rng: np.random.Generator, *, per_minibatch: int, epochs: int, limit: int | None = None
     ) -> np.ndarray:
-        """[minibatches, per_minibatch] chunk numbers: each epoch is a new order, without its rest.
+        """Returns [minibatches, per_minibatch] chunk numbers, in a new order for each epoch.
 
         With fewer chunks than one minibatch takes, they repeat, so that its shape never changes.
         """
         count = max(1, min(len(self), limit or len(self)) // per_minibatch)
-        request = (rng.permutation(len(self)) for _ in range(epochs))
-        return np.concatenate([np.resize(order, (count, per_minibatch)) for order in request])
+        shuffles = (rng.permutation(len(self)) for _ in range(epochs))
+        return np.concatenate([np.resize(order, (count, per_minibatch)) for order in shuffles])

@@ -63,7 +63,7 @@ class EpisodeCarry:
         self._values = np.zeros((0, width), np.float32)
 
     def recall(self, episodes: np.ndarray) -> np.ndarray:
-        """[len(episodes), width], with zeros for episodes that are new."""
+        """Returns [len(episodes), width], with zeros for episodes that are new."""
         values = np.zeros((len(episodes), self._values.shape[1]), np.float32)
         _, asked, held = np.intersect1d(episodes, self._episodes, return_indices=True)
         values[asked] = self._values[held]
@@ -89,7 +89,7 @@ class RunningReturns:
         self._carry = EpisodeCarry(1)
 
     def advance(self, trajectories: Trajectories, rewards: np.ndarray) -> np.ndarray:
-        """[R] γ · previous + reward. A segment's final row repeats the value of its last step."""
+        """Returns [R] γ · previous + reward. A final row repeats its last step's value."""
         first_rows, final_rows = trajectories.first_rows, trajectories.final_rows
         is_step, previous = trajectories.is_step, trajectories.previous_segments
         terms = np.where(is_step, rewards, 0.0)

@@ -20,7 +20,7 @@ _MAX_HISTORY = 2**10  # records, besides the latest of each living member
 
 
 def find_teammates(trajectories: Trajectories) -> np.ndarray:
-    """[R, most teammates] each teammate's latest row at that moment, padded with NOBODY."""
+    """Returns [R, most teammates] each teammate's latest row then, padded with NOBODY."""
     segments, exchanges = trajectories.segments, trajectories.rows.exchanges
     own_segments = trajectories.per_row(np.arange(len(segments)))
     rows, others = _pair_with_group(segments.groups, own_segments)
@@ -57,15 +57,15 @@ def _pair_with_group(groups: np.ndarray, own_segments: np.ndarray) -> tuple[np.n
 
 
 def _count_within(counts: np.ndarray) -> np.ndarray:
-    """[2, 0, 3] gives [0, 1, 0, 1, 2]."""
+    """Counts up to each of `counts`: [2, 0, 3] gives [0, 1, 0, 1, 2]."""
     return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
 
 
 class TeamSteps(NamedTuple):
-    """After an agent's true end, its return goes on in the rows of a teammate.
+    """Each step's reward and next row, where a dead agent's return goes on in a teammate's.
 
-    It thus holds the team's real later rewards, and is bootstrapped only from groups of living
-    agents, which are all that the critic is ever trained on.
+    The return thus holds the team's real later rewards, and is bootstrapped only from groups of
+    living agents, which are all that the critic is ever trained on.
     """
 
     rewards: np.ndarray  # [R] the members' own and the group's, up to the next row
@@ -121,7 +121,7 @@ class _History(NamedTuple):
 
 
 class TeamLedger:
-    """Follows groups from table to table, which it must see in order."""
+    """Works out the rewards of groups' members, table after table, which it must see in order."""
 
     def __init__(self) -> None:
         self._histories: dict[int, _History] = {}
@@ -224,7 +224,7 @@ def _share_origins(history: _History) -> None:
 
 
 def _on_one_origin(history: _History) -> np.ndarray:
-    """The group's totals, with an estimate of the distances between the origins that remain.
+    """Returns the group's totals, with the distances between remaining origins estimated.
 
     The records leave those open. The median explains them with the least reward.
     """
@@ -237,20 +237,20 @@ def _on_one_origin(history: _History) -> np.ndarray:
 
 
 def _follow_survivors(records: _MemberRecords, group_totals: np.ndarray) -> np.ndarray:
-    """The record that stands for each one: itself, or for a death, a survivor's next."""
+    """Returns the record that stands for each one: itself, or for a death, a survivor's next."""
     exchanges, reached = records.exchanges, np.arange(len(group_totals))
     deaths = np.flatnonzero(records.is_death)
     if not len(deaths):
         return reached
     living = np.flatnonzero(~records.is_death & ~records.is_first)
     living = living[np.argsort(exchanges[living], kind="stable")]
-    survivors = np.append(living, _last_word(records, group_totals))
+    survivors = np.append(living, _last_record(records, group_totals))
     reached[deaths] = survivors[exchanges[living].searchsorted(exchanges[deaths])]
     return reached
 
 
-def _last_word(records: _MemberRecords, group_totals: np.ndarray) -> int:
-    """The record that stands for a death after which no survivor reports."""
+def _last_record(records: _MemberRecords, group_totals: np.ndarray) -> int:
+    """Returns the record that stands for a death after which no survivor reports."""
     exchanges = records.exchanges
     if records.is_cut.any():
         # Its value covers all that came after it, that death's rewards too.

@@ -158,7 +158,7 @@ class Episodes(_Table):
     in_group: np.ndarray  # [E] bool
     groups: np.ndarray  # [E] int64; the id that the environment gave, or 0
     ended_group: np.ndarray  # [E] bool; no teammate plays on. True without a group
-    contexts: np.ndarray  # [E] int64; `Orders.context` when the episode began
+    contexts: np.ndarray  # [E] int64; `RolloutRequest.context` when the episode began
     beginnings: np.ndarray  # [E] int64; rises from one episode of a worker's team to the next
     agents: np.ndarray  # [E] int64; the id that the environment gave
     first_exchanges: np.ndarray  # [E] int64; as the worker counts them
@@ -169,5 +169,5 @@ class Episodes(_Table):
 
 
 def first_beginning(context: int) -> int:
-    """Episodes whose first decision falls under this `Orders.context` count up from here."""
+    """Returns the number from which episodes that begin under this `context` count up."""
     return context << 32

@@ -1,4 +1,4 @@
-"""PPO, SAC, MA-POCA, `auto` and cloning, and the registry that finds them by name.
+"""The built-in learners, and the registry that finds them by name.
 
 The names here are what a learner of the user's is written with. They are imported on first use,
 since the registry is read before TensorFlow is loaded.

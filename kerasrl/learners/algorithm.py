@@ -22,7 +22,7 @@ Arrays = dict[str, "np.ndarray"]
 
 @attrs.frozen(eq=False, kw_only=True)
 class LearnerState:
-    """All that saving, resuming and starting from another run know of a learner's variables.
+    """How a learner's variables are versioned, passed to a new run and grown.
 
     Attributes:
         version: Stored in each checkpoint. Raise it when variables change their names or meaning.
@@ -74,7 +74,7 @@ class Proposal(NamedTuple):
 
 @attrs.frozen(kw_only=True)
 class Algorithm:
-    """All that the rest of kerasrl knows about a way of learning.
+    """A learner's declaration, which is all that the rest of kerasrl knows about it.
 
     Attributes:
         name: For messages.

@@ -15,7 +15,7 @@ from kerasrl.settings import CloningSettings
 
 
 def expert_features(setup: LearnerSetup, steps: Steps) -> tf.Tensor:
-    """What the policy's body makes of each of the expert's steps."""
+    """Returns the features that the policy's body computes for the expert's steps."""
     policy = setup.policy
     observations = policy.preprocessor(steps.observations)
     return policy.body(observations, memory=steps.memory, length=setup.sequence_length)[0]

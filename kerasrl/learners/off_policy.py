@@ -39,7 +39,10 @@ class ReplayBatch(NamedTuple):
 
 
 class UpdateRule(Protocol):
-    """Made as `Rule(setup)`. It may also have `exploration(step)`, the ε of ε-greedy play."""
+    """One gradient step from a replay, made as `Rule(setup)`.
+
+    It may also have `exploration(step)`, the ε of ε-greedy play.
+    """
 
     @property
     def state(self) -> State:
@@ -51,7 +54,7 @@ class UpdateRule(Protocol):
     def gradient_step(
         self, batch: ReplayBatch, learning_rate: tf.Tensor
     ) -> Mapping[str, tf.Tensor]:
-        """Traced into a graph. Returns scalar metrics by TensorBoard tag."""
+        """Takes one step inside a graph, and returns scalar metrics by TensorBoard tag."""
 
 
 class _StoredSteps(NamedTuple):
@@ -66,7 +69,7 @@ class _StoredSteps(NamedTuple):
 def from_replay(
     make_rule: Callable[[LearnerSetup], UpdateRule],
 ) -> Callable[[LearnerSetup], "OffPolicy"]:
-    """An algorithm's `make_learner`, given the class that takes its gradient step."""
+    """Returns an Algorithm's `make_learner`, given the class that takes its gradient step."""
     return lambda setup: OffPolicy(setup, make_rule)
 
 
@@ -114,7 +117,7 @@ class OffPolicy:
             self._unscored.append(trajectories)
 
     def adapt(self, change: GameChange) -> None:
-        """A new lesson changes nothing: ML-Agents' SAC, too, draws from every lesson."""
+        """Drops stale steps. Those of earlier lessons stay, as in ML-Agents' SAC."""
         self.feed.drop_stale_steps(change)
 
     def free_memory(self) -> None:
@@ -168,7 +171,7 @@ class OffPolicy:
         )
 
     def _gradient_step(self, drawn: _StoredSteps, learning_rate: tf.Tensor) -> Metrics:
-        """Works out the rewards afresh, as reward models keep changing."""
+        """Computes a batch's rewards with the current reward models, and takes the rule's step."""
         steps, streams = drawn.steps, self._streams
         transitions = Transitions(
             observations=steps.observations,

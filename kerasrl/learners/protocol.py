@@ -44,7 +44,7 @@ class DemonstrationCache:
         return self._loaded[path, pairing]
 
     def describe(self, path: str, pairing: DemoPairing) -> BehaviorSpec:
-        """The behavior as recorded. Unity's files state no bounds, so -1 and 1 may widen."""
+        """Returns the recorded spec, with Unity's bounds of ±1 widened to fit the actions."""
         recorded = self.load(path, pairing, None)
         if recorded.spec.actions.native:
             return recorded.spec
@@ -53,18 +53,6 @@ class DemonstrationCache:
         high = tuple(np.maximum(recorded.spec.actions.high, actions.max(axis=0)).tolist())
         widened = attrs.evolve(recorded.spec.actions, low=low, high=high)
         return attrs.evolve(recorded.spec, actions=widened)
-
-
-def as_if_played_by(policy: Policy, demonstrations: Trajectories) -> Trajectories:
-    """Puts actions in the policy's units, and starts from blank memory."""
-    rows, actions = demonstrations.rows, policy.spec.actions
-    within_bounds = np.clip(rows.continuous_actions, actions.low, actions.high)
-    rows = attrs.evolve(
-        rows,
-        continuous_actions=policy.from_environment(within_bounds),
-        memory=np.zeros((len(rows), policy.memory_size), np.float32),
-    )
-    return Trajectories(rows, demonstrations.segments)
 
 
 @attrs.frozen(eq=False, kw_only=True)
@@ -76,7 +64,7 @@ class LearnerSetup:
         rng: The source of every seed, shuffle and noise. The trainer checkpoints it.
         should_stop: Whether the user has asked the run to end.
         is_pretrained: The policy is about to be given another run's weights.
-        peers: How many behaviors learn by this algorithm, itself included. They share the memory.
+        peers: How many behaviors learn by this algorithm, itself included. They share the RAM.
         background: For work that the game need not wait for. A save does wait for it.
     """
 
@@ -103,14 +91,14 @@ class LearnerSetup:
         return int(self.rng.integers(2**31))
 
     def copy_policy(self) -> Policy:
-        """Another policy with the same weights, such as a target network."""
+        """Returns another policy with the same weights, such as a target network."""
         policy = self.policy
         copy = Policy(policy.spec, policy.settings, head=policy.head.kind, seed=0)
         copy.set_weights(policy.get_weights())
         return copy
 
     def adam(self, name: str, trained: State) -> Adam:
-        """An optimizer for the trainable weights of these models."""
+        """Returns an optimizer for the trainable weights of these models."""
         return Adam(state_variables(trained), name=name)
 
     def replay(self, *, capacity: int) -> Replay:
@@ -128,8 +116,16 @@ class LearnerSetup:
         )
 
     def load_expert(self, path: str, pairing: DemoPairing) -> Trajectories:
-        demonstrations = self.demonstrations.load(path, pairing, self.policy.spec)
-        return as_if_played_by(self.policy, demonstrations.trajectories)
+        """Returns demonstrations with their actions in the policy's units, and blank memory."""
+        policy, actions = self.policy, self.policy.spec.actions
+        recorded = self.demonstrations.load(path, pairing, policy.spec).trajectories
+        within_bounds = np.clip(recorded.rows.continuous_actions, actions.low, actions.high)
+        rows = attrs.evolve(
+            recorded.rows,
+            continuous_actions=policy.from_environment(within_bounds),
+            memory=np.zeros((len(recorded.rows), policy.memory_size), np.float32),
+        )
+        return Trajectories(rows, recorded.segments)
 
     def compile(
         self,
@@ -139,6 +135,7 @@ class LearnerSetup:
         allow_xla: bool = True,
         grace_seconds: float = 0.0,
     ) -> MinibatchLoop:
+        """Returns a compiled loop that calls `step` on one minibatch after another."""
         use_xla = allow_xla and prefers_xla(self.policy.spec.sensors, self.policy.settings)
         return MinibatchLoop(
             step,
@@ -158,7 +155,7 @@ class Learner(Protocol):
 
     @property
     def updates(self) -> int:
-        """Rises whenever the policy's weights have changed."""
+        """A count that rises whenever the policy's weights have changed."""
 
     @property
     def optimizers(self) -> Sequence[Adam]: ...
@@ -168,10 +165,10 @@ class Learner(Protocol):
         """The steps that an on-policy learner gathers for one update. None for any other."""
 
     def exploration(self, step: int) -> float:
-        """The share of decisions that should ignore the policy, and be drawn uniformly."""
+        """Returns the share of decisions that ignore the policy, and are drawn uniformly."""
 
     def steps_wanted(self) -> int:
-        """How many new steps would make the next update due. 0 if it needs no environment."""
+        """Returns how many new steps make the next update due. 0 if it needs no game."""
 
     def store(self, trajectories: Trajectories) -> None:
         """Takes new experience."""
@@ -187,39 +184,45 @@ class Learner(Protocol):
         """Drops the experience that no checkpoint holds. Called before a last save."""
 
     def variables(self) -> dict[str, tf.Variable]:
-        """All but the policy's."""
+        """Returns all variables but the policy's, by their names in a checkpoint."""
 
     def save(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """Counters as JSON, and arrays."""
+        """Returns the rest of its state: counters that JSON can hold, and arrays."""
 
     def restore(self, counters: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None: ...
 
 
 @runtime_checkable
 class ReplayLearner(Protocol):
-    """What a `Learner` that keeps old steps has besides."""
+    """The further members of a `Learner` that has a replay."""
 
     replay: Replay
 
     def adapt(self, change: GameChange) -> None:
-        """Stops learning from the steps that no longer hold."""
+        """Stops learning from the steps that the change has made stale."""
 
     def explorer(self) -> Exploration | None:
-        """How some of its episodes explore. None if all are played as the exported model does."""
+        """Returns how some episodes explore, or None if all play as the exported model does."""
 
 
 class ValueFunction(Protocol):
+    """A trained critic's estimate of the discounted rewards to come, over all signals.
+
+    Each signal counts times its `strength`, without the running scale that its learner divides by.
+    """
+
     @property
     def state(self) -> State:
-        """To be filled from the learner's variables of the same names."""
+        """Its models, to be filled from the learner's variables of the same names."""
 
     def __call__(
         self, prepared: Sequence[tf.Tensor], action_masks: tf.Tensor, memory: tf.Tensor
     ) -> tf.Tensor:
-        """[N], for preprocessed observations and the actor's memory."""
+        """Returns [N] values, for preprocessed observations and the actor's memory."""
 
 
 def refuse_own_memory(policy: Policy) -> None:
+    """Raises ModelError if a separate critic would need a memory."""
     if policy.memory_size:
         raise ModelError(
             "This policy's critic has a memory of its own, which acting does not fill, so it gives "

@@ -35,7 +35,7 @@ class Adam:
         self._skips = tf.Variable([0, 0], dtype=tf.int64, trainable=False)  # in all; in a row
 
     def slots(self) -> dict[str, tf.Variable]:
-        """Both moments of each trained variable, by their names in a checkpoint."""
+        """Returns both moments of each trained variable, by their names in a checkpoint."""
         return {f"{self._name}/{key}": value for key, value in self._slots.items()}
 
     def variables(self) -> dict[str, tf.Variable]:
@@ -43,7 +43,7 @@ class Adam:
         return self.slots() | counts
 
     def take_skips(self) -> tuple[int, int]:
-        """Steps skipped for a loss or gradient that was not finite: since last asked, in a row."""
+        """Returns how many steps were skipped as not finite: since the last call, and in a row."""
         skipped, in_a_row = self._skips.numpy().tolist()
         if skipped:
             self._skips.assign([0, in_a_row])
@@ -63,7 +63,7 @@ class Adam:
         *,
         own_rates: Mapping[str, tf.Tensor] | None = None,
     ) -> None:
-        """`own_rates` are for some of the models, by name. At 0, only the moments move."""
+        """Takes one step. `own_rates` are for some models, by name; at 0, only moments move."""
         named = {
             key: tf.convert_to_tensor(gradient)
             for key, gradient in zip(self._trained, gradients, strict=True)
@@ -105,7 +105,7 @@ class Adam:
 
 
 def scheduled(schedule: str, start: float, end: float, progress: float) -> np.float32:
-    """The value when the share `progress` of the schedule has passed."""
+    """Returns the value when the share `progress` of the schedule has passed."""
     if schedule == "constant":
         return np.float32(start)
     return np.float32(end + (start - end) * max(0.0, 1.0 - progress))

@@ -1,7 +1,7 @@
 """Runs a function over many minibatches in few calls, traced once.
 
 A call into TensorFlow costs more than a small network's whole gradient step, so the loop over
-minibatches is inside the graph. Each call takes a block of fixed size, which bounds the memory,
+minibatches is inside the graph. Each call takes a block of fixed size, which bounds the RAM,
 lets Ctrl-C through, and spares XLA from compiling again for every new length.
 """
 
@@ -31,7 +31,7 @@ Gather = Callable[[np.ndarray], Any]
 
 
 class StoppedWhileCompiling(Exception):
-    """The run is to stop, and its save must not wait for the compiler."""
+    """Raised when the run is to stop, so that its save does not wait for the compiler."""
 
 
 class Varying(NamedTuple):
@@ -136,7 +136,7 @@ class MinibatchLoop:
         return is_done
 
     def _shapes(self, minibatches: Any) -> _Shapes:
-        """XLA compiles again for each size of the Varying arrays."""
+        """Returns the shapes that XLA compiles for, which differ only in Varying arrays."""
         arrays = tf.nest.flatten(minibatches) if self._use_xla else ()
         return tuple(array.shape[1:] for array in arrays)
 
@@ -173,7 +173,7 @@ class MinibatchLoop:
         )
 
     def _pick(self, block: Any, index: tf.Tensor) -> Any:
-        """One minibatch. Without XLA, a GPU can slice uint8 pictures but cannot gather them."""
+        """Returns one minibatch. Without XLA, a GPU can slice uint8 but cannot gather it."""
         return tf.nest.map_structure(
             lambda array: tf.gather(array, index) if self._use_xla else array[index], block
         )
@@ -192,7 +192,7 @@ class BulkFunction:
         self._block = 0
 
     def __call__(self, count: int, gather: Callable[[slice], Any]) -> Any:
-        """`gather` gives the inputs for a range of items. The outputs are joined on axis 0."""
+        """Evaluates `count` items, which `gather` gives by range, and joins the outputs."""
         if self._traced is None:
             self._trace(gather(slice(0, 1)))
         parts = (slice(at, min(at + self._block, count)) for at in range(0, count, self._block))
@@ -246,6 +246,8 @@ class Estimates(NamedTuple):
 
 
 class Unroll:
+    """Evaluates a network on every row of a table, carrying its memory along each episode."""
+
     def __init__(self, evaluate: Evaluate, *, width: int, memory_size: int, length: int) -> None:
         self._width = width
         self._memory_size = memory_size
@@ -256,7 +258,7 @@ class Unroll:
     def __call__(
         self, trajectories: Trajectories, chunks: Chunks, gather: Gather, carry: EpisodeCarry
     ) -> Estimates:
-        """`carry` holds the memory of episodes that earlier tables left unfinished."""
+        """Returns each row's outputs. `carry` holds the memory of unfinished episodes."""
         count = len(trajectories.rows)
         memory = np.zeros((count, self._memory_size), np.float32)
         block = functools.partial(_block, gather, memory)
@@ -291,7 +293,7 @@ def _block(gather: Gather, memory: np.ndarray, rows: np.ndarray, part: slice) ->
 
 
 def _link(trajectories: Trajectories, chunks: Chunks) -> tuple[np.ndarray, np.ndarray]:
-    """The chunks that open an episode's part of the table, and each chunk's successor or -1."""
+    """Returns the chunks that open an episode's part of the table, and each one's next or -1."""
     order = np.argsort(trajectories.segments.episodes[chunks.segments], kind="stable")
     continues = np.diff(trajectories.segments.episodes[chunks.segments[order]]) == 0
     successors = np.full(len(chunks), -1)

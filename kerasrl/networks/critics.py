@@ -72,18 +72,18 @@ class Critic(keras.Model):
     def call(
         self, prepared: Sequence[tf.Tensor], memory: tf.Tensor | None = None, *, length: int = 1
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Values [N, streams] and memories. The arguments are those of a Body."""
+        """Returns values [N, streams] and memories. The arguments are those of a Body."""
         features, memories = self.body(prepared, memory=memory, length=length)
         return self.heads(features), memories
 
 
 def _layer_name(stream: str) -> str:
-    """Users name their own streams, and TensorFlow takes few characters in a name."""
+    """Returns a user's name for a stream in the few characters that TensorFlow allows."""
     return re.sub(r"^[_-]|[^A-Za-z0-9_-]", ".", stream)
 
 
 class QNetwork(keras.Model):
-    """Continuous actions are an input. Each discrete choice has an output of its own."""
+    """SAC's critic. Continuous actions are an input, and each discrete choice has an output."""
 
     def __init__(
         self, spec: BehaviorSpec, settings: NetworkSettings, streams: Sequence[str], *, seed: int

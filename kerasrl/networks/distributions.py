@@ -77,14 +77,14 @@ class Branches:
     def quantile(self, logits: tf.Tensor, shares: tf.Tensor) -> tf.Tensor:
         """int32 [N, D]: the first choice at which the probabilities add up to over `shares`."""
 
-        def first(grid: _Grid) -> tf.Tensor:
+        def first(grid: "_Grid") -> tf.Tensor:
             totals = tf.cumsum(tf.nn.softmax(grid.of_logits(logits)), axis=2)
             return tf.argmax(totals > tf.expand_dims(_take(shares, grid.branches), 2), axis=2)
 
         return tf.cast(self._reduce(first, logits), tf.int32)
 
     def _map(self, function: Callable[[tf.Tensor], tf.Tensor], logits: tf.Tensor) -> tf.Tensor:
-        """`function` keeps the shape of a grid, and works along its last axis."""
+        """Applies a function that works along a grid's last axis, and returns [N, C]."""
         if len(self) < 2:
             return function(logits) if len(self) else logits
         cells = [tf.reshape(function(x.of_logits(logits)), [-1, x.size]) for x in self._grids]
@@ -93,65 +93,11 @@ class Branches:
         return _take(tf.concat(cells, axis=1), np.argsort(held)[padding:])
 
     def _reduce(self, function: Callable[["_Grid"], tf.Tensor], values: tf.Tensor) -> tf.Tensor:
-        """`function` gives one column for each of a grid's branches."""
+        """Applies a function that gives a column for each of a grid's branches: [N, D]."""
         if not self._grids:
             return values
         order = np.argsort(np.concatenate([grid.branches for grid in self._grids]))
         return _take(tf.concat([function(grid) for grid in self._grids], axis=1), order)
-
-
-class _Grid:
-    """Some branches, each padded to the size of the largest.
-
-    Attributes:
-        held_columns: For each cell, row after row, the place of its choice. Padding has -1.
-    """
-
-    def __init__(self, branches: list[int], starts: np.ndarray, sizes: np.ndarray) -> None:
-        numbers = np.arange(sizes.max())
-        self._is_choice = numbers < sizes[:, np.newaxis]
-        self.branches = np.array(branches)
-        self.size = self._is_choice.size
-        self.held_columns = np.where(self._is_choice, starts[:, np.newaxis] + numbers, -1).ravel()
-
-    def of_logits(self, logits: tf.Tensor) -> tf.Tensor:
-        padding = np.where(self._is_choice, 0, _NEVER).astype(np.float32)
-        return self._cells(logits) + padding if padding.any() else self._cells(logits)
-
-    def of_terms(self, terms: tf.Tensor) -> tf.Tensor:
-        cells = self._cells(terms)
-        return cells if self._is_choice.all() else cells * self._is_choice.astype(np.float32)
-
-    def _cells(self, values: tf.Tensor) -> tf.Tensor:
-        """[N, branches, width]. Padding repeats a choice of the grid, for the caller to cancel."""
-        columns = np.where(self.held_columns < 0, self.held_columns[0], self.held_columns)
-        return tf.reshape(_take(values, columns), [-1, *self._is_choice.shape])
-
-
-def _groups(sizes: Sequence[int]) -> list[list[int]]:
-    """Neighbors of equal size need neither padding nor a gather, whose gradient is slow."""
-    runs = [list(run) for _, run in itertools.groupby(range(len(sizes)), sizes.__getitem__)]
-    return runs if len(runs) <= _FEW else _alike(sizes)
-
-
-def _alike(sizes: Sequence[int]) -> list[list[int]]:
-    """Groups of branches that padding at most doubles. Each is under half as wide as the last."""
-    groups: list[list[int]] = []
-    width = room = 0
-    for branch in sorted(range(len(sizes)), key=lambda branch: -sizes[branch]):
-        room += 2 * sizes[branch] - width
-        if room < 0 or not groups:
-            groups.append([])
-            width = room = sizes[branch]
-        groups[-1].append(branch)
-    return [sorted(group) for group in groups]
-
-
-def _take(values: tf.Tensor, columns: np.ndarray) -> tf.Tensor:
-    if (np.diff(columns) != 1).any():
-        return tf.gather(values, columns.astype(np.int32), axis=1)
-    start, stop = int(columns[0]), int(columns[-1]) + 1
-    return values if stop - start == values.shape[1] else values[:, start:stop]
 
 
 class ActionDistribution(NamedTuple):
@@ -177,7 +123,7 @@ class ActionDistribution(NamedTuple):
         return self.branches.split(self.choice_logits)
 
     def sample_continuous(self, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Actions in the policy's units and their log-densities, both [N, K].
+        """Returns actions in the policy's units and their log-densities, both [N, K].
 
         `noise` is [N, K] standard normal, or zeros for the deterministic action. Gradients flow
         through the actions.
@@ -194,7 +140,7 @@ class ActionDistribution(NamedTuple):
         return tf.tanh(sample) if self.reach is None else self.reach * tf.tanh(sample / self.reach)
 
     def log_probs(self, continuous: tf.Tensor, discrete: tf.Tensor) -> tf.Tensor:
-        """[N, K + D] of the actions [N, K] in the policy's units and the choices [N, D]."""
+        """Returns [N, K + D] for the actions [N, K] in the policy's units and choices [N, D]."""
         columns = []
         if self.mean is not None:
             sample = continuous
@@ -208,11 +154,11 @@ class ActionDistribution(NamedTuple):
         return concatenate(columns)
 
     def chosen_log_probs(self, choices: tf.Tensor) -> tf.Tensor:
-        """[N, D] of the choices [N, D]."""
+        """Returns the log-probabilities [N, D] of the choices [N, D]."""
         return self.branches.sum(self.choice_log_probs() * self.branches.one_hot(choices))
 
     def choice_log_probs(self) -> tf.Tensor:
-        """[N, C] of every choice. These stay finite, so sample from the logits instead."""
+        """Returns [N, C] for every choice. They stay finite, so sample from the logits."""
         return tf.math.log(self.branches.softmax(self.choice_logits) + EPSILON)
 
     def entropy(self) -> tf.Tensor:
@@ -248,3 +194,57 @@ def flat_size(actions: ActionSpec) -> int:
 def flat_actions(continuous: tf.Tensor, discrete: tf.Tensor, actions: ActionSpec) -> tf.Tensor:
     """[..., flat_size]: the continuous part, then each branch's choice, one-hot."""
     return tf.concat([continuous, Branches(actions.branches).one_hot(discrete)], axis=-1)
+
+
+class _Grid:
+    """Some branches, each padded to the size of the largest.
+
+    Attributes:
+        held_columns: For each cell, row after row, the place of its choice. Padding has -1.
+    """
+
+    def __init__(self, branches: list[int], starts: np.ndarray, sizes: np.ndarray) -> None:
+        numbers = np.arange(sizes.max())
+        self._is_choice = numbers < sizes[:, np.newaxis]
+        self.branches = np.array(branches)
+        self.size = self._is_choice.size
+        self.held_columns = np.where(self._is_choice, starts[:, np.newaxis] + numbers, -1).ravel()
+
+    def of_logits(self, logits: tf.Tensor) -> tf.Tensor:
+        padding = np.where(self._is_choice, 0, _NEVER).astype(np.float32)
+        return self._cells(logits) + padding if padding.any() else self._cells(logits)
+
+    def of_terms(self, terms: tf.Tensor) -> tf.Tensor:
+        cells = self._cells(terms)
+        return cells if self._is_choice.all() else cells * self._is_choice.astype(np.float32)
+
+    def _cells(self, values: tf.Tensor) -> tf.Tensor:
+        """[N, branches, width]. Padding repeats a choice of the grid, for the caller to cancel."""
+        columns = np.where(self.held_columns < 0, self.held_columns[0], self.held_columns)
+        return tf.reshape(_take(values, columns), [-1, *self._is_choice.shape])
+
+
+def _groups(sizes: Sequence[int]) -> list[list[int]]:
+    """Groups the branches for grids. Equal neighbors need no padding and no slow gather."""
+    runs = [list(run) for _, run in itertools.groupby(range(len(sizes)), sizes.__getitem__)]
+    return runs if len(runs) <= _FEW else _alike(sizes)
+
+
+def _alike(sizes: Sequence[int]) -> list[list[int]]:
+    """Groups branches so that padding at most doubles them."""
+    groups: list[list[int]] = []
+    width = room = 0
+    for branch in sorted(range(len(sizes)), key=lambda branch: -sizes[branch]):
+        room += 2 * sizes[branch] - width
+        if room < 0 or not groups:
+            groups.append([])
+            width = room = sizes[branch]
+        groups[-1].append(branch)
+    return [sorted(group) for group in groups]
+
+
+def _take(values: tf.Tensor, columns: np.ndarray) -> tf.Tensor:
+    if (np.diff(columns) != 1).any():
+        return tf.gather(values, columns.astype(np.int32), axis=1)
+    start, stop = int(columns[0]), int(columns[-1]) + 1
+    return values if stop - start == values.shape[1] else values[:, start:stop]

@@ -30,7 +30,7 @@ RESIDUAL_FILTERS = (16, 32, 32)
 def image_encoder(
     sensor: SensorSpec, settings: NetworkSettings, *, seed: int, name: str
 ) -> "PlainEncoder | ResidualEncoder":
-    """A layer from [N, height, width, channels] to [N, hidden_units]."""
+    """Returns a layer from [N, height, width, channels] to [N, hidden_units]."""
     kind = settings.vis_encode_type
     height, width, _ = sensor.shape
     side = min(height, width)
@@ -169,7 +169,7 @@ class Grid(NamedTuple):
 
 
 def find_grid(sensor: SensorSpec, settings: NetworkSettings) -> Grid | None:
-    """None unless the settings ask for grids, and this sensor is one."""
+    """Returns a sensor's layout as a grid, if it has one and the settings ask for grids."""
     if settings.vis_encode_type != "grid":
         return None
     grid = _layout(sensor)
@@ -194,7 +194,7 @@ def _layout(sensor: SensorSpec) -> Grid | None:
 
 
 class GridEncoder(keras.layers.Layer):
-    """From a prepared sensor to [N, hidden_units]."""
+    """Encodes a prepared sensor that is a grid into [N, hidden_units]."""
 
     def __init__(self, grid: Grid, settings: NetworkSettings, *, seed: int, name: str) -> None:
         super().__init__(name=name)

@@ -58,7 +58,7 @@ def uniform(bound: float, seed: int) -> Initializer:
 
 
 def orthogonal(gain: float, seed: int) -> Initializer:
-    """Saxe et al. 2013, arXiv:1312.6120."""
+    """Orthogonal weights: Saxe et al. 2013, arXiv:1312.6120."""
 
     def draw(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray:
         q, r = np.linalg.qr(rng.standard_normal((max(rows, columns), min(rows, columns))))
@@ -73,7 +73,7 @@ def constant(value: float | np.ndarray) -> Initializer:
 
 
 def hidden_initializer(settings: NetworkSettings, seed: int, *, gain: float = 1.0) -> Initializer:
-    """For a hidden layer: He(gain), unless the settings ask for orthogonal weights."""
+    """Returns He(gain) for a hidden layer, unless the settings ask for orthogonal weights."""
     if settings.initialization == "orthogonal":
         return orthogonal(math.sqrt(2), seed)
     return he(gain, seed)
@@ -121,7 +121,7 @@ def layer_norm(x: tf.Tensor) -> tf.Tensor:
 
 
 def axis_size(x: tf.Tensor, axis: int) -> int | tf.Tensor:
-    """A constant wherever it is known, since Unity's engines want constant shapes."""
+    """Returns an axis' size, as a constant if known, since Unity wants constant shapes."""
     return tf.shape(x)[axis] if x.shape[axis] is None else x.shape[axis]
 
 

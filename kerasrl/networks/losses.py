@@ -2,9 +2,8 @@
 
 Discrete actions follow Christodoulou 2019, arXiv:1910.07207: Q has one output per choice, and
 expectations over them are exact. With several branches, Q is the mean of the branches' outputs.
-Q-values are [N, S, C] for S reward streams and C choices; without branches, C is 1.
-
-A cross-entropy has bounded gradients whatever the error, which a squared error has not.
+Q-values are [N, S, C] for S reward streams and C choices; without branches, C is 1. A bare equation
+number is one of Haarnoja et al. 2018, arXiv:1812.05905.
 """
 
 import math
@@ -28,7 +27,7 @@ def masked_mean(values: tf.Tensor, valid: tf.Tensor) -> tf.Tensor:
 def clipped_policy_loss(
     log_ratios: tf.Tensor, advantages: tf.Tensor, epsilon: tf.Tensor
 ) -> tf.Tensor:
-    """Schulman et al. 2017, arXiv:1707.06347, eq. 7, negated.
+    """PPO's policy loss: Schulman et al. 2017, arXiv:1707.06347, eq. 7, negated.
 
     Args:
         log_ratios: [N, J] log π − log π_old. Each column is clipped by itself, as ML-Agents does

@@ -16,7 +16,7 @@ _ROUNDING = 1e-12
 
 
 class Moments(NamedTuple):
-    """What standardizing takes: two float32 vectors."""
+    """The mean and deviation by which a sensor is standardized, as float32 vectors."""
 
     mean: tf.Tensor
     deviation: tf.Tensor
@@ -83,7 +83,7 @@ class Normalizer(keras.layers.Layer):
         return Moments(tf.cast(self.mean, tf.float32), tf.cast(deviation, tf.float32))
 
     def read_moments(self) -> Moments:
-        """The same in NumPy, which is far quicker outside a graph."""
+        """Returns `moments()` in NumPy, which is far quicker outside a graph."""
         count = np.maximum(self.count.numpy() - self.missed.numpy(), 1)
         deviation = np.sqrt(self.variance.numpy() + 1 / count)
         if self.largest is not None:
@@ -122,7 +122,7 @@ class Preprocessor(keras.layers.Layer):
 
     @property
     def normalizers(self) -> dict[int, Normalizer]:
-        """By the index of their sensor."""
+        """The normalizers, by the index of their sensor."""
         return dict(zip(self._indices, self._normalizers, strict=True))
 
     def update(self, observations: Sequence[np.ndarray]) -> None:
@@ -138,7 +138,7 @@ class Preprocessor(keras.layers.Layer):
 
 
 def prepare(observations: Sequence[tf.Tensor], moments: Mapping[int, Moments]) -> list[tf.Tensor]:
-    """What a Preprocessor computes, given the moments of the sensors that it standardizes."""
+    """Preprocesses observations, given the moments of the sensors that are standardized."""
     prepared = []
     for index, observation in enumerate(observations):
         values = tf.cast(observation, tf.float32)
@@ -149,7 +149,7 @@ def prepare(observations: Sequence[tf.Tensor], moments: Mapping[int, Moments]) -
 
 
 def from_native(sensor: SensorSpec, values: tf.Tensor) -> tf.Tensor:
-    """A sensor's floats, with pixels in 0 to 1, from a batch of a Gymnasium space's own arrays."""
+    """Converts a batch of a Gymnasium space's arrays to a sensor's floats, pixels in 0 to 1."""
     native = sensor.native
     if native is None:
         return values

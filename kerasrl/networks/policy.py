@@ -29,8 +29,70 @@ def action_limit(settings: NetworkSettings, squashed: bool) -> float:
     return 1.0 if squashed or settings.unscaled_actions else 3.0
 
 
+class Policy(keras.Model):
+    """Preprocessor, body and head. Learners call the three in turn; calling this is one step.
+
+    Attributes:
+        squashed: Continuous actions pass through tanh, as SAC needs.
+        action_limit: The continuous action, in the policy's units, that reaches a bound.
+    """
+
+    def __init__(
+        self,
+        spec: BehaviorSpec,
+        settings: NetworkSettings,
+        *,
+        head: PolicyHead = "gaussian",
+        seed: int,
+    ) -> None:
+        super().__init__(name="policy")
+        seeds = layers.Seeds(seed)
+        self.spec = spec
+        self.settings = settings
+        self.squashed = head in SQUASHED_HEADS
+        self.action_limit = action_limit(settings, self.squashed)
+        self.preprocessor = Preprocessor(
+            spec.sensors, normalize=settings.normalize, fits_range=head == "tempered"
+        )
+        self.body = Body(spec.sensors, settings, seed=next(seeds))
+        self.head = ActionHead(self.body.width, spec.actions, settings, kind=head, seed=next(seeds))
+        self.memory_size = self.body.memory_size
+        self.built = True
+
+    def call(
+        self,
+        observations: Sequence[tf.Tensor],
+        action_masks: tf.Tensor | None = None,
+        memory: tf.Tensor | None = None,
+    ) -> tuple[ActionDistribution, tf.Tensor]:
+        """The distribution for raw observations, and the next memory [N, memory_size]."""
+        features, next_memory = self.body(self.preprocessor(observations), memory=memory)
+        return self.head(features, action_masks), next_memory
+
+    def action_values(
+        self, observations: Sequence[tf.Tensor], action_masks: tf.Tensor | None = None
+    ) -> list[tf.Tensor]:
+        """Returns a greedy head's [N, size] per branch, from blank memory; -1e5 if forbidden."""
+        memory = tf.zeros([tf.shape(observations[0])[0], self.memory_size])
+        distribution, _ = self(list(observations), action_masks, memory)
+        return [logits * GREEDY_TEMPERATURE for logits in distribution.logits]
+
+    def to_environment(self, continuous: tf.Tensor) -> tf.Tensor:
+        """Takes [N, K] from the policy's units into the environment's bounds."""
+        actions = self.spec.actions
+        scale, offset = actions.scaling(self.action_limit)
+        scaled = continuous * scale + offset if offset.any() else continuous * scale
+        low, high = np.array([actions.low, actions.high], np.float32)
+        return tf.minimum(tf.maximum(scaled, low), high)
+
+    def from_environment(self, continuous: np.ndarray) -> np.ndarray:
+        """Takes [N, K] from the environment's bounds into the policy's units."""
+        scale, offset = self.spec.actions.scaling(self.action_limit)
+        return ((continuous - offset) / np.where(scale > 0, scale, 1)).astype(np.float32)
+
+
 class ActionHead(keras.layers.Layer):
-    """From features to a distribution. Only a squashed head's deviation depends on the state.
+    """Maps features to a distribution. Only a squashed head's deviation depends on the state.
 
     Attributes:
         temperatures: Of a tempered head, which is a squashed one with these two variables. The
@@ -107,65 +169,3 @@ class ActionHead(keras.layers.Layer):
                 logits = logits * action_masks + (action_masks - 1.0) * -FORBIDDEN_LOGIT
         reach = None if self.reach is None else tf.convert_to_tensor(self.reach)
         return ActionDistribution(mean, log_std, logits, self.branches, self.squashed, reach)
-
-
-class Policy(keras.Model):
-    """Preprocessor, body and head. Learners call the three in turn; calling this is one step.
-
-    Attributes:
-        squashed: Continuous actions pass through tanh, as SAC needs.
-        action_limit: The continuous action, in the policy's units, that reaches a bound.
-    """
-
-    def __init__(
-        self,
-        spec: BehaviorSpec,
-        settings: NetworkSettings,
-        *,
-        head: PolicyHead = "gaussian",
-        seed: int,
-    ) -> None:
-        super().__init__(name="policy")
-        seeds = layers.Seeds(seed)
-        self.spec = spec
-        self.settings = settings
-        self.squashed = head in SQUASHED_HEADS
-        self.action_limit = action_limit(settings, self.squashed)
-        self.preprocessor = Preprocessor(
-            spec.sensors, normalize=settings.normalize, fits_range=head == "tempered"
-        )
-        self.body = Body(spec.sensors, settings, seed=next(seeds))
-        self.head = ActionHead(self.body.width, spec.actions, settings, kind=head, seed=next(seeds))
-        self.memory_size = self.body.memory_size
-        self.built = True
-
-    def call(
-        self,
-        observations: Sequence[tf.Tensor],
-        action_masks: tf.Tensor | None = None,
-        memory: tf.Tensor | None = None,
-    ) -> tuple[ActionDistribution, tf.Tensor]:
-        """The distribution for raw observations, and the next memory [N, memory_size]."""
-        features, next_memory = self.body(self.preprocessor(observations), memory=memory)
-        return self.head(features, action_masks), next_memory
-
-    def action_values(
-        self, observations: Sequence[tf.Tensor], action_masks: tf.Tensor | None = None
-    ) -> list[tf.Tensor]:
-        """A greedy head's [N, size] for each branch, from blank memory. Forbidden ones are -1e5."""
-        memory = tf.zeros([tf.shape(observations[0])[0], self.memory_size])
-        distribution, _ = self(list(observations), action_masks, memory)
-        return [logits * GREEDY_TEMPERATURE for logits in distribution.logits]
-
-    def to_environment(self, continuous: tf.Tensor) -> tf.Tensor:
-        """Takes [N, K] from the policy's units into the environment's bounds."""
-        actions = self.spec.actions
-        scale, offset = actions.scaling(self.action_limit)
-        scaled = continuous * scale + offset if offset.any() else continuous * scale
-        low, high = np.array([actions.low, actions.high], np.float32)
-        return tf.minimum(tf.maximum(scaled, low), high)
-
-    def from_environment(self, continuous: np.ndarray) -> np.ndarray:
-        """The inverse of `to_environment`, for demonstrations."""
-        scale, offset = self.spec.actions.scaling(self.action_limit)
-        return ((continuous - offset) / np.where(scale > 0, scale, 1)).astype(np.float32)

@@ -26,7 +26,7 @@ Variables = Mapping[str, tf.Variable]
 
 
 def named_variables(layer: keras.layers.Layer, prefix: str) -> dict[str, tf.Variable]:
-    """Every variable once, under a name such as "policy/body/dense_0/kernel".
+    """Returns every variable once, under a name such as "policy/body/dense_0/kernel".
 
     Names follow the tree of layers, and are the same in every process.
     """
@@ -74,7 +74,7 @@ def _walk(layer: keras.layers.Layer, path: str) -> Iterator[tuple[str, keras.Var
 
 
 def _stable_names(siblings: Sequence[keras.layers.Layer | keras.Variable]) -> Iterator[str]:
-    """Keras numbers unnamed things across the whole process. Here they count among siblings."""
+    """Yields the siblings' names, numbered among themselves and not across the process."""
     uses: Counter[str] = Counter()
     for part in siblings:
         stem = re.sub(r"_\d+$", "", part.name)

@@ -1,4 +1,7 @@
-"""The agents of one team, each in a slot of one table, so that no loop runs over them."""
+"""Keeps a team's agents in the slots of one table, and follows their episodes.
+
+This is on the hot path, so no loop runs over agents.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -62,7 +65,7 @@ class Numbers:
         self._next = (launch << LAUNCH_SHIFT) + 1
 
     def reserve(self, count: int) -> int:
-        """The first of `count` new numbers."""
+        """Returns the first of `count` new numbers."""
         first = self._next
         self._next += count
         return first
@@ -80,7 +83,7 @@ class AgentTable:
         self._grow()
 
     def find(self, agent_ids: np.ndarray) -> np.ndarray:
-        """The slot of each id. An unknown id gets one in which nobody is playing."""
+        """Returns each id's slot. An unknown id gets one in which nobody is playing."""
         ids = agent_ids.tolist()
         try:
             return np.fromiter(map(self._slots.__getitem__, ids), np.intp, len(ids))
@@ -93,7 +96,7 @@ class AgentTable:
             return self.find(agent_ids)
 
     def advance(self, slots: np.ndarray) -> np.ndarray:
-        """The keys for one more record in each slot."""
+        """Counts one more record in each slot, and returns their keys."""
         keys = self.keys[slots] + 1
         self.keys[slots] = keys
         return keys
@@ -112,17 +115,17 @@ class AgentTable:
             self.memory[slots] = 0.0
 
     def held_noise(self, width: int) -> np.ndarray:
-        """[slots, width] each agent's latest noise, for the caller to write to."""
+        """Returns each slot's latest noise, [slots, width], for the caller to write to."""
         if self._noise.shape != (len(self.table), width):
             self._noise = np.resize(self._noise, (len(self.table), width))
         return self._noise
 
     def just_begun(self, slots: np.ndarray) -> np.ndarray:
-        """Those of `slots` whose latest record is their episode's first."""
+        """Returns those of `slots` whose latest record is their episode's first."""
         return slots[self.keys[slots] == self._episode_starts[slots]]
 
     def count_playing(self, groups: np.ndarray) -> np.ndarray:
-        """How many members of each group are in an episode."""
+        """Returns how many members of each group are in an episode."""
         playing = np.sort(self.groups[self.playing])
         return playing.searchsorted(groups, "right") - playing.searchsorted(groups, "left")
 
@@ -174,7 +177,7 @@ class Seen(NamedTuple):
 
 
 class EpisodeTracker:
-    """Knows who is playing, since when, what each has earned, and what each remembers.
+    """Tracks each agent's episode: its start, its rewards and its memory.
 
     Args:
         as_told: Credit a member of a group with only the group rewards that it was told of.
@@ -242,14 +245,14 @@ class EpisodeTracker:
         return bool(self._ended)
 
     def take_ended(self) -> Episodes | None:
-        """The episodes that ended since the last call."""
+        """Returns the episodes that ended since the last call."""
         if not self._ended:
             return None
         entries, self._ended = join(self._ended), []
         return self._results(entries)
 
     def under_way(self) -> Episodes:
-        """As `Delivery.under_way` has them. One that has had no decision yet is left out."""
+        """Returns the unfinished episodes that have had a decision."""
         has_acted = self.agents.playing.copy()
         has_acted[self.yet_to_act()] = False
         entries = self.agents.table.compress(has_acted)
@@ -325,7 +328,7 @@ class EpisodeTracker:
         self.agents.beginnings[slots] = np.arange(first, self._next_beginning)
 
     def yet_to_act(self) -> np.ndarray:
-        """The slots whose episodes began in the exchange at which the game is paused."""
+        """Returns the slots whose episodes began in the exchange at which the game is paused."""
         return self.agents.just_begun(self.waiting if self.undecided else self.waiting[:0])
 
     def _results(self, entries: np.ndarray) -> Episodes:
@@ -350,12 +353,12 @@ class EpisodeTracker:
 
 
 def _scores(records: Records) -> np.ndarray:
-    """The game's own rewards, before any wrapper clipped or shaped them."""
+    """Returns the game's own rewards, before any wrapper clipped or shaped them."""
     return records.rewards if records.scores is None else records.scores
 
 
 def _fullest_group_rewards(ended: np.ndarray) -> np.ndarray:
-    """A member that dies as its group wins is reported before that reward is given."""
+    """Returns last group rewards, completed for a member that died as its group won."""
     rewards, groups = ended["last_group_reward"], ended["group"]
     order = np.lexsort((np.abs(rewards), groups))
     fullest = order[groups[order].searchsorted(groups, "right") - 1]

@@ -1,4 +1,4 @@
-"""What a policy is, what it chooses, and the randomness that it chooses with."""
+"""The interface of a policy that plays, its noise, and uniformly random play."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
@@ -11,7 +11,7 @@ NOISE_BLOCK = 1 << 14  # values drawn at once
 
 
 class Choices(NamedTuple):
-    """One row per waiting agent, named as the graph's outputs. An absent part has width 0."""
+    """A policy's outputs, with one row per waiting agent. An absent part has width 0."""
 
     continuous: np.ndarray  # in the policy's units
     env_continuous: np.ndarray
@@ -26,7 +26,7 @@ class Choices(NamedTuple):
 
 
 class ActingPolicy(Protocol):
-    """Whatever plays for a team: the graph that is being trained, an exported model, or chance.
+    """A policy that plays for a team: the graph in training, an exported model, or chance.
 
     Attributes:
         spec: Gives the order in which it takes sensors and returns actions.
@@ -55,7 +55,7 @@ class Noise:
         self._used = 0
 
     def stock_up(self, count: int) -> None:
-        """Draws now what taking `count` rows would have to."""
+        """Draws ahead, so that taking `count` rows needs no draw."""
         if self._used + count > len(self._block) and count > len(self._next_block):
             width = self._block.shape[1]
             size = (max(count, NOISE_BLOCK // width), width)
@@ -110,7 +110,7 @@ class UniformPolicy:
     def replace_some(
         self, choices: Choices, share: float, action_masks: np.ndarray | None
     ) -> Choices:
-        """ε-greedy play: each row is replaced with the chance `share`. Memory goes on as it was."""
+        """Replaces each row at random with the chance `share`, for ε-greedy play."""
         is_replaced = self._rng.random(len(choices.entropy)) < share
         if not is_replaced.any():
             return choices

@@ -21,7 +21,7 @@ class GraphPolicy:
 
     The session reads its weights from arrays that we own, so new weights cost one copy and
     nothing per call. Constant weights make large products twice as fast, but need a new session,
-    which is built for weights that last. That is judged by counting calls, never by the clock:
+    which is built for weights that last. That is decided by counting calls, never by the clock:
     the two kinds of session may round differently, and a seed must fix the run.
     """
 
@@ -45,7 +45,7 @@ class GraphPolicy:
         ]
         self._num_choices = spec.actions.num_choices
         self._noises = [
-            (name, Noise(_zeros if plan.deterministic else draw, width))
+            (name, Noise((lambda size: np.zeros(size)) if plan.deterministic else draw, width))
             for name, draw, width in (
                 ("gaussian_noise", rng.standard_normal, spec.actions.continuous_size),
                 ("gumbel_noise", rng.gumbel, self._num_choices),
@@ -116,7 +116,7 @@ class GraphPolicy:
         return Choices(*outputs)
 
     def draw_noise(self, count: int) -> np.ndarray:
-        """[count, K + C]: normal for the continuous actions, then Gumbel for the choices."""
+        """Returns [count, K + C]: normal for continuous actions, then Gumbel for choices."""
         return np.hstack([noise.take(count) for _, noise in self._noises])
 
     def catch_up(self) -> None:
@@ -133,7 +133,7 @@ class GraphPolicy:
 
 
 class _BoundGraph:
-    """Follows later writes to `arrays`, except to those named in `constant`."""
+    """A session that sees later writes to `arrays`, except to those named in `constant`."""
 
     def __init__(
         self, graph: bytes, arrays: Mapping[str, np.ndarray], *, constant: Collection[str]
@@ -165,7 +165,7 @@ class _BoundGraph:
 
 
 def _calls_to_pay_back(weights: Weights) -> int:
-    """After how many calls constant weights have saved the time that their session took.
+    """Returns after how many calls constant weights have saved their session's set-up time.
 
     Measured on dense networks: about 2,500 calls at 5,000 weights, 200 at 70,000 and 120 at
     650,000.
@@ -173,12 +173,8 @@ def _calls_to_pay_back(weights: Weights) -> int:
     return 100 + 12_000_000 // max(1, sum(array.size for array in weights.arrays.values()))
 
 
-def _zeros(size: tuple[int, int]) -> np.ndarray:
-    return np.zeros(size)
-
-
 def _check_fit(behavior: str, spec: BehaviorSpec, graph: onnx.GraphProto) -> None:
-    """A worker that starts late, or again, may meet another build than the policy was made for."""
+    """Refuses a game whose sensors or actions differ from the graph's, as another build's may."""
     taken = {
         value.name: (
             [axis.dim_value for axis in value.type.tensor_type.shape.dim[1:]],

@@ -1,4 +1,4 @@
-"""What all pools share: opening a worker's environment, and restarting a worker that failed."""
+"""Opens, watches and restarts workers, and runs one in the trainer's own process."""
 
 import contextlib
 import logging
@@ -66,7 +66,7 @@ def open_worker(recipe: EnvRecipe, launch: int) -> "Worker":
 
 
 def allowed_silence(recipe: EnvRecipe, *, has_answered: bool, delay: float = 0.0) -> float:
-    """The seconds without an exchange after which a worker counts as hung.
+    """Returns the seconds without an exchange after which a worker counts as hung.
 
     Args:
         delay: How late the news of an exchange may reach the pool.
@@ -88,7 +88,7 @@ def describe_silence(seconds: float) -> str:
 
 
 class Restarts:
-    """The history of one worker.
+    """Counts one worker's restarts against their limits, and reseeds each launch.
 
     Attributes:
         recipe: For the present launch.
@@ -148,7 +148,7 @@ class Restarts:
 
 
 class LocalPool:
-    """Nothing is copied, and nothing waits for a scheduler."""
+    """The Pool of one worker in this process, so nothing is copied."""
 
     def __init__(self, recipe: EnvRecipe) -> None:
         self._restarts = Restarts(recipe)
@@ -197,6 +197,8 @@ class LocalPool:
 
 class HangWatch:
     """Raises EnvCrashError inside `watching`, wherever the main thread is stuck.
+
+    A thread signals the main thread only when there is no progress, so no step pays for the watch.
 
     It does nothing on Windows, outside the main thread, or if the program uses the signal itself.
 
@@ -256,6 +258,6 @@ class HangWatch:
 
 
 def _is_being_debugged() -> bool:
-    """A wait at a breakpoint is no hang."""
+    """Whether a debugger is attached, since a wait at a breakpoint is no hang."""
     monitoring = getattr(sys, "monitoring", None)  # Debuggers use it from Python 3.12 on.
     return bool(sys.gettrace() or (monitoring and monitoring.get_tool(monitoring.DEBUGGER_ID)))

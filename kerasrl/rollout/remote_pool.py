@@ -19,13 +19,13 @@ CLOSE_SECONDS = 8.0  # for a worker to close its game, before both are killed
 
 
 class Link(Protocol):
-    """The way to one worker's Service. Only `close` blocks."""
+    """The connection to one worker's Service. Only `close` blocks."""
 
     def send(self, delta: Delta) -> None:
         """Starts a collect."""
 
     def is_placed(self) -> bool:
-        """False while the worker waits for a machine to run on."""
+        """Whether the worker has a machine to run on."""
 
     def close(self, *, patiently: bool) -> None:
         """Ends the worker and its game, and returns once their port is free."""
@@ -35,14 +35,14 @@ class Host(Protocol):
     """A place where workers can run."""
 
     def start(self, launch: Launch, tell: Callable[[ServiceReply], None]) -> Link:
-        """`tell` is called from any thread. A worker's death is told as an EnvCrashError."""
+        """Starts a worker. Any thread passes its replies to `tell`, its death as EnvCrashError."""
 
     def close(self) -> None:
-        """Called after every link is closed."""
+        """Frees the host, after every link is closed."""
 
 
 class RemotePool:
-    """Each worker has at most one collect under way, and starts each under the newest orders."""
+    """The Pool of workers in other processes. Each starts a collect under the newest request."""
 
     def __init__(self, recipes: Sequence[EnvRecipe], host: Host, *, threaded: bool) -> None:
         self._host = host
@@ -64,14 +64,14 @@ class RemotePool:
         rollouts: list[Rollout] = []
         while True:
             for slot in self._slots:
-                slot.set_going(request)
+                slot.start_collect(request)
             seconds = self._seconds_watched()
-            # All that have delivered are taken, so that none is starved by a faster one.
+            # All that have a rollout are taken, so that none is starved by a faster one.
             for slot in self._slots:
                 if rollout := slot.poll(seconds):
                     rollouts.append(rollout)
                     if self._threaded and not rollout.new_teams:
-                        slot.set_going(request)
+                        slot.start_collect(request)
             if rollouts or self._interrupted:
                 self._interrupted = False
                 return rollouts
@@ -90,7 +90,7 @@ class RemotePool:
         self._host.close()
 
     def _seconds_watched(self) -> float:
-        """Since the last look. A long gap was our own (learning, a laptop asleep), so it is cut."""
+        """Returns the time since the last call, capped: a long gap was ours, not a worker's."""
         before, self._watched_at = self._watched_at, time.monotonic()
         with contextlib.suppress(queue.Empty):
             while True:
@@ -115,7 +115,7 @@ class _WorkerSlot:
         self._silence = 0.0  # seconds since the last sign of life
         self._launch()
 
-    def set_going(self, request: RolloutRequest) -> None:
+    def start_collect(self, request: RolloutRequest) -> None:
         if self._link is None and self._closing.done():
             self._launch()
         if self._link is not None and not self._is_busy:
@@ -123,7 +123,7 @@ class _WorkerSlot:
             self._is_busy, self._silence = True, 0.0
 
     def poll(self, seconds: float) -> Rollout | None:
-        """The worker's rollout, if it is there. Raises what the worker failed with for good."""
+        """Returns the worker's rollout, if it is there. Raises a failure that is final."""
         if self._link is None:
             return None
         if self._link.is_placed():

@@ -1,4 +1,4 @@
-"""The seam between learning and acting: orders go out, rollouts come back."""
+"""The interface between learning and acting: requests go to workers, and rollouts come back."""
 
 from collections.abc import Mapping, Sequence
 from typing import Protocol
@@ -23,7 +23,7 @@ class BehaviorPlan:
             by name. It gives `continuous`, `env_continuous`, `discrete`, `log_probs`, `entropy`
             and `next_memory`. Whatever would have width 0 is absent.
         deterministic: Feed zeros for noise, which gives the mean and the likeliest choice.
-        keep_groups_together: Deliver the segments of a group's members in the same table, cut at
+        keep_groups_together: Return the segments of a group's members in the same table, cut at
             the same exchange, so that every step finds its teammates there.
         spec: The policy's, whose order of sensors and actions the graph and the tables keep.
     """
@@ -67,7 +67,7 @@ class Exploration:
 
 @attrs.frozen(eq=False, kw_only=True)
 class TeamRequest:
-    """Who plays for a team, and whether its experience is wanted.
+    """The weights that play for a team, and whether its experience is wanted.
 
     Attributes:
         normalizer: The rest of the graph's weight inputs. These change with every rollout.
@@ -94,7 +94,7 @@ class RolloutRequest:
         policies: For teams that only play, in place of a plan and weights. A team keeps the first
             that it is given. Only a worker in this process can take them.
         step_budgets: A collect ends once one behavior has this many steps in finished segments,
-        max_decisions: or after this many decisions, or when a team without orders appears.
+        max_decisions: or after this many decisions, or when a team appears that is not listed.
         resets: When this rises, environments reset and unfinished segments are dropped.
         context: Stamped on each episode that begins, and returned with its result. It never falls.
         scoring: Play for the results, as the game tells them: a collect also ends whenever an
@@ -118,8 +118,8 @@ class Rollout:
     """What one worker gathered in one collect. Mappings leave out whatever is empty.
 
     Attributes:
-        context: That of the orders under which it was played.
-        new_teams: Teams that the worker met and has no orders for. It waits for those.
+        context: That of the request under which it was played.
+        new_teams: Teams that the worker met and that the request does not list. It waits for them.
         new_agents: How many of each of those teams wait for a decision.
         trajectories: Finished segments of the teams that record.
         episodes: Results of all teams, recording or not.
@@ -151,7 +151,7 @@ class Pool(Protocol):
     """Workers that advance independently, and are restarted when they fail."""
 
     def collect(self, request: RolloutRequest) -> Sequence[Rollout]:
-        """Sets every idle worker going under `orders`, and returns once one has delivered.
+        """Starts every idle worker on `request`, and returns once one has a rollout.
 
         Raises:
             KerasRLError: A worker failed for good.

@@ -1,7 +1,7 @@
 """Serves a worker to another process, which sends it only what has changed.
 
-Plans, weights, normalizers and samplers are the parts that outlast one set of orders. Each travels
-once, and is referred to by a key for as long as the orders go on using it.
+Plans, weights, normalizers and samplers outlast one request. Each travels once, and later requests
+refer to it by a key.
 """
 
 import io
@@ -34,71 +34,14 @@ _RECORD_FIELDS = tuple(vars(logging.makeLogRecord({})))
 
 
 class Delta(NamedTuple):
-    """One set of orders, for a receiver that has decoded the set before it."""
+    """One request, for a receiver that has decoded the request before it."""
 
     request: bytes  # pickled, with a key in place of each part
-    new_parts: dict[int, Any]  # by key; those that the set before did not use
-
-
-class DeltaEncoder:
-    """The sending end. Its deltas must all reach one decoder, in order."""
-
-    def __init__(self) -> None:
-        self._sent: dict[int, object] = {}  # A key is an id, which is not reused while it is held.
-
-    def encode(self, request: RolloutRequest) -> Delta:
-        parts = {id(part): part for part in _lasting_parts(request)}
-        new_parts = {key: part for key, part in parts.items() if key not in self._sent}
-        self._sent = parts
-
-        file = io.BytesIO()
-        _KeyPickler(file, parts).dump(request)
-        return Delta(file.getvalue(), new_parts)
-
-
-class DeltaDecoder:
-    """The receiving end. An unchanged part is the very same object, so `is` tells what changed."""
-
-    def __init__(self) -> None:
-        self._received: dict[int, object] = {}
-
-    def decode(self, delta: Delta) -> RolloutRequest:
-        unpickler = _KeyUnpickler(io.BytesIO(delta.request), self._received | delta.new_parts)
-        request: RolloutRequest = unpickler.load()
-        self._received = unpickler.used_parts  # The encoder has forgotten the others too.
-        return request
-
-
-def _lasting_parts(request: RolloutRequest) -> list[object]:
-    parts: list[object] = [*request.plans.values(), *request.parameters.values()]
-    for team in request.teams.values():
-        parts += [team.weights, team.normalizer]
-        if team.explorer and team.explorer.weights:
-            parts.append(team.explorer.weights)
-    return parts
-
-
-class _KeyPickler(pickle.Pickler):
-    def __init__(self, file: io.BytesIO, parts: dict[int, object]) -> None:
-        super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self._parts = parts
-
-    def persistent_id(self, value: object) -> int | None:
-        return id(value) if id(value) in self._parts else None
-
-
-class _KeyUnpickler(pickle.Unpickler):
-    def __init__(self, file: io.BytesIO, parts: dict[int, object]) -> None:
-        super().__init__(file)
-        self._parts = parts
-        self.used_parts: dict[int, object] = {}
-
-    def persistent_load(self, key: int) -> object:
-        return self.used_parts.setdefault(key, self._parts[key])
+    new_parts: dict[int, Any]  # by key; those that the request before did not use
 
 
 class Launch(NamedTuple):
-    """All that a service starts from. The recipe is pickled, so that it can report a failure."""
+    """All that a service starts from. It unpickles the recipe itself, to report a failure."""
 
     recipe: bytes
     number: int
@@ -117,7 +60,7 @@ class Launch(NamedTuple):
 
 
 class ServiceReply(NamedTuple):
-    """What a service has to say. `outcome` is None while its collect goes on."""
+    """A service's message to the trainer. `outcome` is None while its collect goes on."""
 
     outcome: Rollout | Exception | None = None
     exchanges: int = 0
@@ -126,7 +69,7 @@ class ServiceReply(NamedTuple):
 
 
 class Service:
-    """`report` and `interrupt` may be called from other threads than `collect`."""
+    """Runs one worker for a remote pool. Any thread may call `report` and `interrupt`."""
 
     def __init__(self, launch: Launch) -> None:
         self._logs: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
@@ -173,7 +116,7 @@ class Service:
 
 
 def _registry_entries(recipe: EnvRecipe) -> list[tuple[tuple[str, str], Any]]:
-    """A worker does not run the user's script, so it lacks the ids that the script registered."""
+    """Returns the game's ids that the user's script registered, which a worker lacks."""
     env_path = recipe.settings.env_path
     kind = find_kind(env_path)
     wanted = (env_path or "").removeprefix(kind.prefix)
@@ -186,14 +129,71 @@ def _registry_entries(recipe: EnvRecipe) -> list[tuple[tuple[str, str], Any]]:
 
 
 def _without_extras(record: logging.LogRecord) -> logging.LogRecord:
-    """A caller's `extra` values may not pickle."""
+    """Copies a log record without its `extra` values, which may not pickle."""
     return logging.makeLogRecord({name: getattr(record, name) for name in _RECORD_FIELDS})
 
 
 def _portable(error: Exception) -> Exception:
-    """Pickling drops a traceback, and fails on some exceptions altogether."""
+    """Returns an error that can be pickled, with its traceback as text."""
     if detail := describe_lack_of_memory(error):
         return MemoryError(f"{detail}, in a worker")
     if isinstance(error, KerasRLError):
         return error
     return RuntimeError("A worker failed:\n" + "".join(traceback.format_exception(error)))
+
+
+class DeltaEncoder:
+    """Encodes requests. Its deltas must all reach one decoder, in order."""
+
+    def __init__(self) -> None:
+        self._sent: dict[int, object] = {}  # A key is an id, which is not reused while it is held.
+
+    def encode(self, request: RolloutRequest) -> Delta:
+        parts = {id(part): part for part in _lasting_parts(request)}
+        new_parts = {key: part for key, part in parts.items() if key not in self._sent}
+        self._sent = parts
+
+        file = io.BytesIO()
+        _KeyPickler(file, parts).dump(request)
+        return Delta(file.getvalue(), new_parts)
+
+
+class DeltaDecoder:
+    """Decodes requests. An unchanged part is the same object, so `is` tells what changed."""
+
+    def __init__(self) -> None:
+        self._received: dict[int, object] = {}
+
+    def decode(self, delta: Delta) -> RolloutRequest:
+        unpickler = _KeyUnpickler(io.BytesIO(delta.request), self._received | delta.new_parts)
+        request: RolloutRequest = unpickler.load()
+        self._received = unpickler.used_parts  # The encoder has forgotten the others too.
+        return request
+
+
+def _lasting_parts(request: RolloutRequest) -> list[object]:
+    parts: list[object] = [*request.plans.values(), *request.parameters.values()]
+    for team in request.teams.values():
+        parts += [team.weights, team.normalizer]
+        if team.explorer and team.explorer.weights:
+            parts.append(team.explorer.weights)
+    return parts
+
+
+class _KeyPickler(pickle.Pickler):
+    def __init__(self, file: io.BytesIO, parts: dict[int, object]) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self._parts = parts
+
+    def persistent_id(self, value: object) -> int | None:
+        return id(value) if id(value) in self._parts else None
+
+
+class _KeyUnpickler(pickle.Unpickler):
+    def __init__(self, file: io.BytesIO, parts: dict[int, object]) -> None:
+        super().__init__(file)
+        self._parts = parts
+        self.used_parts: dict[int, object] = {}
+
+    def persistent_load(self, key: int) -> object:
+        return self.used_parts.setdefault(key, self._parts[key])

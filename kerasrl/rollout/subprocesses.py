@@ -36,11 +36,11 @@ class Subprocesses:
         return Subprocess(launch, tell, self._directory)
 
     def close(self) -> None:
-        """Nothing outlives the links."""
+        """Does nothing, since each link ends its own process."""
 
 
 class Subprocess:
-    """The trainer's end. A thread serves each pipe, so a child that hangs blocks nobody."""
+    """The Link to one child. A thread serves each pipe, so a child that hangs blocks nobody."""
 
     def __init__(
         self, launch: Launch, tell: Callable[[ServiceReply], None], directory: Path | None = None
@@ -96,7 +96,7 @@ class Subprocess:
 
 
 def serve() -> None:
-    """The child's main function. It ends when its input does, as it does if the trainer dies."""
+    """Runs the child, until its input ends, as it does if the trainer dies."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if sys.platform == "win32":  # Ctrl-Break reaches every process group of the console.
         signal.signal(signal.SIGBREAK, signal.SIG_IGN)

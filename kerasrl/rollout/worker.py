@@ -1,4 +1,4 @@
-"""Plays one environment under orders, for training and for evaluation alike."""
+"""Plays one environment as a request says, for training and for evaluation alike."""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
@@ -58,7 +58,7 @@ class Worker:
         self._teams: dict[TeamKey, TeamActor] = {}
         self._graphs: dict[TeamKey, GraphPolicy] = {}
         self._idle_teams: dict[TeamKey, TeamActor] = {}  # scored, though they have never decided
-        self._without_request: dict[TeamKey, Records] = {}  # all from the paused exchange
+        self._unlisted: dict[TeamKey, Records] = {}  # all from the paused exchange
         self._early: dict[TeamKey, deque[Records]] = {}
         self._has_run = False
         self._interrupted = False
@@ -67,12 +67,12 @@ class Worker:
         self._acting_seconds = 0.0
 
     def collect(self, request: RolloutRequest) -> Rollout:
-        """Plays until one of the limits in `orders` is reached."""
+        """Plays until one of the request's limits is reached."""
         started = perf_counter()
         self._decisions, self._acting_seconds = 0, 0.0
         self._follow(request)
         run_started = perf_counter()
-        has_news = self._without_request or (request.scoring and self._has_ended_episodes())
+        has_news = self._unlisted or (request.scoring and self._has_ended_episodes())
         if not has_news and not self._interrupted:
             self._has_run = True
             self._environment.run(self)
@@ -80,7 +80,7 @@ class Worker:
         return self._deliver(started, perf_counter() - run_started - self._acting_seconds)
 
     def deliver_rest(self) -> Rollout:
-        """After the Editor has stopped: every step and ended episode that is not yet delivered."""
+        """Returns all steps and ended episodes not yet returned, after the Editor stopped."""
         for team in self._teams.values():
             team.catch_up()
             if team.segmenter:
@@ -105,7 +105,7 @@ class Worker:
         for key, records in exchange.records.items():
             team = self._teams.get(key) or self._meet(key, records)
             if team is None:
-                go_on = go_on and key not in self._without_request
+                go_on = go_on and key not in self._unlisted
                 continue
             before = team.segmenter.finished_steps if team.segmenter else 0
             team.observe(records, self.exchanges)
@@ -139,16 +139,16 @@ class Worker:
             self._environment.set_parameters(request.parameters)
         if request.resets > self._request.resets and self._has_run:
             self._environment.reset()
-            self._without_request.clear()
+            self._unlisted.clear()
             for team in self._teams.values():
                 team.reset()
         self._request = request
 
         for key, team in self._teams.items():
             self._instruct(key, team)
-        for key, records in list(self._without_request.items()):
+        for key, records in list(self._unlisted.items()):
             if new_team := self._add_team(key, records.spec):
-                new_team.observe(self._without_request.pop(key), self.exchanges)
+                new_team.observe(self._unlisted.pop(key), self.exchanges)
 
     def _instruct(self, key: TeamKey, team: TeamActor) -> None:
         team.episodes.set_context(self._request.context)
@@ -157,18 +157,18 @@ class Worker:
             team.follow(request, self._request.plans[key.behavior])
 
     def _meet(self, key: TeamKey, records: Records) -> TeamActor | None:
-        """Who takes the records of a team that has not played yet. None if they have to wait."""
+        """Returns the actor for a team that has not played yet, or None if it must wait."""
         if team := self._add_team(key, records.spec):
             return team
         if records.num_ended < len(records.agent_ids):
-            self._without_request[key] = records
+            self._unlisted[key] = records
         elif not self._request.scoring:
             # It may never decide, and a trainer for it would then never finish.
             self._early.setdefault(key, deque(maxlen=MAX_EARLY_RECORDS)).append(records)
         elif key not in self._idle_teams:
             unasked = UniformPolicy(records.spec, 0, self._rng)
             self._idle_teams[key] = self._make_actor(key, records.spec, unasked, self._rng)
-        return None if key in self._without_request else self._idle_teams.get(key)
+        return None if key in self._unlisted else self._idle_teams.get(key)
 
     def _add_team(self, key: TeamKey, spec: BehaviorSpec) -> TeamActor | None:
         request = self._request
@@ -235,10 +235,10 @@ class Worker:
         return Rollout(
             worker_id=self._worker_id,
             context=self._request.context,
-            new_teams={key: records.spec for key, records in self._without_request.items()},
+            new_teams={key: records.spec for key, records in self._unlisted.items()},
             new_agents={
                 key: len(records.agent_ids) - records.num_ended
-                for key, records in self._without_request.items()
+                for key, records in self._unlisted.items()
             },
             trajectories={name: Trajectories.concatenate(parts) for name, parts in tables.items()},
             episodes={name: Episodes.concatenate(parts) for name, parts in results.items()},

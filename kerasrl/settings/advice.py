@@ -1,4 +1,4 @@
-"""Finds settings that are allowed, but probably do not do what was meant."""
+"""Advice on settings: doubts about allowed values, and remedies for unknown keys."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -86,13 +86,13 @@ SB3_NAMES = {
 
 
 def share_doubts(section: object, key: str, harm: str) -> Iterator[Doubt]:
-    """Doubts a value outside 0 to 1. ML-Agents trains with one, so it is not refused."""
+    """Yields a doubt if a share lies outside 0 to 1, which ML-Agents allows."""
     if not 0 <= (value := getattr(section, key)) <= 1:
         yield key, f"is {value}, {harm}. Write a value from 0 to 1."
 
 
 def small_buffer_doubts(given: Any) -> Iterator[Doubt]:
-    """Doubts hyperparameters whose buffer holds less than one batch."""
+    """Yields a doubt if the buffer holds less than one batch."""
     if given.buffer_size < given.batch_size:
         yield (
             "buffer_size",
@@ -102,7 +102,7 @@ def small_buffer_doubts(given: Any) -> Iterator[Doubt]:
 
 
 def doubts(run: RunSettings) -> Iterator[SettingError]:
-    """Each doubt, with the path of its setting."""
+    """Yields each value that is allowed but probably a slip, with the path of its setting."""
     for path, behavior in run.each_behavior():
         for keys, problem in _about_behavior(behavior):
             yield SettingError((*path, *keys), problem)
@@ -178,7 +178,7 @@ def _about_lessons(run: RunSettings) -> Iterator[SettingError]:
 
 
 def _sections() -> list[tuple[str, type]]:
-    """Each class of settings with its place. The likeliest home of a key comes first."""
+    """Returns each class of settings with its place, the likeliest home of a key first."""
     return [
         (_TOP, RunSettings),
         *((f"{_BEHAVIOR}.hyperparameters", x.settings) for x in built_in_algorithms().values()),
@@ -201,14 +201,14 @@ def _sections() -> list[tuple[str, type]]:
 
 
 def home_of(key: str) -> str | None:
-    """The section in which `key` is a setting."""
+    """Returns the section in which `key` is a setting."""
     if key in BUILT_IN_SIGNALS:
         return f"{_BEHAVIOR}.reward_signals"
     return next((home for home, kind in _sections() if key in attrs.fields_dict(kind)), None)
 
 
 def every_key() -> list[str]:
-    """Of all sections."""
+    """Returns the keys of all sections."""
     return list(dict.fromkeys(key for _, kind in _sections() for key in attrs.fields_dict(kind)))
 
 
@@ -216,11 +216,11 @@ def is_misspelt(key: str, known: Sequence[str]) -> bool:
     """Whether an unknown key is so near to a setting, of any section, that it must be a typo."""
     if key in _RETIRED or home_of(key):
         return False
-    return closest(key, [*known, *every_key()], cutoff=0.8) is not None
+    return bool(closest(key, known) or closest(key, every_key(), cutoff=0.8))
 
 
 def remedy_for_unknown(key: str, value: object, known: Sequence[str], section: KeyPath) -> str:
-    """What to do about `key`, which is none of the `known` keys of `section`."""
+    """Returns advice for `key`, which is none of the `known` keys of `section`."""
     if key in _RETIRED:
         return _RETIRED[key]
     if key in SB3_NAMES:

@@ -45,7 +45,7 @@ BUILT_IN_DEFAULT = "built_in_default"
 
 @attrs.frozen(kw_only=True, field_transformer=typed)
 class ReplaySettings:
-    """What every algorithm that learns from a replay has. Its own class extends this."""
+    """The hyperparameters that all learners with a replay share."""
 
     batch_size: int = attrs.field(default=128, validator=at_least(1))
     buffer_size: int = attrs.field(default=50000, validator=at_least(1), metadata=zero_means(1))
@@ -79,7 +79,7 @@ class MemorySettings:
 
 @attrs.frozen(kw_only=True, field_transformer=typed)
 class NetworkSettings:
-    """A network. `encoders` is keyed by a sensor's name, or by "vector" or "image"."""
+    """A network's shape. `encoders` is keyed by a sensor's name, "vector" or "image"."""
 
     normalize: bool = False
     hidden_units: int = attrs.field(default=128, validator=at_least(1), metadata=zero_means(1))
@@ -158,7 +158,9 @@ BUILT_IN_SIGNALS: dict[str, type[RewardSignalSettings]] = {
 
 @attrs.frozen(kw_only=True, field_transformer=typed)
 class InitMapping:
-    """Keys are today's names. A list gives each of today's places its old one: [0-3, 2 new, 4].
+    """Maps a changed scene's sensors and actions to those that weights were trained on.
+
+    Keys are today's names. A list gives each of today's places its old one: [0-3, 2 new, 4].
 
     Attributes:
         sensors: The old sensor's name or position, or "new".
@@ -187,6 +189,7 @@ class InitMapping:
 
 
 def read_origins(items: Sequence[str]) -> Origins:
+    """Parses a list such as [0-3, 2 new, 4]."""
     origins: list[int | None] = []
     for item in items:
         if found := _NEW_ONES.fullmatch(item):
@@ -202,7 +205,7 @@ def read_origins(items: Sequence[str]) -> Origins:
 
 
 def write_origins(origins: Origins) -> str:
-    """The list, in YAML, that `read_origins` reads."""
+    """Formats origins as the YAML list that `read_origins` parses."""
     runs: list[list[int | None]] = []
     for origin in origins:
         if runs and origin == (None if runs[-1][-1] is None else runs[-1][-1] + 1):
@@ -238,7 +241,7 @@ def algorithm_of(trainer_type: Any) -> "Algorithm":
 
 
 def to_trainer_type(value: Any) -> str:
-    """A built-in name, or `module:Name`. `offline_bc` is the old name of `bc`."""
+    """Returns a built-in name or `module:Name`. ML-Agents' `offline_bc` is `bc`."""
     if isinstance(value, str) and ":" in value:
         return to_text(value)
     if str(value).lower() == "offline_bc":
@@ -282,11 +285,6 @@ def _overlaid(value: Any, changes: Any) -> Any:
     )
 
 
-def _of_any_class(hyperparameters: Any) -> Any:
-    """The right class depends on `trainer_type`, so it is checked once that is known."""
-    return hyperparameters
-
-
 @attrs.frozen(kw_only=True, field_transformer=typed)
 class CloningSettings:
     """Behavioral cloning beside reinforcement learning. No `batch_size` means the trainer's."""
@@ -324,7 +322,7 @@ class BehaviorSettings:
     trainer_type: str = attrs.field(default="ppo", converter=to_trainer_type)
     hyperparameters: Any = attrs.field(
         default=attrs.Factory(lambda self: self.algorithm.settings(), takes_self=True),
-        converter=_of_any_class,
+        converter=lambda given: given,  # Its class is checked once `trainer_type` is known.
     )
     network_settings: NetworkSettings = attrs.field(factory=NetworkSettings)
     reward_signals: dict[str, RewardSignalSettings] = attrs.field(
@@ -367,7 +365,7 @@ class BehaviorSettings:
 
     @property
     def segment_length(self) -> int:
-        """`time_horizon`, unless the algorithm has its own. That holds a sequence at least."""
+        """The learner's own segment length, of one sequence at least, or else `time_horizon`."""
         own, memory = self.algorithm.segment_length, self.network_settings.memory
         return max(own, memory.sequence_length if memory else 1) if own else self.time_horizon
 

@@ -42,7 +42,7 @@ _MACHINE_ESCAPE = re.compile(r"\\(\\|x[0-9A-Fa-f]{2}|u[0-9A-Fa-f]{4}|U[0-9A-Fa-f
 
 
 def read_file(path: Path) -> bytes:
-    """The content of a configuration file, unless it is too large to be one."""
+    """Returns the content of a configuration file, and refuses one that is too large."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -62,7 +62,7 @@ def read_file(path: Path) -> bytes:
 
 
 def parse_document(content: bytes, name: str) -> Any:
-    """The data in the file called `name`, or None if it holds nothing."""
+    """Returns the data in the file called `name`, or None if it holds nothing."""
     lines = _to_lines(content, name)
     try:
         return _Loader("\n".join(lines), name).only_document()
@@ -73,7 +73,7 @@ def parse_document(content: bytes, name: str) -> Any:
 
 
 def _to_lines(content: bytes, name: str) -> list[str]:
-    """The lines of the file called `name`, repaired where only one thing can be meant."""
+    """Decodes a file into lines, repaired where only one thing can be meant."""
     from bs4 import UnicodeDammit  # Slow to import, and workers read no files.
 
     # The first that fits is taken: guesses by statistics misread short files. YAML tells Unicode's
@@ -133,7 +133,7 @@ class _Loader(Composer, CParser, BaseConstructor, BaseResolver):
         self._extents: dict[yaml.Node, _Extent] = {}
 
     def only_document(self) -> Any:
-        """Empty documents, as after a last `---`, do not count."""
+        """Returns the one document. Empty ones, as after a last `---`, do not count."""
         found = None
         while self.check_node():
             node = self.get_node()
@@ -164,7 +164,7 @@ class _Loader(Composer, CParser, BaseConstructor, BaseResolver):
         return node
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
-        """No tag is guessed, so that one which was written can be told from none."""
+        """Gives every untagged node one tag, so that no type is guessed."""
         return "!"
 
     def construct_scalar(self, node: Any) -> Any:
@@ -173,7 +173,7 @@ class _Loader(Composer, CParser, BaseConstructor, BaseResolver):
         return Written(text, self._place(node), quoted) if quoted or text not in _NULLS else None
 
     def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
-        """PyYAML's own lets a duplicate key pass, and reorders merged keys, which seeds go by."""
+        """Builds a dict that refuses duplicates and, unlike PyYAML's, keeps merged keys' order."""
         own: dict[Written, Any] = {}
         merged: dict[Written, Any] = {}
         for key_node, value_node in node.value:

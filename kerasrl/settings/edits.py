@@ -1,7 +1,4 @@
-"""Edits of a configuration's data by flags, `--set` and Python's arguments.
-
-The result is then checked as a file is.
-"""
+"""Applies flags, `--set` and Python's arguments to a configuration's raw data."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -40,7 +37,7 @@ _AFTER_A_NAME: dict[str, Collection[str]] = {
 
 
 class Edit(NamedTuple):
-    """One new value.
+    """One new value for one setting.
 
     Attributes:
         place: The flag, as messages name it.
@@ -116,7 +113,7 @@ def _with_implied(data: Mapping[str, Any], edit: Edit) -> Mapping[str, Any]:
 
 
 def _in_full(steps: list[str], place: str) -> list[str]:
-    """A key may leave out the sections above it."""
+    """Completes a key that leaves out the sections above it."""
     home = home_of(steps[0])
     if steps[0] in attrs.fields_dict(RunSettings):
         return steps
@@ -153,14 +150,14 @@ def _with_whole_names(steps: list[str], data: Any) -> tuple[str, ...]:
 
 
 def _value(text: str, place: str) -> Any:
-    """Only lists, sections and quotes are YAML, so that a path or a name needs no escapes."""
+    """Parses a value. Only lists, sections and quotes are YAML, so a path needs no escapes."""
     if text.startswith(("[", "{", "'", '"')):
         return parse_document(text.encode("utf-8", "replace"), place)
     return None if text in ("", "~", "null") else Written(text, place)
 
 
 def _refuse_unlisted(edit: Edit, data: Mapping[str, Any]) -> None:
-    """A misspelt name would add a behavior, and leave the one that was meant as it is."""
+    """Refuses a behavior's name that the configuration lacks, since it is probably misspelt."""
     listed = [path[1] for path in behavior_paths(data) if path[1:]]
     for name in edit.behavior[1:]:
         if listed and name not in listed and is_nothing(data.get("default_settings")):
@@ -172,7 +169,7 @@ def _refuse_unlisted(edit: Edit, data: Mapping[str, Any]) -> None:
 
 
 def _assigned(data: Any, path: Sequence[str], edit: Edit) -> Any:
-    """Copies along the path, since YAML's aliases share their sections."""
+    """Returns `data` with one value set. It copies, since YAML's aliases share sections."""
     if not path:
         return edit.value
     step, rest = path[0], path[1:]

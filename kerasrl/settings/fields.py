@@ -43,7 +43,7 @@ class SettingError(ConfigError):
 
 
 def dotted(path: KeyPath) -> str:
-    """A path as messages show it: `environment_parameters.size.curriculum[0].name`."""
+    """Formats a path for messages: `environment_parameters.size.curriculum[0].name`."""
     text = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path)
     return text.removeprefix(".")
 
@@ -58,17 +58,17 @@ def inside(*keys: str | int) -> Iterator[None]:
 
 
 def at_least(minimum: float) -> Validator:
-    """A validator. Like the others, it lets None pass."""
+    """Returns a validator for a minimum. Like the others, it lets None pass."""
     return _requires(lambda value: value >= minimum, f"a value of at least {minimum}")
 
 
 def positive() -> Validator:
-    """A validator for numbers above 0."""
+    """Returns a validator for numbers above 0."""
     return _requires(lambda value: value > 0, "a value above 0")
 
 
 def between(minimum: float, maximum: float) -> Validator:
-    """A validator for a range that includes both ends."""
+    """Returns a validator for a range that includes both ends."""
     return _requires(
         lambda value: minimum <= value <= maximum, f"a value from {minimum} to {maximum}"
     )
@@ -80,7 +80,7 @@ def zero_means(value: int | None) -> dict[str, Callable[[float], float | None]]:
 
 
 def as_mapping(value: object) -> Mapping[Any, Any]:
-    """`value`, which must be a section."""
+    """Returns `value`, or raises SettingError if it is no section."""
     if isinstance(value, Mapping):
         return value
     remedy = "Write its settings below it, indented, each as `key: value`"
@@ -94,7 +94,7 @@ def as_mapping(value: object) -> Mapping[Any, Any]:
 
 
 def as_list(value: object) -> list[Any]:
-    """`value`, which must be a list."""
+    """Returns `value`, or raises SettingError if it is no list."""
     if isinstance(value, list | tuple):
         return list(value)
     raise SettingError(
@@ -103,7 +103,7 @@ def as_list(value: object) -> list[Any]:
 
 
 def _first_fault(error: Exception, path: KeyPath) -> SettingError:
-    """cattrs nests errors as the data is nested, and notes the key or index on each."""
+    """Returns the first of cattrs' nested errors, with the keys that lead to it."""
     notes = getattr(error, "__notes__", ())
     path += tuple(note.index for note in notes if isinstance(note, cattrs.IterableValidationNote))
     if isinstance(error, cattrs.BaseValidationError):
@@ -122,14 +122,16 @@ def _requires(holds: Callable[[Any], bool], wanted: str) -> Validator:
 
 
 def make_converter() -> cattrs.Converter:
-    """A converter that reads values as people type them, and takes other objects as they are."""
+    """Returns a converter that reads values as people type them, and keeps other objects."""
     converter = cattrs.Converter(structure_fallback_factory=lambda _: _instance)
     converter.register_structure_hook(bool, lambda value, _: values.to_bool(value))
     converter.register_structure_hook(int, lambda value, kind: kind(values.to_int(value)))
     converter.register_structure_hook(float, lambda value, _: values.to_float(value))
     converter.register_structure_hook(str, lambda value, kind: kind(values.to_text(value)))
     converter.register_structure_hook(Path, lambda value, kind: kind(values.to_text(value)))
-    converter.register_structure_hook_func(lambda kind: kind is Any, _untyped)
+    converter.register_structure_hook_func(
+        lambda kind: kind is Any, lambda x, _: values.to_untyped(x)
+    )
     converter.register_structure_hook_func(_is_choice, _choice)
     converter.register_structure_hook_func(attrs.has, _instance)
     converter.register_structure_hook_factory(_is_mapping, _mapping_hook)
@@ -152,13 +154,13 @@ def typed(_: type, fields: list["attrs.Attribute[Any]"]) -> list["attrs.Attribut
 
 
 def fields_by_key(section: type) -> dict[str, "attrs.Attribute[Any]"]:
-    """The fields of any attrs class that a configuration can set."""
+    """Returns the fields of an attrs class that a configuration can set."""
     fields = attrs.fields(attrs.resolve_types(section))
     return {field.alias: field for field in fields if field.init}
 
 
 def alternatives(kind: Any) -> tuple[Any, ...]:
-    """The members of a union, or else the type alone."""
+    """Returns the members of a union, or else the type alone."""
     is_union = typing.get_origin(kind) in (typing.Union, types.UnionType)
     return typing.get_args(kind) if is_union else (kind,)
 
@@ -185,10 +187,6 @@ def _field_converter(field: "attrs.Attribute[Any]") -> Callable[[Any], Any]:
     return convert
 
 
-def _untyped(value: Any, _: Any) -> Any:
-    return values.to_untyped(value)
-
-
 def _instance(value: Any, kind: Any) -> Any:
     kinds = tuple(typing.get_origin(member) or member for member in alternatives(kind))
     if not isinstance(value, kinds):
@@ -210,7 +208,7 @@ def _choice(value: Any, kind: Any) -> Any:
 
 
 def _has_item_types(kind: Any) -> bool:
-    """Where it has none, cattrs copies the items without calling a hook."""
+    """Whether a container states its items' types. If not, cattrs calls no hook on them."""
     return not set(typing.get_args(kind)) <= {Any, ...}
 
 
@@ -222,7 +220,7 @@ def _mapping_hook(kind: Any, converter: cattrs.Converter) -> Hook:
 
 
 def _list_hook(kind: Any, converter: cattrs.Converter) -> Hook:
-    """cattrs alone would take text for a list of letters."""
+    """Returns a hook for lists that, unlike cattrs', refuses text."""
     origin, item_kinds = typing.get_origin(kind) or kind, typing.get_args(kind)
     container = tuple if origin is abc.Sequence else origin
     if not _has_item_types(kind):
@@ -241,7 +239,7 @@ def _list_hook(kind: Any, converter: cattrs.Converter) -> Hook:
 
 
 def _union_hook(kind: Any, converter: cattrs.Converter) -> Hook:
-    """Words have no type yet, so cattrs cannot pick the member. The first that fits is taken."""
+    """Returns a hook that takes the first member that fits, since words have no type yet."""
     members = [member for member in alternatives(kind) if member is not types.NoneType]
     if types.NoneType not in alternatives(kind) and all(map(attrs.has, members)):
         return _instance
@@ -261,7 +259,7 @@ _CONVERTER = make_converter()
 
 
 def check_import_path(_: Any, field: "attrs.Attribute[str]", value: str) -> None:
-    """A validator of the form alone: nothing is imported before training starts."""
+    """Validates the form `module:Name`, without importing anything."""
     if not re.fullmatch(r"[^\s:/\\]+:[\w.]+", value):
         raise SettingError(field.name, f"is {value!r}. Write it as 'package.module:Name'.")
 

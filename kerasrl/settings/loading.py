@@ -1,4 +1,4 @@
-"""From a file or a dict to RunSettings, with the place of every fault.
+"""Loads a file or a dict as RunSettings, and names the place of every fault.
 
 All changes are made to raw data, in this order, and the result is structured once:
 
@@ -116,7 +116,7 @@ def load_settings(
 
 
 def load_task(source: Source) -> RunSettings:
-    """A configuration without its behaviors, for playing a model that is already exported.
+    """Loads a configuration without its behaviors, for playing an exported model.
 
     Reading a behavior would import the module that its `trainer_type` names.
     """
@@ -129,7 +129,7 @@ def load_task(source: Source) -> RunSettings:
 
 
 def behavior_from_dict(data: Mapping[str, Any]) -> BehaviorSettings:
-    """The inverse of `settings_to_dict` for one behavior, as a checkpoint or a model holds it."""
+    """Loads one behavior's settings, as a checkpoint or a model holds them."""
     needed = {key: data.get(key) for key in ("trainer_type", "network_settings")}
     require_trusted(needed, "The checkpoint or model")
     with _Reporter(data, "").faults() as reporter:
@@ -215,7 +215,7 @@ def _is_default(value: Any, default: Any, behavior: BehaviorSettings) -> bool:
 def _without_other_start(
     data: Mapping[str, Any], overrides: Mapping[str, Any]
 ) -> Mapping[str, Any]:
-    """A way of starting that is asked for now replaces the one in the file."""
+    """Drops the file's way of starting a run if the flags ask for one."""
     asked, given = overrides.get("checkpoint_settings", {}), opened(data.get("checkpoint_settings"))
     if isinstance(given, Mapping) and any(map(asked.get, (*_RESUMING, "initialize_from"))):
         return {**data, "checkpoint_settings": without(given, _RESUMING)}
@@ -287,7 +287,7 @@ class _Reporter:
 
 
 def check_size(data: Mapping[str, Any]) -> None:
-    """Each behavior gets a copy of the defaults, so a small file could stand for a huge one."""
+    """Refuses a file that would be huge once each behavior has a copy of the defaults."""
     listed = data.get("behaviors")
     behaviors = listed if isinstance(listed, Mapping) else data
     if len(behaviors) > MAX_BEHAVIORS:
@@ -324,7 +324,7 @@ def with_inheritance(data: Mapping[str, Any], complete: Collection[str]) -> Mapp
 
 
 def _inherit(name: str, own: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
-    """Follows ML-Agents, which completes the defaults first: a behavior keeps `extrinsic`.
+    """Lays a behavior over the completed defaults, so it keeps `extrinsic`, as in ML-Agents.
 
     A behavior of another trainer type takes only the hyperparameters that it knows, and none if
     either learner does not share them.

@@ -43,7 +43,7 @@ _CRITERIA_KEYS = ("measure", "min_lesson_length", "signal_smoothing")
 def upgrade(
     data: Mapping[str, Any], warn: Warn, *, with_behaviors: bool = True
 ) -> Mapping[str, Any]:
-    """`data` in today's form. If it has that form already, the very same object.
+    """Returns `data` in today's form: the same object, if it has that form already.
 
     Args:
         with_behaviors: False leaves old behaviors unread, for a caller that drops them all.
@@ -100,7 +100,7 @@ def _behaviors(flat: Mapping[str, Any], warn: Warn, path: tuple[str, ...]) -> di
 
 
 def _refuse_typo(key: str, known: list[str], path: KeyPath = ()) -> None:
-    """ML-Agents ignored unknown keys in these formats, so only near misses are refused."""
+    """Refuses a key that is nearly a known one. ML-Agents ignored all unknown ones."""
     if close := closest(str(key), known, cutoff=0.8):
         raise SettingError((*path, key), f"is not a setting. Rename it to {close!r}, or remove it.")
 

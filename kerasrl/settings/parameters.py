@@ -18,19 +18,18 @@ _UNSIGNED = {STAND_IN: lambda seed: int(-seed) if seed < UNSEEDED else seed}
 
 @attrs.frozen(kw_only=True, field_transformer=typed)
 class ConstantSampler:
-    """Always `value`."""
+    """A parameter that is always `value`."""
 
     seed: int = attrs.field(default=UNSEEDED, validator=check_seed, metadata=_UNSIGNED)
     value: float = 0.0
 
     def sample(self, rng: "np.random.Generator") -> float:
-        """Draws one value."""
         return self.value
 
 
 @attrs.frozen(kw_only=True, field_transformer=typed)
 class UniformSampler:
-    """Uniform between two bounds."""
+    """A parameter that is uniform between two bounds."""
 
     seed: int = attrs.field(default=UNSEEDED, validator=check_seed, metadata=_UNSIGNED)
     min_value: float = 0.0
@@ -45,26 +44,24 @@ class UniformSampler:
             )
 
     def sample(self, rng: "np.random.Generator") -> float:
-        """Draws one value."""
         return float(rng.uniform(self.min_value, self.max_value))
 
 
 @attrs.frozen(kw_only=True, field_transformer=typed)
 class GaussianSampler:
-    """Normally distributed."""
+    """A parameter that is normally distributed."""
 
     seed: int = attrs.field(default=UNSEEDED, validator=check_seed, metadata=_UNSIGNED)
     mean: float = 1.0
     st_dev: float = 1.0
 
     def sample(self, rng: "np.random.Generator") -> float:
-        """Draws one value."""
         return float(rng.normal(self.mean, abs(self.st_dev)))
 
 
 @attrs.frozen(kw_only=True, field_transformer=typed)
 class MultiRangeUniformSampler:
-    """Uniform over several intervals, each chosen in proportion to its length."""
+    """A parameter that is uniform over several intervals."""
 
     seed: int = attrs.field(default=UNSEEDED, validator=check_seed, metadata=_UNSIGNED)
     intervals: tuple[tuple[float, float], ...] = ((0.0, 1.0),)
@@ -80,7 +77,6 @@ class MultiRangeUniformSampler:
                 )
 
     def sample(self, rng: "np.random.Generator") -> float:
-        """Draws one value."""
         lengths = [high - low for low, high in self.intervals]
         total = sum(lengths)
         shares = [length / total for length in lengths] if total else None
@@ -99,7 +95,7 @@ SAMPLERS: dict[str, type[Sampler]] = {
 
 @attrs.frozen(kw_only=True, field_transformer=typed)
 class CompletionCriteria:
-    """When a lesson is passed. `statistic` is the tag that the measure of that name reads."""
+    """The condition that ends a lesson. `statistic` is the tag for `measure: statistic`."""
 
     behavior: str
     measure: Literal["reward", "progress", "group_reward", "elo", "statistic"] = "reward"

@@ -127,13 +127,13 @@ def _sets_env(edits: Iterable[Edit]) -> bool:
 
 
 def _has_behavior(written: Mapping[str, Any], behavior: _Path) -> bool:
-    """A behavior that the user has removed must not come back with its flags."""
+    """Whether the configuration still has this behavior. Flags bring back no removed one."""
     paths = behavior_paths(written)
     return not (behavior and paths) or behavior in paths or DEFAULTS in paths
 
 
 def _stored_form(path: _Path) -> _Path:
-    """A parameter is stored as a curriculum however it was written, so it counts as a whole."""
+    """Cuts a path short at a parameter, which is stored as a curriculum however it was written."""
     end = path.index("environment_parameters") + 2 if "environment_parameters" in path else None
     return tuple(map(str, path[:end]))
 

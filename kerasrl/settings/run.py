@@ -41,7 +41,7 @@ def python_name(env_path: str | None) -> str:
 
 @attrs.frozen(kw_only=True, field_transformer=typed)
 class AgentAssignment:
-    """Where some PettingZoo agents belong. Group 0 is no group."""
+    """The behavior, team and group of some PettingZoo agents. Group 0 is no group."""
 
     behavior: str | None = None
     team: int = attrs.field(default=0, validator=between(0, LARGEST_INT32))
@@ -80,7 +80,7 @@ class EnvSettings:
 
     @property
     def port_is_chosen(self) -> bool:
-        """Every saved configuration spells out the default port, so that alone is no choice."""
+        """Whether the user chose a port. Every stored configuration spells out the default."""
         return self.fixed_port or self.base_port != _DEFAULT_PORT
 
 
@@ -100,7 +100,7 @@ class EngineSettings:
 
 @attrs.frozen(kw_only=True, field_transformer=typed)
 class EvaluationSettings:
-    """Whatever this leaves unsaid about the environment is as in training."""
+    """Evaluation during training. What it leaves out about the environment is as in training."""
 
     interval: int = attrs.field(default=50_000, validator=at_least(1))
     episodes: int = attrs.field(default=20, validator=at_least(1))
@@ -122,6 +122,7 @@ class EvaluationSettings:
                 )
 
     def refuse_editor(self, training: EnvSettings) -> None:
+        """Raises ConfigError if evaluation would need a second Unity Editor."""
         if self.environment(training).uses_editor:
             raise ConfigError(
                 "evaluation needs a game of its own, and there is only one Unity Editor. Build the "
@@ -130,7 +131,7 @@ class EvaluationSettings:
             )
 
     def environment(self, training: EnvSettings) -> EnvSettings:
-        """It is played on this machine, wherever training's workers are."""
+        """Returns the settings of evaluation's game, which always runs on this machine."""
         return attrs.evolve(
             training,
             env_path=self.env_path or training.env_path,
@@ -141,13 +142,13 @@ class EvaluationSettings:
         )
 
     def parameters(self, training: Mapping[str, Parameter]) -> dict[str, Sampler]:
-        """A curriculum is judged by its last lesson from the start, so that all scores compare."""
+        """Returns each parameter's sampler in its last lesson, so that all scores compare."""
         parameters = {**training, **self.environment_parameters}
         return {name: parameter.curriculum[-1].value for name, parameter in parameters.items()}
 
 
 def _to_answer(value: object) -> str:
-    """Other readers of YAML take a bare yes or no for a boolean."""
+    """Reads auto, yes or no, also where another reader of YAML has made a boolean of it."""
     word = {"True": "yes", "False": "no"}.get(str(value).title(), value)
     return to_choice(word, ["auto", "yes", "no"])
 
@@ -226,11 +227,11 @@ class RunSettings:
 
     @property
     def is_threaded(self) -> bool:
-        """Workers serve all behaviors at once, so one `threaded` behavior makes the run so."""
+        """Whether any behavior is `threaded`, which then holds for the whole run."""
         return any(behavior.threaded for _, behavior in self.each_behavior())
 
     def each_behavior(self) -> Iterator[tuple[KeyPath, BehaviorSettings]]:
-        """`default_settings` and each listed behavior, with its place in the file."""
+        """Yields `default_settings` and each listed behavior, with its place in the file."""
         if self.default_settings:
             yield ("default_settings",), self.default_settings
         for name, behavior in self.behaviors.items():
@@ -239,7 +240,7 @@ class RunSettings:
     def for_behavior(
         self, name: str, *, only_behavior: bool = False, game_behaviors: Iterable[str] = ()
     ) -> BehaviorSettings:
-        """The settings that train the environment's behavior `name`.
+        """Returns the settings that train the environment's behavior `name`.
 
         Args:
             name: Without its team.

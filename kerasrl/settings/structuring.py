@@ -1,4 +1,4 @@
-"""Builds settings objects from nested dicts, with the short forms that ML-Agents allows."""
+"""Turns nested dicts into settings objects, with ML-Agents' short forms, and back."""
 
 import contextlib
 import math
@@ -66,7 +66,7 @@ _SAMPLER_TYPES = {kind: name for name, kind in SAMPLERS.items()}
 
 
 class Structurer:
-    """Raises a SettingError at the first fault, and reports each lesser one to `warn`.
+    """Builds settings objects. A fault raises SettingError, and a lesser one goes to `warn`.
 
     Sections are entered here, as warnings need a path too, and cattrs gives one to errors only.
     """
@@ -91,7 +91,7 @@ class Structurer:
             self._converter.register_structure_hook_func(applies, hook)
 
     def structure(self, data: Any, kind: Any, *keys: str | int) -> Any:
-        """`data`, which lies under `keys` in the current section, as a `kind`."""
+        """Builds a `kind` from `data`, which lies under `keys` in the current section."""
         if attrs.has(type(data)) and _is_section(kind):
             return data
         with self._under(*keys):
@@ -110,7 +110,7 @@ class Structurer:
         self._report(SettingError((*self._path, *keys), problem))
 
     def _section(self, data: Any, kind: Any, **field_kinds: Any) -> Any:
-        """Any attrs class. `field_kinds` win over its annotations."""
+        """Builds any attrs class. `field_kinds` win over its annotations."""
         data, fields = as_mapping(data), fields_by_key(kind)
         self._refuse_unknown(data, list(fields), only_warn=kind in _LENIENT)
         arguments = {}
@@ -201,7 +201,7 @@ class Structurer:
         return self._section(without(data, ["encoding_size"]), kind)
 
     def _refuse_misplaced(self, expected: str) -> None:
-        """Where any name may stand, the name of a setting is a slip in the indentation."""
+        """Refuses a setting's name where a free name stands, as a slip in the indentation."""
         name = str(self._path[-1])
         if home_of(name):
             remedy = remedy_for_unknown(name, None, [], self._path[:-1])
@@ -274,20 +274,20 @@ def _keys(data: Any) -> set[str]:
 
 
 def _asks_for_default(value: Any, field: "attrs.Attribute[Any]", owner: type) -> bool:
-    """Null stands for an empty section or list, or a derived default, as ML-Agents writes them."""
+    """Whether a null stands for the field's default, as in the files that ML-Agents writes."""
     has_factory = hasattr(field.metadata.get(BUILT_IN_DEFAULT, field.default), "factory")
     is_cloning_epochs = owner is CloningSettings and field.name == "num_epoch"
     return values.is_nothing(value) and (has_factory or field.default == () or is_cloning_epochs)
 
 
 def settings_to_dict(settings: Any) -> dict[str, Any]:
-    """Any attrs object as data that JSON and YAML can hold."""
+    """Returns any attrs object as data that JSON and YAML can hold."""
     fields = fields_by_key(type(settings)).items()
     return {key: _plain(getattr(settings, field.name)) for key, field in fields}
 
 
 def dump_settings(run: RunSettings) -> str:
-    """The text of a run's `configuration.yaml`."""
+    """Returns the text of a run's `configuration.yaml`, which loads back to equal settings."""
     data = settings_to_dict(run)
     if not run.overrides:
         del data["overrides"]
@@ -295,7 +295,7 @@ def dump_settings(run: RunSettings) -> str:
 
 
 def changed_settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[tuple[str, Any, Any]]:
-    """Each dotted key whose value differs, with both values. An absent key counts as None."""
+    """Returns each dotted key that differs, with both values. An absent key counts as None."""
     changes = []
     for key in {**old, **new}:
         before, after = old.get(key), new.get(key)
@@ -318,7 +318,7 @@ def _mapping_to_dict(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
 
 
 def _other_to_data(value: Any) -> Any:
-    """Options passed from Python may hold any object. Those are recorded by their repr."""
+    """Records any other object, such as an option passed from Python, by its repr."""
     if hasattr(type(value), "tolist"):
         return _plain(value.tolist())
     return value if type(value) in _SCALARS else repr(value)

@@ -181,7 +181,7 @@ class _Switch:
                 yield _untyped(home, float(f"{threshold * share:.12g}"))
 
     def _may_change(self, behavior: _Path, home: _Path, old: float, new: float) -> bool:
-        """A resumed run keeps a value with which it has trained under this learner."""
+        """Whether to rescale a value. One that was typed, or already trained with, stays."""
         is_same_learner = value_at(self._stored, (*behavior, "trainer_type")) == self._name
         is_kept = is_same_learner and _number(value_at(self._stored, home)) == old
         return new != old and not is_kept and not is_typed(self._data, home)

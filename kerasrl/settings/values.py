@@ -1,4 +1,8 @@
-"""Reads single values the way people type them. A ValueError's text follows the setting's name."""
+"""Raw values and sections, as people type them, each with its place in its file.
+
+The text of a ValueError from here follows the setting's name. Merging keeps the newer of two equal
+keys, which no library does, so that a message names the right line.
+"""
 
 import difflib
 import math
@@ -46,19 +50,19 @@ class Typed(Written):
 
 
 def place_of(word: object) -> str:
-    """The file and line, or the flag, that `word` came from. "" if it came from Python."""
+    """Returns the file and line, or the flag, that `word` came from. "" if from Python."""
     return word.place if isinstance(word, Written) else ""
 
 
 def tidy(word: str) -> str:
-    """An unquoted word without the invisible characters and curly quotes of a web page."""
+    """Strips the invisible characters and curly quotes of a web page from an unquoted word."""
     word = word.strip(_INVISIBLE)
     is_quoted = len(word) > 2 and word[0] in "“‘„" and word[-1] in "”’“"
     return word[1:-1] if is_quoted else word
 
 
 def show(value: object) -> str:
-    """A value as a message quotes it."""
+    """Formats a value for a message."""
     if isinstance(value, Mapping):
         return "a section"
     if isinstance(value, list | tuple):
@@ -69,7 +73,7 @@ def show(value: object) -> str:
 
 
 def closest(word: str, known: Sequence[str], cutoff: float = 0.7) -> str | None:
-    """The known word that `word` is probably a misspelling of."""
+    """Returns the known word that `word` is probably a misspelling of."""
     by_lower_case = {name.lower(): name for name in known}
     matches = difflib.get_close_matches(word[:200].lower(), by_lower_case, n=1, cutoff=cutoff)
     return by_lower_case[matches[0]] if matches else None
@@ -81,7 +85,7 @@ def is_nothing(value: object) -> bool:
 
 
 def to_bool(value: object) -> bool:
-    """Also takes yes and no, on and off, 1 and 0, quoted or not, in any letter case."""
+    """Reads true or false, yes or no, on or off, 1 or 0, in any letter case."""
     word = _spelling(value).lower()
     if word in (*_TRUE, "1"):
         return True
@@ -91,7 +95,7 @@ def to_bool(value: object) -> bool:
 
 
 def to_float(value: object) -> float:
-    """A finite number."""
+    """Reads a finite number."""
     number = float(to_decimal(value))
     if not math.isfinite(number):
         raise ValueError(f"is {show(value)}, which is too large. Write a smaller number.")
@@ -99,7 +103,7 @@ def to_float(value: object) -> float:
 
 
 def to_int(value: object) -> int:
-    """A whole number of 64 bits, also when spelt `5e6`, `50_000` or `64.0`."""
+    """Reads a whole number of 64 bits, also when spelt `5e6`, `50_000` or `64.0`."""
     # 500.000 is half a million to some, and five hundred to others.
     if isinstance(value, str) and _GROUPED_DIGITS.fullmatch(value.strip()):
         digits = re.sub(r"[^-\d]", "", value)
@@ -117,7 +121,7 @@ class InexactError(ValueError):
 
 
 def to_decimal(value: object) -> Decimal:
-    """The exact number that `value` stands for."""
+    """Reads a number exactly."""
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if is_number or isinstance(value, str):
         text = _spelling(value)
@@ -135,7 +139,7 @@ def to_decimal(value: object) -> Decimal:
 
 
 def to_text(value: object) -> str:
-    """Numbers and paths count as text."""
+    """Reads text. Numbers and paths count as text."""
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
     if not isinstance(value, str | int | float):
@@ -146,7 +150,7 @@ def to_text(value: object) -> str:
 
 
 def to_choice(value: object, choices: Sequence[str]) -> str:
-    """One of `choices`, in any letter case."""
+    """Reads one of `choices`, in any letter case."""
     word = _spelling(value).lower()
     if word in choices:
         return word
@@ -156,7 +160,7 @@ def to_choice(value: object, choices: Sequence[str]) -> str:
 
 
 def to_untyped(value: Any) -> Any:
-    """A value for the user's own code, with each unquoted word typed by its looks."""
+    """Returns plain data for the user's own code, with each unquoted word typed by its looks."""
     if type(value) is dict:
         return {to_untyped(key): to_untyped(item) for key, item in value.items()}
     if type(value) is list:
@@ -167,7 +171,7 @@ def to_untyped(value: Any) -> Any:
 
 
 def guess_type(word: str) -> str | int | float | bool | None:
-    """What an unquoted word means where no setting gives it a type."""
+    """Returns what an unquoted word means where no setting gives it a type."""
     if word == "None":
         return None
     if word.lower() in (*_TRUE, *_FALSE):
@@ -180,7 +184,7 @@ def guess_type(word: str) -> str | int | float | bool | None:
 
 
 def _spelling(value: object) -> str:
-    """East Asian keyboards type full-width letters and digits, and web pages a true minus."""
+    """Returns a value's text, with full-width characters and a true minus made ASCII."""
     return str(value).strip().translate(_PLAIN_CHARACTERS)
 
 
@@ -220,7 +224,7 @@ def _as_section(data: Any) -> Mapping[str, Any]:
 
 
 def merge(base: Any, changes: Any) -> Any:
-    """`changes` laid over `base`, key by key and at every level."""
+    """Lays `changes` over `base`, key by key and at every level."""
     base = opened(base)
     if not isinstance(base, Mapping) or not isinstance(changes, Mapping):
         return changes
@@ -230,18 +234,18 @@ def merge(base: Any, changes: Any) -> Any:
 
 
 def only(section: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
-    """The entries with these names."""
+    """Returns the entries with these names."""
     wanted = set(names)
     return {key: value for key, value in section.items() if key in wanted}
 
 
 def without(section: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
-    """The entries with other names."""
+    """Returns the entries with other names."""
     return only(section, section.keys() - set(names))
 
 
 def renamed(section: Mapping[str, Any], old: str, new: str) -> dict[str, Any]:
-    """The same entries, with one key changed."""
+    """Returns the same entries, with one key changed."""
     return {
         Written(new, place_of(key)) if key == old else key: value for key, value in section.items()
     }
@@ -255,7 +259,7 @@ class Places:
         self._keys: dict[int, dict[str, Any]] = {}
 
     def find(self, path: KeyPath) -> str:
-        """The place of the last key of `path` that has one, or else ""."""
+        """Returns the place of the last key of `path` that has one, or else ""."""
         data, place = self._data, ""
         for step in path:
             if isinstance(data, Mapping) and step in data:

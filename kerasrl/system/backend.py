@@ -32,7 +32,7 @@ _hidden_packages: set[str] = set()
 
 
 def skip_optional_packages() -> None:
-    """Has TensorFlow and Keras load as if those were not installed, which is sooner and smaller.
+    """Has TensorFlow and Keras load without their optional packages, sooner and in less RAM.
 
     For a command only: in a user's own process, Keras must keep its plotting and its audio.
     """
@@ -54,7 +54,7 @@ def start_tensorflow(device: str | None = None) -> None:
 
 @functools.cache
 def import_tensorflow() -> list[object]:
-    """Returns the GPUs that it finds, and leaves the choice among them open."""
+    """Imports TensorFlow and Keras, and returns the GPUs found, without choosing one."""
     quiet = not logger.isEnabledFor(logging.DEBUG)
     os.environ["KERAS_BACKEND"] = "tensorflow"
     prefer_onednn()
@@ -89,16 +89,13 @@ def release_memory() -> None:
 
 
 def prefer_onednn() -> None:
-    """Its convolutions learn much faster, yet on Linux TensorFlow takes them only on newer CPUs.
-
-    On Windows they are its default already.
-    """
+    """Turns on oneDNN, whose convolutions are much faster. Linux does so only on newer CPUs."""
     if platform.machine() == "x86_64":
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
 def _choose_gpus(device: str | None, available: int) -> list[int]:
-    """The index of the GPU to use, or nothing for the CPU."""
+    """Returns the index of the GPU to use, or nothing for the CPU."""
     if not device:
         return [0] if available else []
     kind, _, number = device.lower().partition(":")
@@ -134,7 +131,7 @@ def _configure_runtime(gpus: list[object]) -> None:
 
 @contextlib.contextmanager
 def _hiding(packages: Set[str]) -> Iterator[None]:
-    """Makes their import fail on this thread alone: Ray's and a game's threads run meanwhile."""
+    """Makes importing `packages` fail on this thread alone, since others run meanwhile."""
     thread = threading.get_ident()
 
     class Refusal:
@@ -153,7 +150,7 @@ def _hiding(packages: Set[str]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _garbage_collection_paused() -> Iterator[None]:
-    """An import makes a great many objects that last, and scanning them costs half a second."""
+    """Pauses the collector and freezes what is made: scanning an import costs half a second."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -82,7 +82,7 @@ class ConsoleWriter:
         print_line(f"[INFO] {'. '.join(fields)}.", sys.stdout)
 
     def close(self) -> None:
-        """Every line is already flushed."""
+        """Does nothing, since every line is already flushed."""
 
 
 class ProgressBar:
@@ -100,7 +100,7 @@ class ProgressBar:
         self._next_redraw: dict[str, float] = {}
 
     def update(self, behavior: str, step: int, max_steps: int) -> None:
-        """Cheap enough to call after every rollout."""
+        """Shows a behavior's step. It is cheap enough to call after every rollout."""
         now = time.monotonic()
         is_early = now < self._next_redraw.get(behavior, now) and step < max_steps
         if self._progress is None or is_early:
@@ -173,7 +173,7 @@ class _ConsoleHandler(logging.Handler):
 
 
 def _episodes(summary: "Summary") -> str:
-    """As in "Episodes: 64 (50% won, 25% drawn, 25% lost, 20% at the time limit)"."""
+    """Formats "Episodes: 64 (50% won, 25% drawn, 25% lost, 20% at the time limit)"."""
     from kerasrl.system.statistics import OUTCOMES, TIME_LIMIT
 
     scalars = summary.scalars
@@ -223,7 +223,7 @@ def _printable(text: str, stream: TextIO) -> str:
 
 @contextlib.contextmanager
 def _surviving_hangup(stream: TextIO) -> Iterator[None]:
-    """A closed terminal or pipe must not keep a run from saving."""
+    """Ignores errors of a closed terminal or pipe, which must not keep a run from saving."""
     try:
         yield
     except (ValueError, RuntimeError):

@@ -35,7 +35,7 @@ _OUR_LENGTH = len(f"/{_PREFIX}12345678/{_FILES}/version")
 
 
 def safe_name(name: str) -> str:
-    """One path component that stands for `name` on every system. Ordinary names are unchanged.
+    """Returns a file name for `name` that is valid on every system, and unchanged if ordinary.
 
     Sanitizers give two names one file, and urllib's `quote` escapes every name beyond ASCII.
     """
@@ -50,7 +50,7 @@ def safe_name(name: str) -> str:
 
 
 def user_path(text: str) -> Path:
-    """The path that a user means, also when it was typed on Windows and is read elsewhere."""
+    """Returns the path that a user means, also if it was typed on Windows and is read elsewhere."""
     as_typed = Path(os.path.expanduser(text))
     if os.path.exists(as_typed):
         return as_typed
@@ -108,7 +108,7 @@ def _sync_folder(folder: Path) -> None:
 
 
 def _retry(operation: Callable[[], None]) -> None:
-    """On Windows, virus scanners and indexers hold new files open for a moment."""
+    """Retries on PermissionError, since Windows' virus scanners hold new files for a moment."""
     for delay in _RETRY_DELAYS_SECONDS:
         try:
             return operation()
@@ -145,19 +145,19 @@ def write_model(path: Path, content: bytes) -> None:
 
 
 def newest_model(path: Path) -> Path:
-    """Where the model that was last written for `path` lies."""
+    """Returns the file that was last written for `path`."""
     if beside := _models_beside(path):
         return max(filter(Path.exists, [*beside, path]), key=lambda x: x.stat().st_mtime_ns)
     return path
 
 
 def is_beside(path: Path) -> bool:
-    """False for the model of a behavior that is itself called `A.new`, which has a folder."""
+    """Whether `write_model` wrote this in another's place. A behavior `A.new` has a folder."""
     return bool(_BESIDE.fullmatch(path.name)) and not path.with_suffix("").is_dir()
 
 
 def meant_path(path: Path) -> Path:
-    """The path that a model was written for, whether it lies there or beside it."""
+    """Returns the path that a model was written for, whether it lies there or beside it."""
     return path.with_name(_BESIDE.sub(r"\1.onnx", path.name)) if is_beside(path) else path
 
 
@@ -167,7 +167,7 @@ def _models_beside(path: Path) -> list[Path]:
 
 
 def suits_tensorflow(folder: Path, *, room: int = 0) -> bool:
-    """Its file layer fails on Windows beyond ASCII, and everywhere reads names as patterns."""
+    """Whether TensorFlow can use a folder: its path must be short, ASCII and no pattern."""
     path = str(folder.absolute())
     has_escapes = os.sep == "/" and "\\" in path
     is_plain = path.isascii() and not has_escapes and not _PATTERN_CHARACTER.search(path)
@@ -176,7 +176,7 @@ def suits_tensorflow(folder: Path, *, room: int = 0) -> bool:
 
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """An empty folder. Should a kill leave it behind, the next call in any process removes it."""
+    """Yields an empty folder. If a kill leaves it behind, any process's next call removes it."""
     home = _make_home()
     try:
         _remove_abandoned(home.parent)
@@ -190,7 +190,7 @@ def scratch_folder() -> Iterator[Path]:
 
 
 def _make_home() -> Path:
-    """On Windows, the usual place lies under the user's name, which may be anything."""
+    """Makes a temporary folder that suits TensorFlow, which Windows' usual place may not."""
     shared = [os.environ.get("PUBLIC"), os.environ.get("PROGRAMDATA")]
     for place in [tempfile.gettempdir(), *(shared if os.name == "nt" else ["/tmp"])]:
         if place and suits_tensorflow(Path(place), room=_OUR_LENGTH):
@@ -200,7 +200,7 @@ def _make_home() -> Path:
 
 
 def _remove_abandoned(place: Path) -> None:
-    """A folder has its files only once it is locked, so one that is being made is never taken."""
+    """Removes scratch folders that have their files and no lock. A new one is locked first."""
     for home in place.glob(f"{_PREFIX}*"):
         with contextlib.suppress(OSError):  # It is in use, or another user's.
             if not home.is_symlink() and (home / _FILES).is_dir():

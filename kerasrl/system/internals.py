@@ -29,7 +29,7 @@ def disable_thread_spinning() -> None:
 
 
 def child_layers(layer: "keras.layers.Layer") -> list["keras.layers.Layer"]:
-    """The layers that `layer` holds directly. Only a Model lists them in public."""
+    """Returns the layers that `layer` holds directly. Only a Model lists them in public."""
     return list(layer._flatten_layers(include_self=False, recursive=False))
 
 
@@ -46,7 +46,7 @@ def in_safe_mode() -> bool:
 
 
 def parse_saved_model(content: bytes) -> Any:
-    """The SavedModel message in the content of a `saved_model.pb`."""
+    """Parses the content of a `saved_model.pb`."""
     from tensorflow.core.protobuf import saved_model_pb2
 
     return saved_model_pb2.SavedModel.FromString(content)

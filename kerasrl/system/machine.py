@@ -1,4 +1,4 @@
-"""Measures the cores and memory that this process may use, and recognizes a lack of memory."""
+"""Measures the cores and RAM that this process may use, and recognizes a lack of RAM."""
 
 import contextlib
 import itertools
@@ -33,7 +33,7 @@ class MemoryLimit(NamedTuple):
 
 
 def cpu_count() -> int:
-    """The cores that this process may use, given its affinity and its container's quota."""
+    """Returns the cores that this process may use, given its affinity and its container."""
     if hasattr(os, "sched_getaffinity"):
         cores = len(os.sched_getaffinity(0))
     else:
@@ -42,7 +42,7 @@ def cpu_count() -> int:
 
 
 def _cpu_quota() -> int | None:
-    """The limit of cgroups version 2 or 1, in whole cores. Neither os nor psutil reads it."""
+    """Returns the limit of cgroups version 2 or 1, in cores. Neither os nor psutil reads it."""
     for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with contextlib.suppress(OSError, ValueError):  # No such file, or a quota of "max".
             text = " ".join((_CGROUP / name).read_text(encoding="utf-8") for name in names)
@@ -53,17 +53,17 @@ def _cpu_quota() -> int | None:
 
 
 def free_memory() -> int:
-    """The bytes that this process may still take, given its container's limit and `ulimit`."""
+    """Returns the bytes of RAM that this process may still take, given all its limits."""
     return max(0, min([psutil.virtual_memory().available, *(x.free for x in memory_limits())]))
 
 
 def memory_limits() -> list[MemoryLimit]:
-    """The limits that end this process however much memory the machine has."""
+    """Returns the limits that end this process however much RAM the machine has."""
     return [*_cgroup_limits(), *_process_limits()]
 
 
 def _cgroup_limits() -> Iterator[MemoryLimit]:
-    """A container's is at the root. Slurm and systemd set theirs on the way down to our group."""
+    """Yields the limits of our cgroup and its parents: a container's, Slurm's or systemd's."""
     try:
         groups = re.findall(r"(?m)^\d+:(?:memory)?:/(.*)$", _OWN_CGROUPS.read_text("utf-8"))
     except OSError:
@@ -80,7 +80,7 @@ def _cgroup_limits() -> Iterator[MemoryLimit]:
 
 
 def _process_limits() -> Iterator[MemoryLimit]:
-    """Those of `ulimit -v` and `ulimit -d`."""
+    """Yields the limits of `ulimit -v` and `ulimit -d`."""
     if sys.platform == "linux":
         process = psutil.Process()
         used = process.memory_info()
@@ -92,7 +92,7 @@ def _process_limits() -> Iterator[MemoryLimit]:
 
 @contextlib.contextmanager
 def explaining_lack_of_memory() -> Iterator[None]:
-    """Around a run. Raises TrainingError in place of whatever reported the lack."""
+    """Turns any error that reports a lack of RAM into a TrainingError with advice."""
     try:
         yield
     except Exception as error:
@@ -106,9 +106,9 @@ def explaining_lack_of_memory() -> Iterator[None]:
 
 
 def describe_lack_of_memory(error: BaseException) -> str | None:
-    """One line on what could not be had. None if `error` has another cause."""
+    """Returns one line on the failed allocation, or None if `error` has another cause."""
     if isinstance(error, UserCodeError) and error.__cause__:
-        # Whoever asks next finds memory gone, so the user's code may not be to blame.
+        # Whoever asks next finds the RAM gone, so the user's code may not be to blame.
         detail = describe_lack_of_memory(error.__cause__)
         frames = traceback.extract_tb(error.__cause__.__traceback__)
         if detail and frames:

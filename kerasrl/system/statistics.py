@@ -65,17 +65,17 @@ class Summary:
 
 
 class StatsWriter(Protocol):
-    """Somewhere for summaries to go."""
+    """A destination for summaries."""
 
     def write(self, summary: Summary) -> None:
         """Takes one behavior's summary."""
 
     def close(self) -> None:
-        """The run is over."""
+        """Ends the writing, when the run is over."""
 
 
 class Statistics:
-    """One behavior's values since its last summary, in bounded memory."""
+    """Gathers one behavior's values since its last summary, in bounded RAM."""
 
     def __init__(self) -> None:
         self._series: dict[str, _Series] = {}
@@ -102,11 +102,11 @@ class Statistics:
         series.add(values)
 
     def present_period(self) -> "Statistics":
-        """A view of the values since the last summary, which stays with them after the next."""
+        """Returns a view of the current period's values, which outlasts its summary."""
         return copy.copy(self)
 
     def summarize(self, behavior: str, step: int, seconds: float, is_training: bool) -> Summary:
-        """Everything added since the last call."""
+        """Returns a summary of everything added since the last call."""
         gathered, self._series = self._series.items(), {}
         return Summary(
             behavior,

@@ -1,4 +1,7 @@
-"""Ctrl-C, Ctrl-Break, SIGTERM, SIGHUP and a closing window ask a run to save and end."""
+"""Turns Ctrl-C, other signals and a closing window into a request to save and end.
+
+Output that nobody reads, as in a full pipe, must not hold that up, and is dropped meanwhile.
+"""
 
 import contextlib
 import functools
@@ -50,7 +53,7 @@ class StopRequest:
 def stopping_on_signals(
     stop: StopRequest, abort: Callable[[], None], *, pass_on: bool = False
 ) -> Iterator[None]:
-    """The first signal sets `stop`. A Ctrl-C after that calls `abort`.
+    """Sets `stop` at the first signal, and calls `abort` at a Ctrl-C after that.
 
     Other signals never abort: a closing terminal and a scheduler both send theirs more than once.
 
@@ -94,7 +97,7 @@ def stopping_on_signals(
 
 @contextlib.contextmanager
 def _noticing(numbers: Collection[int]) -> Iterator[Callable[[], bool]]:
-    """Tells of these signals even while the main thread is stuck where no handler can run.
+    """Yields a test for these signals that works while the main thread can run no handler.
 
     It is so in a `print` that waits for another thread's. An event loop's wakeup is left to it.
     """
@@ -118,7 +121,7 @@ def _noticing(numbers: Collection[int]) -> Iterator[Callable[[], bool]]:
 
 
 def _signals_to_handle() -> list[int]:
-    """An ignored one stays so, as `nohup` wants. But a shell ignores Ctrl-C for any `command &`."""
+    """Returns SIGINT, and the other stop signals unless they are ignored, as under `nohup`."""
     if threading.current_thread() is not threading.main_thread():
         return []
     numbers = (getattr(signal, name) for name in _SIGNALS if hasattr(signal, name))
@@ -131,7 +134,7 @@ def _is_programs_own(handler: object) -> bool:
 
 class _Blockages(Protocol):
     def find(self, streams: Iterable[TextIO]) -> set[int]:
-        """The descriptors on which a write would wait."""
+        """Returns the descriptors on which a write would wait."""
 
     def free(self, descriptor: int, redirect: Callable[[], None]) -> None:
         """Has `redirect` called, and ends the wait of whoever writes to `descriptor`."""
@@ -139,7 +142,7 @@ class _Blockages(Protocol):
 
 @contextlib.contextmanager
 def dropping_unread_output(is_stopping: Callable[[], bool]) -> Iterator[None]:
-    """While `is_stopping()`, a standard stream that takes nothing for 2 s goes nowhere instead.
+    """Discards a standard stream that takes nothing for 2 s, while `is_stopping()`.
 
     The streams are put back on leaving. On Windows, the write that waited raises OSError.
     It does nothing outside the main thread.
@@ -214,7 +217,7 @@ class _FullPipes:
         return full
 
     def free(self, descriptor: int, redirect: Callable[[], None]) -> None:
-        """Python repeats an interrupted write, on whatever the descriptor stands for by then."""
+        """Redirects, and interrupts every write, which Python then repeats on the new target."""
         redirect()
         for thread in sys._current_frames():
             with contextlib.suppress(ProcessLookupError):

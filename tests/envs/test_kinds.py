@@ -43,7 +43,7 @@ def test_a_new_kind_is_one_record_and_a_way_to_open_it(monkeypatch, capsys):
 def test_an_environment_exports_for_what_its_kind_says(env_path, factory):
     recipe = EnvRecipe(settings=EnvSettings(env_path=env_path), factory=factory)
     with contextlib.closing(open_environment(recipe)) as environment:
-        targets = {x.spec.target.is_unity for x in survey(environment).sightings.values()}
+        targets = {x.spec.target.is_unity for x in survey(environment).behaviors.values()}
     assert targets == {recipe.kind.exports_for_unity}
 
 

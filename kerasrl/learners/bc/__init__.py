@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @attrs.frozen(kw_only=True, field_transformer=typed)
 class BCSettings:
-    """Offline behavioral cloning."""
+    """Hyperparameters of offline behavioral cloning."""
 
     batch_size: int = attrs.field(default=128, validator=at_least(1))
     batches_per_epoch: int = attrs.field(default=100, validator=at_least(1))

@@ -29,7 +29,7 @@ _VALIDATION_LOSS = "Losses/Validation Loss"
 
 
 class OfflineCloning:
-    """Each `learn` is one epoch of `batches_per_epoch` minibatches, and then a validation.
+    """The offline learner. Each `learn` is `batches_per_epoch` minibatches and a validation.
 
     Attributes:
         validation_loss: The latest, over the held-out episodes.
@@ -74,10 +74,10 @@ class OfflineCloning:
         return 0
 
     def store(self, trajectories: Trajectories) -> None:
-        """Play in an environment only shows the reward. It teaches nothing."""
+        """Ignores experience, since play only shows the reward."""
 
     def free_memory(self) -> None:
-        """It gathers no experience."""
+        """Does nothing, since no experience is kept."""
 
     def learn(self, step: int) -> int:
         setup, settings, chunks = self._setup, self._settings, self._training
@@ -116,7 +116,7 @@ class OfflineCloning:
         return {"Losses/Cloning Loss": cloning, "Policy/Learning Rate": learning_rate}
 
     def _predict(self, steps: Steps) -> ActionDistribution:
-        """Masks count: a choice that the expert could not make is not one that it turned down."""
+        """Returns the policy's distribution, over the choices that the expert was allowed."""
         return self._setup.policy.head(expert_features(self._setup, steps), steps.action_masks)
 
     def _refresh_memory(self) -> None:
@@ -131,7 +131,7 @@ class OfflineCloning:
             rows.memory[:] = estimates.memory
 
     def validate(self) -> dict[str, float]:
-        """Errors on the held-out steps, beside those of the best constant action for them.
+        """Returns the errors on the held-out steps, and those of the best constant action.
 
         Continuous errors are mean squares in the environment's units. Discrete errors are the
         share of choices that differ from the expert's.
@@ -189,7 +189,7 @@ class OfflineCloning:
 
 
 def hold_out(chunks: Chunks, share: float) -> np.ndarray:
-    """[C] True for validation. The split does not depend on the seed, so a resume keeps it.
+    """Returns [C] True for validation. The split ignores the seed, so a resume keeps it.
 
     Neighbouring steps are nearly alike, so whole episodes are held out, spread evenly over the
     recording. Where there are too few, the end of the recording is.

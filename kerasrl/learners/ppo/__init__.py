@@ -20,7 +20,7 @@ _ATTENTION_HEADS = 4
 
 @attrs.frozen(kw_only=True, field_transformer=typed)
 class PPOSettings:
-    """PPO and MA-POCA. The schedules of β and ε follow the learning rate's unless given."""
+    """Hyperparameters of PPO and MA-POCA. Schedules default to the learning rate's."""
 
     batch_size: int = attrs.field(default=1024, validator=at_least(1), metadata=zero_means(1))
     buffer_size: int = attrs.field(default=10240, validator=at_least(1), metadata=zero_means(1))
@@ -44,7 +44,7 @@ class PPOSettings:
 
 
 def _doubts(behavior: BehaviorSettings) -> Iterator[Doubt]:
-    """Values that ML-Agents trains with, and that are therefore not refused."""
+    """Yields the doubtful values that ML-Agents trains with, and that are not refused."""
     given: PPOSettings = behavior.hyperparameters
     yield from small_buffer_doubts(given)
     if given.beta < 0:

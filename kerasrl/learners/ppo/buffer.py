@@ -1,4 +1,4 @@
-"""Cuts PPO's buffer into minibatches, and checks that it fits in memory."""
+"""Cuts PPO's buffer into minibatches, and checks that it fits in RAM."""
 
 import logging
 import sys
@@ -44,7 +44,7 @@ class DeferredBatch(NamedTuple):
 
 
 class Minibatches:
-    """Each `for_` method gathers a range of those drawn so far, stacked on axis 0."""
+    """Draws one update's minibatches, and keeps their order for the deferred steps."""
 
     def __init__(
         self, setup: LearnerSetup, trajectories: Trajectories, assessment: Assessment
@@ -59,7 +59,7 @@ class Minibatches:
         self._seeds = np.zeros((0, 2), np.int32)
 
     def draw(self, epochs: int, *, with_critic: bool) -> tuple[int, Callable[[slice], ActorBatch]]:
-        """Shuffles. Returns the number of new minibatches, and what gathers those for the actor."""
+        """Shuffles, and returns the number of new minibatches and a function to gather them."""
         order = self._chunks.shuffle(self._rng, per_minibatch=self._size, epochs=epochs)
         self._order = np.concatenate([self._order, order])
         self._seeds = np.concatenate([self._seeds, draw_seeds(self._rng, len(order))])
@@ -88,7 +88,7 @@ class Minibatches:
 
 
 def standardized(advantages: np.ndarray, is_step: np.ndarray) -> np.ndarray:
-    """From each stream's [R, S] to their mean [R], standardized over the steps.
+    """Returns the [R] mean of the streams' [R, S] advantages, standardized over the steps.
 
     An advantage is the critic's error. Where its square overflows, the critic will skip its step,
     and a NaN here makes the actor skip that step too.
@@ -101,7 +101,7 @@ def standardized(advantages: np.ndarray, is_step: np.ndarray) -> np.ndarray:
 
 
 class BufferSizeCheck:
-    """Warns at once of a buffer that will not fit."""
+    """Warns of a buffer that will not fit in RAM, and raises MemoryError before it runs out."""
 
     def __init__(self, setup: LearnerSetup) -> None:
         behavior, actions = setup.settings, setup.policy.spec.actions
@@ -115,9 +115,9 @@ class BufferSizeCheck:
         needed = per_step * (steps + _ROLLOUT_COPIES * min(size, _ROLLOUT_STEPS))
         if needed > free:
             logger.warning(
-                "For '%s', a buffer of %d steps will take %.1f GB, but only %.1f GB of memory is "
+                "For '%s', a buffer of %d steps will take %.1f GB, but only %.1f GB of RAM is "
                 "free. Lower its hyperparameters.buffer_size to %d or less, or make the "
-                "observations smaller. Otherwise the run will be saved and end when memory runs "
+                "observations smaller. Otherwise the run will be saved and end when RAM runs "
                 "out.",
                 self._name,
                 size,
@@ -137,7 +137,7 @@ class BufferSizeCheck:
         self._held = 0
 
     def _require(self, more: int) -> None:
-        """Linux grants memory that it lacks, and later kills the process without a word."""
+        """Raises MemoryError unless `more` bytes are free. Linux would kill the process."""
         if sys.platform == "linux":
             free = free_memory() + psutil.swap_memory().free
             if more + RESERVE_BYTES > free:
@@ -148,6 +148,6 @@ class BufferSizeCheck:
 
 
 def _largest_buffer(room: float) -> int:
-    """With `room` for so many steps. A buffer below a rollout's size makes those smaller too."""
+    """Returns the largest `buffer_size` that fits into RAM for `room` steps."""
     large = (room - _ROLLOUT_COPIES * _ROLLOUT_STEPS) / _COPIES
     return int(max(1, large, room / (_COPIES + _ROLLOUT_COPIES)))

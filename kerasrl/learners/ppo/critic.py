@@ -32,80 +32,27 @@ ScoreRewards = Callable[[Trajectories, np.ndarray], np.ndarray]
 """From a table and its [R] extrinsic rewards to the [R, S] rewards of all streams."""
 
 
-class Estimator(Protocol):
-    @property
-    def memory_size(self) -> int: ...
-
-    @property
-    def largest_group(self) -> int:
-        """Among all that it has estimated. Every estimate depends on it."""
-
-    def estimate(self, trajectories: Trajectories, carry: EpisodeCarry) -> Estimates: ...
-
-
-class BufferEstimates:
-    """The weights stand still between updates, so a row can be rated as soon as it arrives.
-
-    Args:
-        early: False if a normalizer moves meanwhile. Only its last state counts.
-    """
-
-    def __init__(self, critic: Estimator, background: Executor, *, early: bool) -> None:
-        self._critic = critic
-        self._background = background
-        self._early = early
-        self._carry = EpisodeCarry(critic.memory_size)
-        self._begin()
-
-    def add(self, trajectories: Trajectories) -> None:
-        if self._early:
-            self._waiting.append(trajectories)
-            if sum(table.num_steps for table in self._waiting) >= PORTION:
-                self._submit()
-
-    def take(self, buffer: Trajectories) -> Estimates:
-        """Returns the estimates of `buffer`, which joins the tables that were added."""
-        if self._waiting and self._jobs:
-            self._submit()
-        self._background.wait()
-        parts = [job.result() for job in self._jobs]
-        if len(self._group_sizes) == 1:
-            estimates = Estimates(*map(np.concatenate, zip(*parts, strict=True)))
-            self._carry = self._carry_so_far
-        else:
-            estimates = self._critic.estimate(buffer, self._carry)
-        self._begin()
-        return estimates
-
-    def _begin(self) -> None:
-        self._waiting: list[Trajectories] = []
-        self._jobs: list[Future[Estimates]] = []
-        # These two belong to the background thread until `take`.
-        self._group_sizes: set[int] = set()
-        self._carry_so_far = copy.deepcopy(self._carry)
-
-    def _submit(self) -> None:
-        self._jobs.append(self._background.submit(self._estimate, self._waiting))
-        self._waiting = []
-
-    def _estimate(self, tables: list[Trajectories]) -> Estimates:
-        estimates = self._critic.estimate(Trajectories.concatenate(tables), self._carry_so_far)
-        self._group_sizes.add(self._critic.largest_group)
-        return estimates
-
-
 class Assessment(NamedTuple):
-    """A critic's view of a whole buffer."""
+    """A buffer's advantages, and the critic's targets for it."""
 
     advantages: np.ndarray  # [R, S]
     gather_targets: Callable[[Selection], Any]  # what its loss needs, for some minibatches
     metrics: Mapping[str, float]
 
 
-class OnPolicyCritic(Estimator, Protocol):
-    @property
-    def shares_body(self) -> bool:
-        """Whether its loss needs `actor_features`."""
+class OnPolicyCritic(Protocol):
+    """What PPO's update needs of a critic.
+
+    Attributes:
+        shares_body: Its loss needs `actor_features`.
+        largest_group: Among all that it has estimated. Every estimate depends on it.
+    """
+
+    memory_size: int
+    shares_body: bool
+    largest_group: int
+
+    def estimate(self, trajectories: Trajectories, carry: EpisodeCarry) -> Estimates: ...
 
     def assess(
         self, trajectories: Trajectories, estimates: Estimates, score: ScoreRewards
@@ -120,7 +67,7 @@ class OnPolicyCritic(Estimator, Protocol):
         epsilon: tf.Tensor,
         preprocess: Preprocess,
     ) -> tuple[tf.Tensor, Metrics]:
-        """`observations` have been through `preprocess`, and any in `targets` have not."""
+        """Returns the loss and metrics. Observations in `targets` still need `preprocess`."""
 
     def variables(self) -> dict[str, tf.Variable]: ...
 
@@ -197,7 +144,7 @@ class StateValues:
         epsilon: tf.Tensor,
         preprocess: Preprocess,
     ) -> tuple[tf.Tensor, Metrics]:
-        """The plain squared error. ML-Agents' configs were tuned without value clipping."""
+        """Returns the plain squared error. ML-Agents' configs were tuned without clipping."""
         if self.shares_body:
             values = self._heads(actor_features)
         else:
@@ -218,7 +165,7 @@ class StateValues:
 def describe_values(
     streams: Sequence[str], values: np.ndarray, returns: np.ndarray, is_step: np.ndarray
 ) -> dict[str, float]:
-    """Mean values, and the share of the returns' variance that they explain (1 is perfect)."""
+    """Returns mean values, and the share of the returns' variance that they explain."""
     values, returns = values[is_step], returns[is_step]
     means = zip(streams, values.mean(axis=0).tolist(), strict=True)
     metrics = {f"Policy/{name.capitalize()} Value Estimate": mean for name, mean in means}
@@ -229,8 +176,59 @@ def describe_values(
     return metrics
 
 
+class BufferEstimates:
+    """Estimates values in the background as rows arrive, while the weights stand still.
+
+    Args:
+        early: False if a normalizer moves meanwhile. Only its last state counts.
+    """
+
+    def __init__(self, critic: OnPolicyCritic, background: Executor, *, early: bool) -> None:
+        self._critic = critic
+        self._background = background
+        self._early = early
+        self._carry = EpisodeCarry(critic.memory_size)
+        self._begin()
+
+    def add(self, trajectories: Trajectories) -> None:
+        if self._early:
+            self._waiting.append(trajectories)
+            if sum(table.num_steps for table in self._waiting) >= PORTION:
+                self._submit()
+
+    def take(self, buffer: Trajectories) -> Estimates:
+        """Returns the estimates of `buffer`, which joins the tables that were added."""
+        if self._waiting and self._jobs:
+            self._submit()
+        self._background.wait()
+        parts = [job.result() for job in self._jobs]
+        if len(self._group_sizes) == 1:
+            estimates = Estimates(*map(np.concatenate, zip(*parts, strict=True)))
+            self._carry = self._carry_so_far
+        else:
+            estimates = self._critic.estimate(buffer, self._carry)
+        self._begin()
+        return estimates
+
+    def _begin(self) -> None:
+        self._waiting: list[Trajectories] = []
+        self._jobs: list[Future[Estimates]] = []
+        # These two belong to the background thread until `take`.
+        self._group_sizes: set[int] = set()
+        self._carry_so_far = copy.deepcopy(self._carry)
+
+    def _submit(self) -> None:
+        self._jobs.append(self._background.submit(self._estimate, self._waiting))
+        self._waiting = []
+
+    def _estimate(self, tables: list[Trajectories]) -> Estimates:
+        estimates = self._critic.estimate(Trajectories.concatenate(tables), self._carry_so_far)
+        self._group_sizes.add(self._critic.largest_group)
+        return estimates
+
+
 class PPOValues:
-    """V(s)."""
+    """The ValueFunction of PPO: V(s)."""
 
     def __init__(self, setup: LearnerSetup) -> None:
         policy, settings = setup.policy, setup.settings.hyperparameters

@@ -1,8 +1,9 @@
 """Proximal policy optimization: Schulman et al. 2017, arXiv:1707.06347.
 
-MA-POCA is this same update, with a critic that sees the whole team. The game waits only for
-the actor: `estimates.py` rates the buffer while it fills, and `deferred.py` trains the critic and
-the reward models while the next one does.
+MA-POCA is this same update, with a critic that sees the whole team. The game waits only for the
+actor's steps. The critic's and the reward models' steps are deferred to the background: their
+targets are fixed before an update and the actor never reads their weights, so they end where they
+would have beside the actor.
 """
 
 import contextlib
@@ -49,6 +50,8 @@ def make_ppo(setup: LearnerSetup) -> "PPO":
 
 
 class PPO:
+    """The on-policy learner: fills a buffer, and then trains on it for some epochs."""
+
     def __init__(self, setup: LearnerSetup, streams: RewardStreams, critic: OnPolicyCritic) -> None:
         settings: PPOSettings = setup.settings.hyperparameters
         cloning = make_cloning(setup)
@@ -157,6 +160,7 @@ class PPO:
             self._finish_deferred()
 
     def _gradient_step(self, batch: ActorBatch, schedule: Annealed) -> Metrics:
+        """Trains the actor on one minibatch, and the critic too if the two are coupled."""
         policy, steps, valid = self._setup.policy, batch.steps, batch.steps.valid
         observations = policy.preprocessor(steps.observations)
         with tf.GradientTape() as tape:
@@ -252,7 +256,7 @@ class PPO:
         )
 
     def _start_compiling(self, trajectories: Trajectories) -> None:
-        """Gets the update compiled while the first buffer fills. Nothing is learned or kept."""
+        """Compiles the update while the first buffer fills. Nothing is learned or kept."""
         self._finish_deferred()
         no_rewards = np.zeros((len(trajectories.rows), len(self._streams.names)), np.float32)
         estimates = self._critic.estimate(trajectories, EpisodeCarry(self._critic.memory_size))

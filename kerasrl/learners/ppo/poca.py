@@ -1,6 +1,6 @@
 """MA-POCA, posthumous credit assignment: Cohen et al. 2022, arXiv:2111.05992.
 
-The actor learns as in `ppo.py`. This is the critic that gives it its advantages.
+The actor learns as in `learner.py`. This is the critic that gives it its advantages.
 """
 
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ BASELINE_WEIGHT = 0.5
 
 
 class Teammates(NamedTuple):
-    """T slots for each of N rows. T is the most teammates that any row has had."""
+    """The teammates of N rows, in T slots each. T is the most that any row has had."""
 
     observations: tuple[Any, ...]  # per sensor [N, T, *shape], as stored
     continuous_actions: Any  # [N, T, K]
@@ -40,7 +40,7 @@ class Teammates(NamedTuple):
 
     @staticmethod
     def gather(rows: Rows, teammates: np.ndarray) -> Varying:
-        """Padding reads the table's last row, and attention ignores it."""
+        """Gathers the teammates' rows. Padding reads the last row, which attention ignores."""
         return Varying(
             Teammates(
                 take_observations(rows, teammates),
@@ -59,20 +59,22 @@ class TeamTargets(NamedTuple):
 
 
 def make_poca(setup: LearnerSetup) -> PPO:
-    """PPO's update, with a critic that sees the whole group."""
+    """Returns PPO's learner, with a critic that sees the whole group."""
     settings: PPOSettings = setup.settings.hyperparameters
     streams = setup.reward_streams(scale_extrinsic=settings.scale_rewards)
     return PPO(setup, streams, TeamValues(setup, streams, lambd=settings.lambd))
 
 
 class TeamValues:
+    """MA-POCA's OnPolicyCritic: a group's value, and each member's counterfactual baseline."""
+
     def __init__(self, setup: LearnerSetup, streams: RewardStreams, *, lambd: float) -> None:
         policy = setup.policy
         self.shares_body = False
         self._setup = setup
         self._streams = streams
         self._lambd = lambd
-        self._slots = 0
+        self.largest_group = 1
         self._ledger = TeamLedger()
         self.network = TeamCritic(
             policy.spec, policy.settings, streams.names, seed=setup.next_seed()
@@ -84,10 +86,6 @@ class TeamValues:
             memory_size=self.memory_size,
             length=setup.sequence_length,
         )
-
-    @property
-    def largest_group(self) -> int:
-        return self._slots + 1
 
     def estimate(self, trajectories: Trajectories, carry: EpisodeCarry) -> Estimates:
         rows, teammates = trajectories.rows, self._find_teammates(trajectories)
@@ -142,7 +140,7 @@ class TeamValues:
         epsilon: tf.Tensor,
         preprocess: Preprocess,
     ) -> tuple[tf.Tensor, Metrics]:
-        """Both heads learn the same return. As in ML-Agents, only the baseline is clipped."""
+        """Returns both heads' errors. As in ML-Agents, only the baseline's is clipped."""
         values, baselines, _ = self._estimate(
             observations, targets.teammates, targets.memory, self._setup.sequence_length, preprocess
         )
@@ -156,12 +154,12 @@ class TeamValues:
         return named_variables(self.network, "team_critic")
 
     def _find_teammates(self, trajectories: Trajectories) -> np.ndarray:
-        """[R, T]. T never shrinks, since XLA compiles once for each T that it meets."""
+        """Returns [R, T] teammates' rows. T never shrinks, since XLA compiles for each T."""
         teammates = teams.find_teammates(trajectories)
-        self._slots = max(self._slots, teammates.shape[1])
+        self.largest_group = max(self.largest_group, teammates.shape[1] + 1)
         largest = self.network.largest_group
-        largest.assign(max(float(largest.numpy()), self._slots + 1.0))
-        padding = [(0, 0), (0, self._slots - teammates.shape[1])]
+        largest.assign(max(float(largest.numpy()), float(self.largest_group)))
+        padding = [(0, 0), (0, self.largest_group - 1 - teammates.shape[1])]
         return np.pad(teammates, padding, constant_values=teams.NOBODY)
 
     def _estimate(

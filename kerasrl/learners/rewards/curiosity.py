@@ -67,7 +67,7 @@ class Curiosity(keras.Model):
         return self.features(batch.observations)[0], self.features(batch.next_observations)[0]
 
     def _forward_error(self, batch: Transitions, now: tf.Tensor, after: tf.Tensor) -> tf.Tensor:
-        """Eq. 5. As in ML-Agents, its gradient also reaches the features of the next state."""
+        """Returns eq. 5. As in ML-Agents, its gradient also reaches the next features."""
         actions = flat_actions(batch.continuous_actions, batch.discrete_actions, self.actions)
         hidden, output = self.forward_model
         return 0.5 * tf.reduce_sum(
@@ -75,7 +75,7 @@ class Curiosity(keras.Model):
         )
 
     def _inverse_error(self, batch: Transitions, now: tf.Tensor, after: tf.Tensor) -> tf.Tensor:
-        """Eq. 3: squared error for the continuous part, cross-entropy for each branch."""
+        """Returns eq. 3: squared error for continuous actions, cross-entropy for branches."""
         hidden, output = self.inverse_model
         guess = output(hidden(tf.concat([now, after], 1)))
         continuous, logits = tf.split(guess, [self.actions.continuous_size, -1], axis=1)
@@ -87,7 +87,7 @@ class Curiosity(keras.Model):
 
 
 class RND(keras.Model):
-    """A predictor learns to copy a fixed random network. Where it fails, the agent is new."""
+    """Rewards novelty: the error of a predictor that learns to copy a fixed random network."""
 
     def __init__(self, spec: BehaviorSpec, network: NetworkSettings, *, seed: int) -> None:
         super().__init__(name="rnd")

@@ -56,7 +56,7 @@ class ExpertSteps:
         self._columns = tf.nest.map_structure(DeviceColumn, columns)
 
     def draw(self, count: int, seed: tf.Tensor) -> Transitions:
-        """Uniformly, with replacement. The discriminator needs no next observations."""
+        """Draws steps uniformly, with replacement and without next observations."""
         draws = tf.random.stateless_uniform([count], seed, 0, len(self._steps), tf.int32)
         rows = tf.gather(self._steps, draws)
         observations, *rest = tf.nest.map_structure(lambda x: x.take(rows), self._columns)
@@ -133,7 +133,7 @@ class GAIL(keras.Model):
         return loss, metrics
 
     def _inputs(self, batch: Transitions) -> list[tf.Tensor]:
-        """Each sensor's values and then, with `use_actions`, the action and the end flag."""
+        """Returns each sensor's values and, with `use_actions`, the action and the end flag."""
         if not self.settings.use_actions:
             return list(batch.observations)
         # A sample beyond the bounds acts like the bound, and must not give the policy away.
@@ -145,7 +145,7 @@ class GAIL(keras.Model):
     def _discriminate(
         self, inputs: Sequence[tf.Tensor], seed: tf.Tensor | None
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """[N] logits that a step is the expert's, and the codes behind them. No seed, no noise."""
+        """Returns [N] logits that a step is the expert's, and their codes. A seed adds noise."""
         if self.settings.use_actions:
             codes, _ = self.body(list(inputs[:-1]), extra=inputs[-1])
         else:
@@ -160,7 +160,7 @@ class GAIL(keras.Model):
     def _gradient_penalty(
         self, policy: Sequence[tf.Tensor], expert: Sequence[tf.Tensor], seeds: Sequence[tf.Tensor]
     ) -> tf.Tensor:
-        """Keeps the discriminator smooth between the two sources, where the policy must travel."""
+        """Returns the penalty that keeps the discriminator smooth between the two sources."""
         mixed = [
             ours + tf.random.stateless_uniform(ours.shape, seed) * (theirs - ours)
             for ours, theirs, seed in zip(policy, expert, seeds[1:], strict=False)

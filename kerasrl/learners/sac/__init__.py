@@ -18,14 +18,14 @@ if TYPE_CHECKING:
 
 @attrs.frozen(kw_only=True, field_transformer=typed)
 class SACSettings(ReplaySettings):
-    """Soft actor-critic."""
+    """Hyperparameters of soft actor-critic."""
 
     tau: float = 0.005
     init_entcoef: float = attrs.field(default=1.0, validator=at_least(0))
 
 
 def _doubts(behavior: BehaviorSettings) -> Iterator[Doubt]:
-    """Values that ML-Agents trains with, and that are therefore not refused."""
+    """Yields the doubtful values that ML-Agents trains with, and that are not refused."""
     given: SACSettings = behavior.hyperparameters
     yield from small_buffer_doubts(given)
     if given.init_entcoef == 0:
@@ -43,9 +43,10 @@ def _axes(name: str, scene: "Scene", _: Shapes) -> Axis | None:
 
 
 def _make_learner(setup: "LearnerSetup") -> "Learner":
-    from kerasrl.learners.sac.update import make_sac
+    from kerasrl.learners.off_policy import OffPolicy
+    from kerasrl.learners.sac.update import SoftActorCritic
 
-    return make_sac(setup)
+    return OffPolicy(setup, SoftActorCritic)
 
 
 def _make_values(setup: "LearnerSetup") -> "ValueFunction":

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import tensorflow as tf
 
-from kerasrl.learners.off_policy import OffPolicy, ReplayBatch
+from kerasrl.learners.off_policy import ReplayBatch
 from kerasrl.learners.protocol import LearnerSetup, refuse_own_memory
 from kerasrl.networks.compiled import Metrics
 from kerasrl.networks.critics import QNetwork
@@ -20,10 +20,6 @@ if TYPE_CHECKING:
 
 _LOG_OF_ZERO = -1e6
 """Finite, so that the temperature's loss is too, and too low for Adam's steps to raise."""
-
-
-def make_sac(setup: LearnerSetup) -> OffPolicy:
-    return OffPolicy(setup, SoftActorCritic)
 
 
 class SoftActorCritic:
@@ -123,7 +119,7 @@ class SoftActorCritic:
         actor_memories: tf.Tensor,
         temperatures: tf.Tensor,
     ) -> tf.Tensor:
-        """[N, S] r + γ·V(s′), eq. 6."""
+        """Returns [N, S] r + γ·V(s′), eq. 6."""
         policy = self._setup.policy
         next_observations = policy.preprocessor(batch.next_observations)
         features, _ = policy.body(next_observations, memory=actor_memories)
@@ -144,7 +140,7 @@ class SoftActorCritic:
     def _along_chunks(
         self, critic: QNetwork, observations: Sequence[tf.Tensor], batch: ReplayBatch
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Q of the stored actions, and the memory after each. A chunk starts from blank memory."""
+        """Returns Q of the stored actions, and the memory after each, from blank memory."""
         blank = tf.zeros(batch.memory.shape)
         q_values, memories = critic(
             observations, batch.continuous_actions, blank, length=self._setup.sequence_length
@@ -166,7 +162,7 @@ def _lower_q(
     actions: tf.Tensor,
     memories: Sequence[tf.Tensor],
 ) -> tf.Tensor:
-    """The twins' minimum for actions that were not taken: one step off what really happened."""
+    """Returns the twins' minimum for other actions than the stored ones, one step each."""
     first, second = (
         twin(observations, actions, memory)[0] for twin, memory in zip(twins, memories, strict=True)
     )
@@ -181,7 +177,7 @@ def _before_each_step(memories: tf.Tensor, length: int) -> tf.Tensor:
 
 
 class SACValues:
-    """The lower twin's Q of the likeliest action. It includes the entropy bonuses to come."""
+    """The ValueFunction of SAC: the lower Q of the likeliest action, entropy bonuses included."""
 
     def __init__(self, setup: LearnerSetup) -> None:
         refuse_own_memory(setup.policy)
