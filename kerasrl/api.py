@@ -12,8 +12,8 @@ from typing import Any
 
 import gymnasium
 
-from kerasrl.envs.gymnasium_ids import make_vector
 from kerasrl.envs.kinds import gymnasium_id
+from kerasrl.envs.making import make_vector
 from kerasrl.errors import ConfigError
 from kerasrl.evaluation.playing import EvaluationResult, evaluate_policy_map, open_task
 from kerasrl.evaluation.policy_map import PolicyMap

@@ -1,18 +1,18 @@
-"""PettingZoo's two interfaces, parallel and turn-based, as one stream of reports."""
+"""PettingZoo's two interfaces, parallel and turn-based, as one stream of agents' steps."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from kerasrl.envs.making import single_reward, step_error, unpack_reset
+from kerasrl.envs.resets import single_reward, step_error, unpack_reset
 from kerasrl.errors import EnvError
 
 _STEP_PARTS = ("observations", "rewards", "terminations", "truncations", "infos")
 
 
-class AgentReport(NamedTuple):
-    """One agent either waits for an action, or ends its episode, which it reports once.
+class AgentStep(NamedTuple):
+    """One agent's step, after which it waits for an action, or its episode is over.
 
     An agent that ends before its first turn needs no observation.
     """
@@ -26,14 +26,14 @@ class AgentReport(NamedTuple):
 
 
 class Game(Protocol):
-    """Use each report before asking for the next: the game may reuse the arrays in it.
+    """A game that yields steps, and is over when none of them waits for an action.
 
-    The game is over when no report waits for an action.
+    Use each step before asking for the next: the game may reuse the arrays in it.
     """
 
-    def reset(self, arguments: Mapping[str, Any]) -> Iterator[AgentReport]: ...
+    def reset(self, arguments: Mapping[str, Any]) -> Iterator[AgentStep]: ...
 
-    def step(self, actions: Mapping[Hashable, Any]) -> Iterator[AgentReport]: ...
+    def step(self, actions: Mapping[Hashable, Any]) -> Iterator[AgentStep]: ...
 
 
 def as_game(environment: Any) -> Game:
@@ -49,31 +49,33 @@ class ScoredGame:
         self._on_end = on_end
         self._returns: dict[str, float] = {}
 
-    def reset(self, arguments: Mapping[str, Any]) -> Iterator[AgentReport]:
+    def reset(self, arguments: Mapping[str, Any]) -> Iterator[AgentStep]:
         self._returns = {}
         return self._scored(self._game.reset(arguments))
 
-    def step(self, actions: Mapping[Hashable, Any]) -> Iterator[AgentReport]:
+    def step(self, actions: Mapping[Hashable, Any]) -> Iterator[AgentStep]:
         return self._scored(self._game.step(actions))
 
-    def _scored(self, reports: Iterator[AgentReport]) -> Iterator[AgentReport]:
+    def _scored(self, steps: Iterator[AgentStep]) -> Iterator[AgentStep]:
         goes_on = False
-        for report in reports:
-            name = str(report.agent)
-            self._returns[name] = self._returns.get(name, 0.0) + report.reward
-            goes_on |= not report.has_ended
-            yield report
+        for step in steps:
+            name = str(step.agent)
+            self._returns[name] = self._returns.get(name, 0.0) + step.reward
+            goes_on |= not step.has_ended
+            yield step
         if not goes_on:
             self._on_end(self._returns)
 
 
 class ParallelGame:
+    """A `ParallelEnv` as a Game."""
+
     def __init__(self, environment: Any) -> None:
         self._environment = environment
         self._latest: dict[Hashable, Any] = {}
         self._met: set[Hashable] = set()  # since the reset
 
-    def reset(self, arguments: Mapping[str, Any]) -> Iterator[AgentReport]:
+    def reset(self, arguments: Mapping[str, Any]) -> Iterator[AgentStep]:
         observations, infos = unpack_reset(self._environment.reset(**arguments))
         self._latest, self._met = {}, set()
         if not hasattr(self._environment, "agents") or not isinstance(observations, Mapping):
@@ -84,7 +86,7 @@ class ParallelGame:
         for agent in self._environment.agents:
             yield self._waiting(agent, observations, 0.0, infos)
 
-    def step(self, actions: Mapping[Hashable, Any]) -> Iterator[AgentReport]:
+    def step(self, actions: Mapping[Hashable, Any]) -> Iterator[AgentStep]:
         observations, rewards, terminated, truncated, infos = _by_agent(
             self._environment.step(dict(actions)), actions
         )
@@ -108,7 +110,7 @@ class ParallelGame:
                 observation = observations.get(agent, self._latest.pop(agent, None))
                 reward = single_reward(rewards.get(agent, 0.0))
                 is_truncated = bool(truncated.get(agent) and not terminated.get(agent))
-                yield AgentReport(
+                yield AgentStep(
                     agent, observation, reward, infos.get(agent) or {}, True, is_truncated
                 )
         for agent in staying:
@@ -119,7 +121,7 @@ class ParallelGame:
 
     def _waiting(
         self, agent: Hashable, observations: Mapping, reward: float, infos: Mapping
-    ) -> AgentReport:
+    ) -> AgentStep:
         if agent not in observations:
             raise EnvError(
                 f"The environment lists {agent!r} among its agents but gave it no observation. "
@@ -127,11 +129,11 @@ class ParallelGame:
             )
         self._latest[agent] = observations[agent]
         self._met.add(agent)
-        return AgentReport(agent, observations[agent], reward, infos.get(agent) or {})
+        return AgentStep(agent, observations[agent], reward, infos.get(agent) or {})
 
 
 def _by_agent(result: Any, agents: Iterable[Hashable]) -> Sequence[Mapping[Hashable, Any]]:
-    """A parallel step's five dicts. One flag stands for all the agents, and None for nothing."""
+    """Returns a parallel step's five dicts. One flag stands for all agents, and None for {}."""
     if not isinstance(result, tuple | list) or len(result) != len(_STEP_PARTS):
         raise step_error(result)
     parts: list[Mapping[Hashable, Any]] = []
@@ -149,7 +151,7 @@ def _by_agent(result: Any, agents: Iterable[Hashable]) -> Sequence[Mapping[Hasha
 
 
 class TurnBasedGame:
-    """An agent's step lasts from one of its turns to the next, and earns all that came between."""
+    """An `AECEnv` as a Game. An agent's step lasts from one of its turns to the next."""
 
     def __init__(self, environment: Any) -> None:
         self._environment = environment
@@ -157,26 +159,26 @@ class TurnBasedGame:
         self._latest: dict[Hashable, Any] = {}
         self._retired: set[Hashable] = set()  # Some games go on listing their dead.
 
-    def reset(self, arguments: Mapping[str, Any]) -> Iterator[AgentReport]:
+    def reset(self, arguments: Mapping[str, Any]) -> Iterator[AgentStep]:
         self._environment.reset(**arguments)
         self._latest, self._retired = {}, set()
         yield from self._until_next_turn()
 
-    def step(self, actions: Mapping[Hashable, Any]) -> Iterator[AgentReport]:
+    def step(self, actions: Mapping[Hashable, Any]) -> Iterator[AgentStep]:
         (action,) = actions.values()
         self._environment.step(action)
         yield from self._vanished()
         yield from self._until_next_turn()
 
-    def _vanished(self) -> Iterator[AgentReport]:
-        """Some games drop an agent from their list, without the last turn that tells its end."""
+    def _vanished(self) -> Iterator[AgentStep]:
+        """Ends the agents that the game dropped from its list without a last turn."""
         game = self._environment
         for agent in [agent for agent in self._latest if agent not in game.agents]:
             reward = single_reward(game._cumulative_rewards.get(agent, 0.0))
             is_truncated = bool(game.truncations.get(agent) and not game.terminations.get(agent))
-            yield AgentReport(agent, self._latest.pop(agent), reward, {}, True, is_truncated)
+            yield AgentStep(agent, self._latest.pop(agent), reward, {}, True, is_truncated)
 
-    def _until_next_turn(self) -> Iterator[AgentReport]:
+    def _until_next_turn(self) -> Iterator[AgentStep]:
         for agent in self._environment.agents:
             if agent not in self._retired:
                 self._latest.setdefault(agent, None)
@@ -187,7 +189,7 @@ class TurnBasedGame:
             if not (terminated or truncated):
                 self._latest[agent] = observation
                 self._retired.discard(agent)
-                yield AgentReport(agent, observation, single_reward(reward), info or {})
+                yield AgentStep(agent, observation, single_reward(reward), info or {})
                 return
             if agent in selected:
                 raise EnvError(
@@ -198,7 +200,7 @@ class TurnBasedGame:
             if agent not in self._retired:
                 self._retired.add(agent)
                 self._latest.pop(agent, None)
-                yield AgentReport(
+                yield AgentStep(
                     agent, observation, single_reward(reward), info or {}, True, not terminated
                 )
             self._environment.step(None)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import attrs
 
@@ -13,11 +13,9 @@ from kerasrl.settings.run import EnvSettings, RunSettings
 from kerasrl.settings.values import KeyPath
 from kerasrl.system.files import user_path
 
-if TYPE_CHECKING:
-    from kerasrl.envs.protocol import Environment, EnvRecipe
-
 PETTINGZOO_MAKERS = ("parallel_env", "env", "raw_env")  # in the order of preference
-_GYMNASIUM_REGISTRY = ("gymnasium", "registry")
+
+_PLAYER_SUFFIXES = (".x86_64", ".x86", ".exe", ".app")
 
 
 class Address(NamedTuple):
@@ -38,20 +36,23 @@ def _module_and_id(text: str) -> Address:
 
 
 def _have_one_name(one: Address, other: Address) -> bool:
-    """A run from Python records no module: only an id, or the name of its factory."""
+    """Whether the names agree, and the modules too if both have one.
+
+    A run from Python records no module: only an id, or the name of its factory.
+    """
     modules_agree = one.module == other.module or not (one.module and other.module)
     return one.name == other.name and modules_agree
 
 
 def _as_module(address: Address) -> Address:
-    """The id classic/rps-v2 is the module classic.rps_v2, whichever module registered it."""
+    """Spells an id such as classic/rps-v2 as the module classic.rps_v2."""
     last = address.name or address.module
     is_id = "/" in last or "-" in last
     return Address(last.replace("/", ".").replace("-", "_"), "") if is_id else address
 
 
 def _are_one_game(one: Address, other: Address) -> bool:
-    """A PettingZoo game may be named without its package, and without its usual maker."""
+    """Whether both name one PettingZoo game, with or without its package and usual maker."""
     one, other = _as_module(one), _as_module(other)
     shorter, longer = sorted((one.module, other.module), key=len)
     names = {one.name, other.name}
@@ -66,8 +67,6 @@ class EnvKind:
     Attributes:
         name: Tells the records apart.
         prefix: What its `env_path` begins with.
-        open: Starts one, without waiting for it. Unity's kinds have none, since `kerasrl.unity`
-            is built on this package.
         parse: Reads what follows the prefix.
         is_same: Whether two addresses of this kind are spellings of one environment.
         exports_for_unity: Its models run in Unity, and not in any ONNX runtime. The environment
@@ -85,7 +84,6 @@ class EnvKind:
 
     name: str
     prefix: str = ""
-    open: Callable[["EnvRecipe"], "Environment"] | None = None
     parse: Callable[[str], Address] = _module_and_name
     is_same: Callable[[Address, Address], bool] = _have_one_name
     exports_for_unity: bool = False
@@ -101,42 +99,20 @@ class EnvKind:
         return self.parse((env_path or "").removeprefix(self.prefix))
 
 
-def _open_gymnasium(recipe: "EnvRecipe") -> "Environment":
-    from kerasrl.envs.gymnasium_ids import open_gymnasium
-
-    return open_gymnasium(recipe)
-
-
-def _open_pettingzoo(recipe: "EnvRecipe") -> "Environment":
-    from kerasrl.envs.pettingzoo_modules import open_pettingzoo
-
-    return open_pettingzoo(recipe)
-
-
-def _open_factory(recipe: "EnvRecipe") -> "Environment":
-    from kerasrl.envs.gymnasium_ids import open_factory
-
-    return open_factory(recipe)
-
-
-PREFIXED_KINDS = [
-    EnvKind(
-        name="gym",
-        prefix="gym:",
-        open=_open_gymnasium,
-        parse=_module_and_id,
-        has_one_behavior=True,
-        registries=(_GYMNASIUM_REGISTRY,),
-    ),
-    EnvKind(
-        name="pettingzoo",
-        prefix="pettingzoo:",
-        open=_open_pettingzoo,
-        is_same=_are_one_game,
-        has_named_agents=True,
-        registries=(("pettingzoo", "parallel_registry"), ("pettingzoo", "aec_registry")),
-    ),
-]
+GYMNASIUM = EnvKind(
+    name="gym",
+    prefix="gym:",
+    parse=_module_and_id,
+    has_one_behavior=True,
+    registries=(("gymnasium", "registry"),),
+)
+PETTINGZOO = EnvKind(
+    name="pettingzoo",
+    prefix="pettingzoo:",
+    is_same=_are_one_game,
+    has_named_agents=True,
+    registries=(("pettingzoo", "parallel_registry"), ("pettingzoo", "aec_registry")),
+)
 _PLAYER = EnvKind(
     name="player",
     exports_for_unity=True,
@@ -146,21 +122,20 @@ _PLAYER = EnvKind(
 )
 _EDITOR = attrs.evolve(_PLAYER, name="editor", is_program=False, is_started_by_user=True)
 # Settings cannot hold a function, so only a recipe is of this kind. They hold a `gym:` label.
-FACTORY = EnvKind(name="factory", open=_open_factory)
+FACTORY = EnvKind(name="factory")
 
 
 def find_kind(env_path: str | None) -> EnvKind:
-    """No path is the Unity Editor, and one without a known prefix is a player's."""
+    """Returns the kind of `env_path`: the Editor for None, and a player for an unknown prefix."""
     if env_path is None:
         return _EDITOR
-    return next((kind for kind in PREFIXED_KINDS if env_path.startswith(kind.prefix)), _PLAYER)
+    return next((x for x in (GYMNASIUM, PETTINGZOO) if env_path.startswith(x.prefix)), _PLAYER)
 
 
 def gymnasium_id(env_path: str | None) -> str | None:
-    """What to look up in Gymnasium's registry, if anything."""
-    kind = find_kind(env_path)
-    is_id = _GYMNASIUM_REGISTRY in kind.registries
-    return env_path.removeprefix(kind.prefix) if env_path and is_id else None
+    """Returns what to look up in Gymnasium's registry, if anything."""
+    is_id = env_path and find_kind(env_path) is GYMNASIUM
+    return str(env_path).removeprefix(GYMNASIUM.prefix) if is_id else None
 
 
 def is_same_environment(one: str | None, other: str | None) -> bool:
@@ -174,11 +149,8 @@ def is_same_environment(one: str | None, other: str | None) -> bool:
     return is_same(kind.address(one), other_kind.address(other))
 
 
-_PLAYER_SUFFIXES = (".x86_64", ".x86", ".exe", ".app")
-
-
 def missing_paths(run: RunSettings) -> list[str]:
-    """One message for each `demo_path` or `env_path` that does not exist."""
+    """Returns a message for each `demo_path` or `env_path` that does not exist."""
     missing = [(key, text) for key, text in _demo_paths(run) if not os.path.exists(user_path(text))]
     env = run.env_settings
     if _is_local_player(env) and env.env_path and not _player_exists(env.env_path):
@@ -198,14 +170,14 @@ def missing_paths(run: RunSettings) -> list[str]:
 
 
 def with_absolute_player(env: EnvSettings) -> EnvSettings:
-    """Settings that start the same player from any working directory."""
+    """Returns settings that start the same player from any working directory."""
     if not (_is_local_player(env) and env.env_path):
         return env
     return attrs.evolve(env, env_path=os.path.abspath(user_path(env.env_path.strip())))
 
 
 def _is_local_player(env: EnvSettings) -> bool:
-    """On a Ray cluster the player lies on the workers' disks, not on this one."""
+    """Whether a player on this machine is meant. With Ray, it lies on the workers' disks."""
     return find_kind(env.env_path).is_program and not env.ray_address
 
 
@@ -221,7 +193,7 @@ def _demo_paths(run: RunSettings) -> Iterator[tuple[KeyPath, str]]:
 
 
 def _player_exists(text: str) -> bool:
-    """A player may be named without its suffix, or with that of another system."""
+    """Whether the player exists, with any system's suffix or with none."""
     stem, suffix = os.path.splitext(text)
     if suffix.lower() not in _PLAYER_SUFFIXES:
         stem = text

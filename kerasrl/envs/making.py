@@ -1,265 +1,180 @@
-"""Makes and seeds the copies of a Gymnasium or PettingZoo environment."""
+"""Finds what makes the Gymnasium or PettingZoo environment that `env_path` or a factory names.
 
-import contextlib
+PettingZoo is optional, and its older versions have no registries, so each function imports it.
+"""
+
+import difflib
 import functools
+import importlib.util
 import inspect
-import random
-import warnings
-import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+import pkgutil
+import re
+from collections.abc import Callable
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-import attrs
 import gymnasium
 import numpy as np
-from numpy.random.mtrand import get_bit_generator, set_bit_generator
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import VectorEnv
+from gymnasium.wrappers.vector import TransformReward
 
-from kerasrl.envs.kinds import Address
-from kerasrl.envs.protocol import EnvRecipe
-from kerasrl.envs.wrappers import is_environment, layers, wrap
-from kerasrl.errors import ConfigError, EnvError
-from kerasrl.settings import Sampler
-
-_SPACES = ("observation_space", "action_space", "observation_spaces", "action_spaces")
-
-
-class Resets:
-    def __init__(self, seed: int, worker_id: int) -> None:
-        # Hashed together, not added: worker 0's second area must differ from worker 1's first.
-        self._entropy = (seed % 2**32, worker_id)
-        self._seeded_areas: set[int] = set()
-        self._samplers: Mapping[str, Sampler] = {}
-        self._generators: dict[str, np.random.Generator] = {}
-
-    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
-        self._samplers = dict(parameters)
-        for name, sampler in parameters.items():
-            # A parameter keeps its generator, or every new lesson would repeat the same draws.
-            if name not in self._generators:
-                own = (sampler.seed % 2**32, zlib.crc32(name.encode("utf-8", "replace")))
-                self._generators[name] = np.random.default_rng([*self._entropy, *own])
-
-    @property
-    def parameters(self) -> Mapping[str, Sampler]:
-        return self._samplers
-
-    def arguments(self, area: int) -> dict[str, Any]:
-        """The keywords for this area's next `reset`."""
-        seed = None
-        if area not in self._seeded_areas:
-            self._seeded_areas.add(area)
-            # 31 bits fit the int32 that some simulators take.
-            seed = int(np.random.SeedSequence([*self._entropy, area]).generate_state(1)[0]) >> 1
-        values = {
-            name: float(sampler.sample(self._generators[name]))
-            for name, sampler in self._samplers.items()
-        }
-        # Some environments start differently as soon as `options` is anything but None.
-        return {"seed": seed, "options": {"environment_parameters": values} if values else None}
-
-
-class GlobalGenerators:
-    """A game's own state of `random` and `numpy.random`.
-
-    It is in place only while the game runs. Seeding them for good would make a program that
-    draws hyperparameters between runs draw the same ones every time.
-    """
-
-    def __init__(self, seed: int, worker_id: int) -> None:
-        for_python, for_numpy = np.random.SeedSequence([seed % 2**32, worker_id]).spawn(2)
-        self._python = random.Random(int(for_python.generate_state(1)[0])).getstate()
-        self._numpy: np.random.BitGenerator = np.random.MT19937(for_numpy)
-
-    @contextlib.contextmanager
-    def in_place(self) -> Iterator[None]:
-        self._swap()
-        try:
-            yield
-        finally:
-            self._swap()
-
-    def _swap(self) -> None:
-        python, numpy = random.getstate(), get_bit_generator()
-        random.setstate(self._python)
-        set_bit_generator(self._numpy)
-        self._python, self._numpy = python, numpy
-
-
-def seed_own_generators(environment: Any) -> None:
-    """For a game that samples its spaces, or whose `reset` does not pass its seed on."""
-    game = environment.unwrapped
-    # Only what exists already: asking for a space before the first reset may fail.
-    seed_spaces(inspect.getattr_static(game, name, None) for name in _SPACES)
-    if isinstance(game, gymnasium.Env) and game._np_random is None:
-        gymnasium.Env.reset(game, seed=_draw())
-
-
-def seed_spaces(candidates: Iterable[object]) -> None:
-    """Seeds the spaces among these, also in a dict by agent."""
-    for candidate in candidates:
-        for space in candidate.values() if isinstance(candidate, dict) else [candidate]:
-            if isinstance(space, gymnasium.Space):
-                space.seed(_draw())
-
-
-def _draw() -> int:
-    """From the game's `GlobalGenerators`, which are in place whenever its code runs."""
-    return random.getrandbits(31)
-
-
-_RESET_KEYWORDS = frozenset({"seed", "options"})
-
-
-def complete_resets(environment: Any) -> None:
-    """Lets every layer's `reset` be given `seed` and `options`.
-
-    Leaving them out of our own call would not do: Gymnasium's wrappers always pass both.
-    """
-    for layer in layers(environment):
-        parameters = inspect.signature(layer.reset).parameters
-        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-        if not takes_any and (missing := _RESET_KEYWORDS - parameters.keys()):
-            layer.reset = functools.partial(_reset_without, missing, layer, layer.reset)
-
-
-def _reset_without(
-    missing: frozenset[str], layer: Any, reset: Callable[..., Any], /, *args: Any, **keywords: Any
-) -> Any:
-    if "options" in missing and keywords.get("options"):
-        raise EnvError(
-            f"{type(layer).__name__}.reset takes no options, so environment_parameters cannot "
-            "reach it. Declare it as reset(self, *, seed=None, options=None)."
-        )
-    old_seed_method = getattr(type(layer), "seed", None)
-    if "seed" in missing and keywords.get("seed") is not None and callable(old_seed_method):
-        old_seed_method(layer, keywords["seed"])
-    return reset(*args, **{key: value for key, value in keywords.items() if key not in missing})
-
-
-def unpack_reset(result: Any) -> tuple[Any, Mapping[Any, Any]]:
-    """Unpacking alone would take an old-style observation of two numbers for the pair."""
-    is_pair = isinstance(result, tuple | list) and len(result) == 2
-    if is_pair and isinstance(result[1], Mapping | None):
-        return result[0], result[1] or {}
-    raise EnvError(
-        f"The environment's reset returned a {type(result).__name__} that is not the pair "
-        "(observation, info). Return that pair, with a dict for info."
-    )
-
-
-def step_error(result: Any) -> EnvError:
-    """For a result of `step` that is not five values."""
-    if isinstance(result, tuple | list) and len(result) == 4:
-        found = (
-            "four values, as in the old Gym. Its one `done` does not tell a time limit from a "
-            "true end, and the two are learned from differently"
-        )
-    elif isinstance(result, tuple | list):
-        found = f"{len(result)} values"
-    else:
-        found = f"a {type(result).__name__}"
-    return EnvError(
-        f"The environment's step returned {found}. Return (observation, reward, terminated, "
-        "truncated, info)."
-    )
-
-
-def single_reward(reward: Any) -> float:
-    """A reward computed from an action often comes as an array of one element."""
-    try:
-        return float(np.asarray(reward).item())
-    except (TypeError, ValueError):
-        raise EnvError(
-            f"The environment's step returned the reward {reward!r}. Return one number."
-        ) from None
-
-
-def flags_error(terminated: Any, truncated: Any) -> EnvError:
-    return EnvError(
-        f"The environment's step returned terminated={terminated!r} and truncated={truncated!r}. "
-        "Return one bool for each."
-    )
-
+from kerasrl.envs.kinds import GYMNASIUM, PETTINGZOO_MAKERS, Address
+from kerasrl.envs.protocol import EnvRecipe, remarks
+from kerasrl.envs.resets import Resets
+from kerasrl.envs.wrappers import is_environment
+from kerasrl.errors import ConfigError
+from kerasrl.system.plugins import load_module, load_object
 
 ENV_PATH = "env_path (--env)"  # how messages name the setting
-_PICTURES = "rgb_array"
+# Where a bare name such as `tictactoe_v3` is looked for.
+_FAMILIES = (
+    "pettingzoo.classic",
+    "pettingzoo.butterfly",
+    "pettingzoo.sisl",
+    "pettingzoo.atari",
+    "mpe2",
+)
+
+if TYPE_CHECKING:
+    from pettingzoo import EnvSpec
+
+_Interface = Literal["parallel", "aec"]
+_INTERFACES: tuple[_Interface, ...] = ("parallel", "aec")  # in the order of preference
 
 
-@attrs.frozen(kw_only=True)
-class Maker:
-    """What one kind of Python environment does in a way of its own.
+class Maker(NamedTuple):
+    """How to make one copy of an environment.
 
     Attributes:
-        make: From `env_kwargs`, a new `gymnasium.Env`, or PettingZoo `ParallelEnv` or `AECEnv`.
-        name: Of an environment that it made. A Gymnasium one's behavior is called so.
+        make: Takes `env_kwargs`, and returns a new Gymnasium or PettingZoo environment.
         subject: Begins a sentence about a fault of `make`.
+        name: The behavior's, if `env_path` gives one.
     """
 
     make: Callable[[dict[str, Any]], Any]
-    name: Callable[[Any], str]
     subject: str
+    name: str | None = None
 
-    @staticmethod
-    def of_env_path(recipe: EnvRecipe, make: Callable[[Address, dict[str, Any]], Any]) -> "Maker":
-        """For what `env_path` names. It is called as the user wrote it."""
-        env_path = recipe.settings.env_path or ""
-        return Maker(
-            make=functools.partial(make, recipe.kind.address(env_path)),
-            name=lambda _: env_path.rpartition(":")[2],
-            subject=f"What makes {env_path}",
+
+def find_maker(recipe: EnvRecipe) -> Maker:
+    """Returns the maker of the recipe's factory, or of what its `env_path` names.
+
+    That is `gym:[MODULE:]ID`, `gym:MODULE:FACTORY`, `pettingzoo:[MODULE:]ID` or
+    `pettingzoo:MODULE[:FACTORY]`.
+    """
+    if recipe.factory:
+        return _factory_maker(recipe.factory, recipe, "The factory")
+    env_path = recipe.settings.env_path or ""
+    module, name = address = recipe.kind.address(env_path)
+    make = functools.partial(_make_pettingzoo, address)
+    if recipe.kind is GYMNASIUM:
+        factory = module and getattr(load_module(module, setting=ENV_PATH), name, None)
+        if callable(factory) and not _is_registered(name):
+            return _factory_maker(factory, recipe, f"The factory {module}:{name}")
+        make = functools.partial(_make_gymnasium, recipe, address)
+    return Maker(make, f"What makes {env_path}", env_path.rpartition(":")[2])
+
+
+def _factory_maker(factory: Callable[..., object], recipe: EnvRecipe, subject: str) -> Maker:
+    def make(kwargs: dict[str, Any]) -> Any:
+        made = _checked(factory(**_vector_arguments(recipe, factory) | kwargs), subject)
+        _warn_of_hidden_clipping(made, kwargs)
+        return made
+
+    return Maker(make, subject)
+
+
+def _warn_of_hidden_clipping(made: Any, kwargs: dict[str, Any]) -> None:
+    """Warns of ALE's vector environment, which clips in native code unless it is told not to."""
+    game = made.unwrapped
+    is_ale = isinstance(game, VectorEnv) and type(game).__module__.startswith("ale_py.")
+    if is_ale and (kwargs | getattr(game.spec, "kwargs", {})).get("reward_clipping", True):
+        remarks.warning(
+            "Unless it was made with reward_clipping=False, ALE's vector environment clips each "
+            "reward to 1, and every score is too low. Pass that, and clip with "
+            "gymnasium.wrappers.vector.ClipReward, which scores see past."
         )
 
 
-def make_copies(recipe: EnvRecipe, maker: Maker) -> Iterator[Any]:
-    """`num_areas` environments in their wrappers, of which no two are one game."""
-    settings = recipe.settings
-    games: dict[int, object] = {}  # Holding them keeps their ids from being reused.
-    make = functools.partial(_make_for_filming, maker) if recipe.render else maker.make
-    for _ in range(settings.num_areas):
-        copy = make(dict(settings.env_kwargs))
-        game = _innermost(copy)
-        if id(game) in games:
-            raise ConfigError(
-                f"{maker.subject} gave the same {type(game).__name__} object twice, so the "
-                f"{settings.num_areas} copies that num_areas asks for would all step one "
-                "game. It must return a new environment at each call: create it inside the "
-                "function, not only its wrappers."
-            )
-        games[id(game)] = game
-        with contextlib.ExitStack() as on_failure:
-            on_failure.callback(copy.close)
-            complete_resets(copy)  # A wrapper may reset it at once.
-            copy = wrap(copy, settings.wrappers)
-            complete_resets(copy)
-            seed_own_generators(copy)
-            on_failure.pop_all()
-        yield copy
-        if isinstance(copy, gymnasium.vector.VectorEnv):
-            return  # It holds all the copies.
+def _vector_arguments(
+    recipe: EnvRecipe, factory: Callable[..., object] | None = None
+) -> dict[str, Any]:
+    """Returns the keywords that `vectorized` adds to `env_kwargs`."""
+    if not recipe.settings.vectorized:
+        return {}
+    arguments = {"num_envs": recipe.settings.num_areas}
+    if factory is None:
+        return arguments
+    parameters = inspect.signature(factory).parameters
+    if "num_envs" not in parameters and all(x.kind != x.VAR_KEYWORD for x in parameters.values()):
+        arguments.clear()
+    # EnvPool's functions take it among their `**kwargs`, and its `reset` ignores any other.
+    if "seed" in parameters or str(getattr(factory, "__module__", "")).startswith("envpool."):
+        arguments["seed"] = Resets(recipe.seed, recipe.worker_id).arguments(0)["seed"]
+    return arguments
 
 
-def _make_for_filming(maker: Maker, kwargs: dict[str, Any]) -> Any:
-    """One that refuses to draw, in whatever way, is made as it was for training."""
-    with contextlib.suppress(Exception), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*not in the possible render_modes")
-        return maker.make({**kwargs, "render_mode": _PICTURES})
-    environment = maker.make(kwargs)
-    # A factory without the keyword may still make a game that can draw.
-    game = environment.unwrapped
-    if _PICTURES in getattr(game, "metadata", {}).get("render_modes", ()):
-        with contextlib.suppress(AttributeError):
-            game.render_mode = _PICTURES
-    return environment
+def make_vector(env_id: str | EnvSpec, /, **kwargs: Any) -> VectorEnv:
+    """Calls the id's vector entry point.
+
+    ALE would clip rewards out of our sight. A wrapper does it instead, so that scores are whole.
+    """
+    specs = gymnasium.registry.values() if isinstance(env_id, str) else [env_id]
+    is_ale = any(
+        env_id in (x, x.id, x.id.rpartition("-v")[0])
+        and str(x.vector_entry_point).startswith("ale_py.")
+        for x in specs
+    )
+    clips = is_ale and kwargs.get("reward_clipping", True)
+    try:
+        made = gymnasium.make_vec(
+            env_id,
+            vectorization_mode="vector_entry_point",
+            **kwargs | ({"reward_clipping": False} if clips else {}),
+        )
+    except gymnasium.error.Error as error:
+        if "doesn't have a vector entry point" not in str(error):
+            raise
+        raise ConfigError(
+            f"env_settings.vectorized: {getattr(env_id, 'id', env_id)} has no vector entry point. "
+            "Remove the setting, and kerasrl steps the num_areas copies one by one."
+        ) from None
+    return TransformReward(made, lambda rewards: np.clip(rewards, -1, 1)) if clips else made
 
 
-def _innermost(environment: Any) -> Any:
-    """The game inside all wrappers, and inside a hand-written adapter that keeps it as `env`."""
-    *_, game = layers(environment)
-    return game
+def _is_registered(name: str) -> bool:
+    """Whether `name` is a user's id less its version. Gymnasium's own Taxi does not count."""
+    return any(
+        spec.name == name and not (spec.namespace or str(spec.entry_point).startswith("gymnasium."))
+        for spec in gymnasium.registry.values()
+    )
 
 
-def checked(made: Any, subject: str) -> Any:
-    """`made`, if it is an environment."""
+def _make_gymnasium(recipe: EnvRecipe, address: Address, kwargs: dict[str, Any]) -> Any:
+    module, env_id = address
+    try:
+        if recipe.settings.vectorized:
+            return make_vector(env_id, **_vector_arguments(recipe) | kwargs)
+        return gymnasium.make(env_id, **{"disable_env_checker": True, **kwargs})
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise ConfigError(f"{ENV_PATH}: {env_id} needs another package. {error}") from None
+    except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:
+        advice = (
+            f"Nor has the module {module!r} a function or class {env_id!r}. Check the spelling."
+            if module
+            else "For an environment that a module of your own or of another package registers, "
+            f"write gym:MODULE:{env_id}."
+        )
+        raise ConfigError(f"{ENV_PATH}: {error}\n{advice}") from None
+    except gymnasium.error.Error as error:
+        if not gymnasium.envs.registration.ENV_ID_RE.fullmatch(env_id):
+            raise ConfigError(f"{ENV_PATH}: {error}\nWrite an id like gym:CartPole-v1.") from None
+        raise
+
+
+def _checked(made: Any, subject: str) -> Any:
+    """Returns `made`, if it is an environment."""
     if is_environment(made):
         return made
     if any(kind.__module__ == "gym.core" for kind in type(made).__mro__):
@@ -273,7 +188,134 @@ def checked(made: Any, subject: str) -> Any:
     )
 
 
-def own_name(environment: Any) -> str:
-    """Its id, or else its class's name."""
-    env_id = getattr(getattr(environment.unwrapped, "spec", None), "id", None)
-    return str(env_id or type(environment.unwrapped).__name__)
+def _make_pettingzoo(address: Address, kwargs: dict[str, Any]) -> Any:
+    if importlib.util.find_spec("pettingzoo") is None:
+        raise ConfigError(f"{ENV_PATH}: PettingZoo is not installed. Run: pip install pettingzoo")
+    module, name = address
+    env_id = name or module
+    if not name and _is_id(module):
+        return _make_registered(module, kwargs)
+    try:
+        found = load_object(":".join(address), setting=ENV_PATH) if name else _find_module(module)
+        make = _usual_maker(found) if isinstance(found, ModuleType) else found
+    except ConfigError:
+        if name:
+            load_module(module, setting=ENV_PATH)  # It is no id if the module is what is missing.
+        if not (_is_id(env_id) or _is_users_id(env_id)):
+            raise
+        return _make_registered(env_id, kwargs)
+    return _checked(make(**kwargs), f"{ENV_PATH}: {':'.join(filter(None, address))!r}")
+
+
+def _is_id(text: str) -> bool:
+    """Whether `text` can only be an id, and neither a module nor a file."""
+    return ("/" in text or "-" in text) and not text.endswith(".py")
+
+
+def _usual_maker(module: ModuleType) -> Any:
+    for name in PETTINGZOO_MAKERS:
+        if callable(make := getattr(module, name, None)):
+            return make
+    raise ConfigError(
+        f"{ENV_PATH}: module {module.__name__!r} has no parallel_env(), env() or raw_env(). Add "
+        f"one, or name what makes the environment, as pettingzoo:{module.__name__}:NAME."
+    )
+
+
+def _find_module(name: str) -> Any:
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise ConfigError(
+            f"{ENV_PATH}: {name!r} is no module name. Write a module as `import` does, or an id "
+            "like pettingzoo:classic/tictactoe-v3."
+        )
+    try:
+        return load_module(name, setting=ENV_PATH)
+    except ConfigError as error:
+        known = _installed_games()
+        last = name.rpartition(".")[2]
+        if name in known:
+            return load_module(known[name], setting=ENV_PATH)
+        if close := difflib.get_close_matches(last, known, n=1):
+            raise ConfigError(f"{error} Did you mean pettingzoo:{known[close[0]]}?") from None
+        raise
+
+
+def _installed_games() -> dict[str, str]:
+    """Returns the full name of each game's module, by its last part."""
+    games = {}
+    for family in _FAMILIES:
+        spec = importlib.util.find_spec(family)
+        for module in pkgutil.iter_modules(spec.submodule_search_locations or [] if spec else []):
+            if module.name.rpartition("_v")[2].isdigit():
+                games[module.name] = f"{family}.{module.name}"
+    return games
+
+
+def _is_users_id(name: str) -> bool:
+    """Whether a user registered `name`. A bare `rps` is likelier a module that is missing."""
+    entry = _find_entry(name) if _has_registries() else None
+    return entry is not None and not str(entry[1].entry_point).startswith("pettingzoo.")
+
+
+def _make_registered(env_id: str, kwargs: dict[str, Any]) -> Any:
+    if not _has_registries():
+        raise ConfigError(
+            f"{ENV_PATH}: this PettingZoo is too old to know ids such as {env_id!r}. Name the "
+            "game's module, as in pettingzoo:tictactoe_v3, or run: pip install -U pettingzoo"
+        )
+    import pettingzoo
+    from pettingzoo.env_registry.exceptions import FailedToImport
+
+    entry = _find_entry(env_id)
+    if entry is None:
+        raise ConfigError(f"{ENV_PATH}: PettingZoo has no game {env_id!r}. {_advice(env_id)}")
+    try:
+        return pettingzoo.make(*entry, **kwargs)
+    except FailedToImport as error:
+        raise ConfigError(f"{ENV_PATH}: {error.__cause__}. {error}") from None
+
+
+def _has_registries() -> bool:
+    return importlib.util.find_spec("pettingzoo.env_registry") is not None
+
+
+def _find_entry(env_id: str) -> tuple[_Interface, "EnvSpec"] | None:
+    """Looks up an id, which may lack its version, and its namespace if that is unambiguous."""
+    namespaces = {known.rpartition("/")[0] for known in _known_ids()} - {""}
+    for candidates in ([env_id], [f"{namespace}/{env_id}" for namespace in namespaces]):
+        found = [entry for entry in map(_entry, candidates) if entry]
+        if len(found) == 1:
+            return found[0]
+    return None
+
+
+def _entry(env_id: str) -> tuple[_Interface, "EnvSpec"] | None:
+    import pettingzoo
+    from pettingzoo.env_registry.exceptions import PettingZooRegistryError
+
+    for interface in _INTERFACES:
+        try:
+            return interface, pettingzoo.spec(interface, env_id)
+        except PettingZooRegistryError:
+            continue
+    return None
+
+
+def _known_ids() -> set[str]:
+    import pettingzoo
+
+    return {*pettingzoo.parallel_registry, *pettingzoo.aec_registry}
+
+
+def _advice(env_id: str) -> str:
+    by_name = {_bare(known): known for known in sorted(_known_ids())}
+    if close := difflib.get_close_matches(_bare(env_id), by_name, n=1, cutoff=0.75):
+        return f"Did you mean pettingzoo:{by_name[close[0]]}?"
+    return (
+        "For one that a module of your own or of another package registers, write "
+        f"pettingzoo:MODULE:{env_id}."
+    )
+
+
+def _bare(env_id: str) -> str:
+    return re.sub(r"^.*/|[-_]v\d+$", "", env_id)

@@ -13,16 +13,116 @@ from gymnasium import spaces
 
 from kerasrl.data.converters import ActionConverter, convert_action_mask, find_action_mask
 from kerasrl.data.specs import BehaviorSpec, TeamKey
-from kerasrl.envs.games import AgentReport, ScoredGame, as_game
-from kerasrl.envs.making import Resets, seed_spaces
-from kerasrl.envs.observations import InfoStatistics, ObservationReader, Rows, agent_mask_method
+from kerasrl.envs.games import AgentStep, ScoredGame, as_game
+from kerasrl.envs.observations import (
+    InfoStatistics,
+    ObservationReader,
+    SensorArrays,
+    agent_mask_method,
+)
 from kerasrl.envs.protocol import Actions, Exchange, Records
+from kerasrl.envs.resets import Resets, seed_spaces
 from kerasrl.envs.spaces import describe_spaces
 from kerasrl.envs.wrappers import describe_source
 from kerasrl.errors import ConfigError, EnvError
 from kerasrl.settings import AgentAssignment, EnvSettings
 
 _NUMBER_AT_END = re.compile(r"[\W_]*\d+\Z")
+
+# A game may be over as it is dealt, but not this often in a row.
+_MAX_RESETS = 1000
+
+
+class MultiAgentAreas:
+    """Steps the copies of a PettingZoo game. One that is over is reset at once."""
+
+    def __init__(self, copies: Sequence[Any], settings: EnvSettings, resets: Resets) -> None:
+        self._copies = copies
+        self._games = [as_game(copy) for copy in copies]
+        self._resets = resets
+        self._assignments = Assignments(copies[0], settings)
+        self._infos = InfoStatistics(settings.info_keys)
+        self._teams: dict[TeamKey, _TeamBatch] = {}
+        self._agents: dict[tuple[int, Hashable], _Agent] = {}
+        self._group_ids: dict[tuple[int, int, int], int] = {}
+
+    def start(self) -> Exchange:
+        for team in self._teams.values():
+            team.clear()
+        for agent in self._agents.values():
+            agent.is_playing = False
+        self._infos.clear()
+        for area in range(len(self._games)):
+            self._reset(area)
+        return self._exchange()
+
+    def step(self, actions: Mapping[TeamKey, Actions]) -> Exchange:
+        by_area: dict[int, dict[Hashable, Any]] = defaultdict(dict)
+        for key, team in self._teams.items():
+            if team.waiting:
+                for agent, action in team.native_actions(actions[key]):
+                    by_area[agent.area][agent.name] = action
+            team.clear()
+        for area, game in enumerate(self._games):
+            if not self._gather(area, game.step(by_area[area])):
+                self._reset(area)
+        return self._exchange()
+
+    def keep_score(self) -> list[dict[str, float]]:
+        finished: list[dict[str, float]] = []
+        self._games = [ScoredGame(game, finished.append) for game in self._games]
+        return finished
+
+    def _reset(self, area: int) -> None:
+        for _ in range(_MAX_RESETS):
+            if self._gather(area, self._games[area].reset(self._resets.arguments(area))):
+                return
+        raise EnvError(
+            "The environment has no agent that can act after its reset. Its reset() must "
+            "fill self.agents and clear the terminations."
+        )
+
+    def _gather(self, area: int, steps: Iterator[AgentStep]) -> bool:
+        """Adds the steps to their teams' records. Returns False if the game is over."""
+        goes_on = False
+        for step in steps:
+            agent = self._agents.get((area, step.agent)) or self._add_agent(area, step.agent)
+            if agent.is_playing:
+                agent.team.add(agent, step, step.reward + agent.unpaid_reward)
+                agent.unpaid_reward = 0.0
+                self._infos.add(step.info, agent.id, step.has_ended)
+            elif step.has_ended:
+                agent.team.add_walkover(agent, step)
+                self._infos.add(step.info, agent.id, step.has_ended)
+            else:
+                # A reward before the first action has no step yet, and joins that action's.
+                agent.team.add(agent, step, 0.0)
+                agent.unpaid_reward = step.reward
+            agent.is_playing = not step.has_ended
+            goes_on |= agent.is_playing
+        return goes_on
+
+    def _add_agent(self, area: int, name: Hashable) -> "_Agent":
+        copy = self._copies[area]
+        role = self._assignments.role(name, copy)
+        own_spaces = [_space_of(name, copy, kind) for kind in ("observation_space", "action_space")]
+        seed_spaces(own_spaces)
+        if role.team not in self._teams:
+            self._teams[role.team] = _TeamBatch(role.spec, own_spaces[0], role.team.behavior)
+        group_id = 0
+        if role.group:
+            group = (area, role.team.team, role.group)
+            group_id = self._group_ids.setdefault(group, len(self._group_ids) + 1)
+        team = self._teams[role.team]
+        agent = _Agent(area, name, len(self._agents), group_id, team, agent_mask_method(copy))
+        self._agents[area, name] = agent
+        return agent
+
+    def _exchange(self) -> Exchange:
+        records = {
+            key: team.records() for key, team in self._teams.items() if team.ended or team.waiting
+        }
+        return Exchange(records, self._infos.take())
 
 
 class Role(NamedTuple):
@@ -32,7 +132,7 @@ class Role(NamedTuple):
 
 
 class Assignments:
-    """Meets the `possible_agents` after the first reset, and any others as they appear."""
+    """Gives each agent its behavior, team and group, by `env_settings.agents` or its name."""
 
     def __init__(self, environment: Any, settings: EnvSettings) -> None:
         self._settings = settings
@@ -42,7 +142,7 @@ class Assignments:
         self._check_patterns(environment)
 
     def role(self, agent: Hashable, environment: Any) -> Role:
-        """Call it only after a reset, before which a game may have no spaces."""
+        """Returns an agent's role. Call it after a reset: before, a game may lack spaces."""
         if not self._has_met_all:
             self._has_met_all = True
             self._check_patterns(environment)
@@ -64,8 +164,8 @@ class Assignments:
     def _meet(self, agent: Hashable, environment: Any) -> Role:
         if agent not in self._roles:
             spec = describe_spaces(
-                space_of(agent, environment, "observation_space"),
-                space_of(agent, environment, "action_space"),
+                _space_of(agent, environment, "observation_space"),
+                _space_of(agent, environment, "action_space"),
                 image_order=self._settings.image_order,
                 source=describe_source(environment, self._settings),
             )
@@ -89,7 +189,7 @@ class Assignments:
         return next((rules[key] for key in rules if _matches(name, key)), AgentAssignment())
 
     def _default_behavior(self, name: str, spec: BehaviorSpec) -> str:
-        """The name less its number. An agent whose spaces differ lends its whole name."""
+        """Returns the name less its number, or all of it if its spaces differ."""
         prefix = _prefix(name)
         for behavior, (_, known_spec) in self._behaviors.items():
             if _prefix(behavior) == prefix and known_spec == spec and self._is_default(behavior):
@@ -102,8 +202,8 @@ class Assignments:
         return behavior == _prefix(name) or self._assignment(name).behavior is None
 
 
-def space_of(agent: Hashable, environment: Any, name: str) -> Any:
-    """Some games set one space for all, or a dict by agent, in the place of the method."""
+def _space_of(agent: Hashable, environment: Any, name: str) -> Any:
+    """Returns an agent's space from a method, a dict by agent, or one space for all."""
     source = getattr(environment, name)
     if callable(source):
         return source(agent)
@@ -118,27 +218,23 @@ def _matches(name: str, pattern: str) -> bool:
     return name == pattern or fnmatchcase(name, pattern)
 
 
-# A game may be over as it is dealt, but not this often in a row.
-_MAX_RESETS = 1000
-
-
 @attrs.define(eq=False)
 class _Agent:
     """One agent of one copy."""
 
     area: int
-    agent: Hashable
+    name: Hashable
     id: int
     group_id: int
     team: "_TeamBatch"
     mask_method: Callable[[Hashable], Any] | None
     is_playing: bool = False
-    latest: Rows = ()  # its observation, per sensor [1, *shape]
+    latest: SensorArrays = ()  # its observation, per sensor [1, *shape]
     unpaid_reward: float = 0.0
 
 
 class _Row(NamedTuple):
-    player: _Agent
+    agent: _Agent
     id: int
     observations: tuple[np.ndarray, ...]  # per sensor [1, *shape]
     reward: float
@@ -147,7 +243,7 @@ class _Row(NamedTuple):
 
 
 class _TeamBatch:
-    """Gathers one team's part of an exchange, and hands out the answers."""
+    """Gathers one team's records of an exchange, and converts the actions for them."""
 
     def __init__(self, spec: BehaviorSpec, observation_space: spaces.Space, behavior: str) -> None:
         self._spec = spec
@@ -156,41 +252,41 @@ class _TeamBatch:
         self.ended: list[_Row] = []
         self.waiting: list[_Row] = []
 
-    def add(self, player: _Agent, report: AgentReport, reward: float) -> None:
+    def add(self, agent: _Agent, step: AgentStep, reward: float) -> None:
         observations = self._observations.allocate(1)
-        if report.has_ended:
+        if step.has_ended:
             self._observations.write_final(
                 observations,
                 0,
-                report.observation,
-                before=player.latest,
-                is_truncated=report.is_truncated,
+                step.observation,
+                before=agent.latest,
+                is_truncated=step.is_truncated,
             )
             rows, mask = self.ended, None
         else:
             try:
-                self._observations.write(observations, 0, report.observation)
-                rows, mask = self.waiting, self._mask(player, report)
+                self._observations.write(observations, 0, step.observation)
+                rows, mask = self.waiting, self._mask(agent, step)
             except EnvError as error:
-                raise EnvError(f"{player.agent}: {error}") from None
-        player.latest = observations
-        rows.append(_Row(player, player.id, observations, reward, report.is_truncated, mask))
+                raise EnvError(f"{agent.name}: {error}") from None
+        agent.latest = observations
+        rows.append(_Row(agent, agent.id, observations, reward, step.is_truncated, mask))
 
-    def _mask(self, player: _Agent, report: AgentReport) -> np.ndarray | None:
+    def _mask(self, agent: _Agent, step: AgentStep) -> np.ndarray | None:
         if not self._spec.actions.branches:
             return None
-        mask = find_action_mask(report.observation, report.info)
-        if mask is None and player.mask_method:
-            mask = player.mask_method(player.agent)
+        mask = find_action_mask(step.observation, step.info)
+        if mask is None and agent.mask_method:
+            mask = agent.mask_method(agent.name)
         return None if mask is None else convert_action_mask(mask, self._spec.actions)
 
-    def add_walkover(self, player: _Agent, report: AgentReport) -> None:
-        """Nothing acts on its observation or learns from it, so that is left blank."""
+    def add_walkover(self, agent: _Agent, step: AgentStep) -> None:
+        """Adds an end before the first decision. Its observation is left blank."""
         blank = tuple(np.zeros_like(sensor) for sensor in self._observations.allocate(1))
-        # An id ends once in an exchange. Those below 0 are free for a player that ends again.
-        has_ended = any(row.player is player for row in self.ended)
-        agent_id = -len(self.ended) if has_ended else player.id
-        self.ended.append(_Row(player, agent_id, blank, report.reward, report.is_truncated, None))
+        # An id ends once in an exchange. Those below 0 are free for a agent that ends again.
+        has_ended = any(row.agent is agent for row in self.ended)
+        agent_id = -len(self.ended) if has_ended else agent.id
+        self.ended.append(_Row(agent, agent_id, blank, step.reward, step.is_truncated, None))
 
     def records(self) -> Records:
         rows = self.ended + self.waiting
@@ -198,7 +294,7 @@ class _TeamBatch:
         if any(row.mask is not None for row in rows):
             everything = np.ones(self._spec.actions.num_choices, bool)
             masks = np.array([everything if row.mask is None else row.mask for row in rows])
-        group_ids = [row.player.group_id for row in rows]
+        group_ids = [row.agent.group_id for row in rows]
         sensors = zip(*(row.observations for row in rows), strict=True)
         return Records(
             spec=self._spec,
@@ -213,99 +309,9 @@ class _TeamBatch:
             has_stray_ends=False,
         )
 
-    def hand_out(self, actions: Actions) -> Iterator[tuple[_Agent, Any]]:
-        players = (row.player for row in self.waiting)
-        return zip(players, self._actions.to_native(*actions), strict=True)
+    def native_actions(self, actions: Actions) -> Iterator[tuple[_Agent, Any]]:
+        agents = (row.agent for row in self.waiting)
+        return zip(agents, self._actions.to_native(*actions), strict=True)
 
     def clear(self) -> None:
         self.ended, self.waiting = [], []
-
-
-class MultiAgentAreas:
-    def __init__(self, copies: Sequence[Any], settings: EnvSettings, resets: Resets) -> None:
-        self._copies = copies
-        self._games = [as_game(copy) for copy in copies]
-        self._resets = resets
-        self._assignments = Assignments(copies[0], settings)
-        self._infos = InfoStatistics(settings.info_keys)
-        self._teams: dict[TeamKey, _TeamBatch] = {}
-        self._players: dict[tuple[int, Hashable], _Agent] = {}
-        self._group_ids: dict[tuple[int, int, int], int] = {}
-
-    def start(self) -> Exchange:
-        for team in self._teams.values():
-            team.clear()
-        for player in self._players.values():
-            player.is_playing = False
-        self._infos.clear()
-        for area in range(len(self._games)):
-            self._reset(area)
-        return self._exchange()
-
-    def step(self, actions: Mapping[TeamKey, Actions]) -> Exchange:
-        by_area: dict[int, dict[Hashable, Any]] = defaultdict(dict)
-        for key, team in self._teams.items():
-            if team.waiting:
-                for player, action in team.hand_out(actions[key]):
-                    by_area[player.area][player.agent] = action
-            team.clear()
-        for area, game in enumerate(self._games):
-            if not self._gather(area, game.step(by_area[area])):
-                self._reset(area)
-        return self._exchange()
-
-    def keep_score(self) -> list[dict[str, float]]:
-        finished: list[dict[str, float]] = []
-        self._games = [ScoredGame(game, finished.append) for game in self._games]
-        return finished
-
-    def _reset(self, area: int) -> None:
-        for _ in range(_MAX_RESETS):
-            if self._gather(area, self._games[area].reset(self._resets.arguments(area))):
-                return
-        raise EnvError(
-            "The environment has no agent that can act after its reset. Its reset() must "
-            "fill self.agents and clear the terminations."
-        )
-
-    def _gather(self, area: int, reports: Iterator[AgentReport]) -> bool:
-        """Files the reports with their teams. False means that this copy's game is over."""
-        goes_on = False
-        for report in reports:
-            player = self._players.get((area, report.agent)) or self._enroll(area, report.agent)
-            if player.is_playing:
-                player.team.add(player, report, report.reward + player.unpaid_reward)
-                player.unpaid_reward = 0.0
-                self._infos.add(report.info, player.id, report.has_ended)
-            elif report.has_ended:
-                player.team.add_walkover(player, report)
-                self._infos.add(report.info, player.id, report.has_ended)
-            else:
-                # A reward before the first action has no step yet, and joins that action's.
-                player.team.add(player, report, 0.0)
-                player.unpaid_reward = report.reward
-            player.is_playing = not report.has_ended
-            goes_on |= player.is_playing
-        return goes_on
-
-    def _enroll(self, area: int, agent: Hashable) -> _Agent:
-        copy = self._copies[area]
-        role = self._assignments.role(agent, copy)
-        own_spaces = [space_of(agent, copy, name) for name in ("observation_space", "action_space")]
-        seed_spaces(own_spaces)
-        if role.team not in self._teams:
-            self._teams[role.team] = _TeamBatch(role.spec, own_spaces[0], role.team.behavior)
-        group_id = 0
-        if role.group:
-            group = (area, role.team.team, role.group)
-            group_id = self._group_ids.setdefault(group, len(self._group_ids) + 1)
-        team = self._teams[role.team]
-        player = _Agent(area, agent, len(self._players), group_id, team, agent_mask_method(copy))
-        self._players[area, agent] = player
-        return player
-
-    def _exchange(self) -> Exchange:
-        records = {
-            key: team.records() for key, team in self._teams.items() if team.ended or team.waiting
-        }
-        return Exchange(records, self._infos.take())

@@ -1,22 +1,19 @@
-"""Reads what one agent shows: its observations, masks and `info`. Checks the first of them.
+"""Reads and checks one agent's observations, and finds its action masks and `info` values.
 
-Gymnasium's own `PassiveEnvChecker` looks at one step, names no key or value, raises for what we
-can read, and knows no PettingZoo. So its check of one array is called from here.
+Gymnasium's `PassiveEnvChecker` looks at one step, names no key or value, raises for what we can
+read, and knows no PettingZoo.
 """
 
 import inspect
-import logging
 import math
 import operator
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
-from gymnasium.utils.passive_env_checker import check_obs
 
 from kerasrl.data.converters import (
     MASK_KEY,
@@ -32,12 +29,68 @@ from kerasrl.envs.wrappers import layers
 from kerasrl.errors import EnvError
 from kerasrl.system.statistics import Statistic
 
-_OBSERVATIONS = 500
-_DECORATION = re.compile(r"\x1b\[\d+m|WARN: |The obs returned by the `step\(\)` method ")
+_CHECKED_OBSERVATIONS = 500
+
+SensorArrays = Sequence[np.ndarray]  # per sensor [N, *shape]
+
+_MASK_METHODS = ("action_masks", "action_mask")  # The first is sb3-contrib's.
+
+Fold = Callable[[float, float], float]
+
+# How an episode's values become one.
+_FOLDS: dict[str, Fold] = {"last": lambda _, new: new, "sum": operator.add, "max": max, "min": min}
+_SEPARATOR = re.compile("[./]")
+_PATIENCE = 100  # episodes without a key, after which it may well be misspelt
+
+
+class ObservationReader:
+    """Converts observations, and checks the first ones against their space."""
+
+    def __init__(self, space: spaces.Space, sensors: Sequence[SensorSpec], whose: str = "") -> None:
+        self._converter = ObservationConverter(sensors, whose)
+        self._check = SpaceCheck(space, sensors, whose)
+        self._has_warned = False
+        self.allocate = self._converter.allocate
+        self.write: Callable[[SensorArrays, int, Any], None] = self._write_and_check
+
+    def write_final(
+        self,
+        rows: SensorArrays,
+        index: int,
+        observation: Any,
+        *,
+        before: SensorArrays,
+        is_truncated: bool,
+    ) -> None:
+        """Writes an episode's last observation, or that in `before` if it is unusable.
+
+        Many games show nothing once they are over. Only at a time limit does that matter, since no
+        value is estimated from a terminal observation.
+        """
+        try:
+            self._converter.write(rows, index, observation)
+            if is_truncated or _is_finite(rows, index):
+                return
+        except EnvError as error:
+            if is_truncated and not self._has_warned:
+                self._has_warned = True
+                remarks.warning(
+                    "At a time limit: %s Until then, the observation before it stands in, to "
+                    "estimate what the rest of the episode was worth.",
+                    error,
+                )
+        for sensor, earlier in zip(rows, before, strict=True):
+            sensor[index] = earlier[index]
+
+    def _write_and_check(self, rows: SensorArrays, index: int, observation: Any) -> None:
+        self._converter.write(rows, index, observation)
+        self._check.check(observation)
+        if not self._check.is_active:
+            self.write = self._converter.write
 
 
 class SpaceCheck:
-    """Says each thing once. What cannot be read at all is for the converter to refuse, first.
+    """Warns, once each, of ways in which observations contradict their space.
 
     Args:
         whose: Begins each warning, in a game with several agents.
@@ -47,7 +100,7 @@ class SpaceCheck:
         self._whose = whose
         self._space = space
         self._sensors = {sensor.native.path: sensor for sensor in sensors if sensor.native}
-        self._remaining = _OBSERVATIONS
+        self._remaining = _CHECKED_OBSERVATIONS
         self._said: set[tuple[NativePath, str]] = set()
         for path in text_paths(space):
             remarks.warning(
@@ -62,7 +115,7 @@ class SpaceCheck:
     def is_active(self) -> bool:
         return self._remaining > 0
 
-    def look_at(self, observation: Any) -> None:
+    def check(self, observation: Any) -> None:
         self._remaining -= 1
         observation = without_undeclared_mask(observation, next(iter(self._sensors)))
         self._check_keys(observation, self._space, ())
@@ -105,7 +158,7 @@ class SpaceCheck:
                 f"{found} Read as that, the picture would be black. Return uint8 values from 0 "
                 "to 255, or give the space a float dtype."
             )
-        level, effect = logging.WARNING, None
+        effect = None
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
             # The converter reports a value that is none of the choices.
             effect = "Fractions are cut off." if has_fractions else None
@@ -115,13 +168,8 @@ class SpaceCheck:
             effect = f"{outside} The policy gets it unclipped."
         elif has_fractions and space.dtype.kind != "f":
             effect = "Fractions are cut off." if is_picture else "The policy gets the fractions."
-        if effect is None:
-            level, effect = logging.DEBUG, "That does no harm."
-        if self._is_new(path, effect.rpartition(". ")[2]):
-            verdict = _gymnasiums_verdict(value, space)
-            remarks.log(
-                level, "%s%s %s Make the two agree. (%s)", self._whose, found, effect, verdict
-            )
+        if effect and self._is_new(path, effect.rpartition(". ")[2]):
+            remarks.warning("%s%s %s Make the two agree.", self._whose, found, effect)
 
     def _is_new(self, path: NativePath, finding: str) -> bool:
         is_new = (path, finding) not in self._said
@@ -130,7 +178,7 @@ class SpaceCheck:
 
 
 def _first_outside(value: np.ndarray, space: spaces.Box | spaces.MultiBinary) -> str | None:
-    """Rounding to the space's dtype is no fault."""
+    """Describes the first element that is out of bounds by more than rounding, if any."""
     bounds = (space.low, space.high) if isinstance(space, spaces.Box) else (0, 1)
     low, high = (np.broadcast_to(bound, value.shape) for bound in bounds)
     clipped = np.clip(value.astype(float), low, high)
@@ -142,78 +190,26 @@ def _first_outside(value: np.ndarray, space: spaces.Box | spaces.MultiBinary) ->
 
 
 def _outline(space: spaces.Space) -> str:
-    """A Box's own text lists every bound."""
+    """Describes a space briefly. A Box's own text lists every bound."""
     if isinstance(space, spaces.Box):
         return f"a {space.dtype} Box from {space.low.min():.6g} to {space.high.max():.6g}"
     return str(space)
 
 
-def _gymnasiums_verdict(value: np.ndarray, space: spaces.Space) -> str:
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        check_obs(value, space, "step")
-    first = str(caught[0].message) if caught else "is not within the observation space"
-    return f"Gymnasium's checker: it {_DECORATION.sub('', first).rstrip('.')}."
-
-
-Rows = Sequence[np.ndarray]  # per sensor [N, *shape]
-
-_METHODS = ("action_masks", "action_mask")  # The first is sb3-contrib's.
-
-
-class ObservationReader:
-    """`write` is the converter's own once the check is over, so that it costs nothing then."""
-
-    def __init__(self, space: spaces.Space, sensors: Sequence[SensorSpec], whose: str = "") -> None:
-        self._converter = ObservationConverter(sensors, whose)
-        self._check = SpaceCheck(space, sensors, whose)
-        self._has_warned = False
-        self.allocate = self._converter.allocate
-        self.write: Callable[[Rows, int, Any], None] = self._write_and_check
-
-    def write_final(
-        self, rows: Rows, index: int, observation: Any, *, before: Rows, is_truncated: bool
-    ) -> None:
-        """Many a game has nothing to show once it is over. Row `index` of `before` stands in.
-
-        No value is estimated from a terminal observation, so only a truncated one is missed.
-        """
-        try:
-            self._converter.write(rows, index, observation)
-            if is_truncated or _is_finite(rows, index):
-                return
-        except EnvError as error:
-            if is_truncated and not self._has_warned:
-                self._has_warned = True
-                remarks.warning(
-                    "At a time limit: %s Until then, the observation before it stands in, to "
-                    "estimate what the rest of the episode was worth.",
-                    error,
-                )
-        for sensor, earlier in zip(rows, before, strict=True):
-            sensor[index] = earlier[index]
-
-    def _write_and_check(self, rows: Rows, index: int, observation: Any) -> None:
-        self._converter.write(rows, index, observation)
-        self._check.look_at(observation)
-        if not self._check.is_active:
-            self.write = self._converter.write
-
-
-def _is_finite(rows: Rows, index: int) -> bool:
-    """A dot product is the cheapest test. A row so large that it overflows is as good as lost."""
+def _is_finite(rows: SensorArrays, index: int) -> bool:
+    """Whether row `index` is finite, by a dot product, which is the cheapest test."""
     return all(math.isfinite(np.vdot(sensor[index], sensor[index])) for sensor in rows)
 
 
 def mask_method(environment: Any) -> Callable[[], Any] | None:
-    """A Gymnasium environment's. One that needs an argument, as Taxi's does, is its own affair."""
-    method = _find(environment)
+    """Returns a Gymnasium environment's mask method, unless it needs an argument as Taxi's."""
+    method = _find_mask_method(environment)
     return method if method and _can_take(method) else None
 
 
 def agent_mask_method(environment: Any) -> Callable[[Hashable], Any] | None:
-    """A PettingZoo game's. It may take the agent, or return a dict by agent."""
-    method = _find(environment)
+    """Returns a PettingZoo game's mask method, as a function of the agent."""
+    method = _find_mask_method(environment)
     if method is None or _can_take(method, "agent"):
         return method
     if not _can_take(method):
@@ -226,10 +222,10 @@ def agent_mask_method(environment: Any) -> Callable[[Hashable], Any] | None:
     return mask_of
 
 
-def _find(environment: Any) -> Callable[..., Any] | None:
-    """The outermost, since a wrapper that changes the actions must change the mask too."""
+def _find_mask_method(environment: Any) -> Callable[..., Any] | None:
+    """Returns the outermost one: a wrapper that changes the actions changes the mask."""
     for layer in layers(environment):
-        for name in _METHODS:
+        for name in _MASK_METHODS:
             # A property may not work before the first reset.
             if not isinstance(getattr(type(layer), name, None), property):
                 method: object = getattr(layer, name, None)
@@ -246,14 +242,6 @@ def _can_take(method: Callable[..., Any], *arguments: object) -> bool:
     return True
 
 
-Fold = Callable[[float, float], float]
-
-# How an episode's values become one.
-_FOLDS: dict[str, Fold] = {"last": lambda _, new: new, "sum": operator.add, "max": max, "min": min}
-_SEPARATOR = re.compile("[./]")
-_PATIENCE = 100  # episodes without a key, after which it may well be misspelt
-
-
 class _Key(NamedTuple):
     name: str
     fold: Fold | None  # Without one, every step counts.
@@ -261,6 +249,8 @@ class _Key(NamedTuple):
 
 
 class InfoStatistics:
+    """Turns the values under `env_settings.info_keys` into statistics."""
+
     def __init__(self, keys: Sequence[str]) -> None:
         self._keys = [_parse(key) for key in dict.fromkeys(keys)]
         self._gathered: list[Statistic] = []
@@ -270,7 +260,7 @@ class InfoStatistics:
         self._warned: set[str] = set()
 
     def add(self, info: Mapping[str, Any], agent: Hashable, has_ended: bool) -> None:
-        """Call it for each of an agent's steps, also when `info` is empty."""
+        """Takes the `info` of a step. Call it for every step, also with an empty one."""
         for key in self._keys:
             for name, value in self._numbers(key.name, _look_up(info, key.name)):
                 self._unseen.discard(key.name)
@@ -294,12 +284,12 @@ class InfoStatistics:
         self._under_way.clear()
 
     def take(self) -> Sequence[Statistic]:
-        """Everything that was completed since the last call."""
+        """Returns the statistics that were completed since the last call."""
         gathered, self._gathered = self._gathered, []
         return gathered
 
     def _numbers(self, name: str, value: Any) -> Iterator[tuple[str, float]]:
-        """A dict stands for all the numbers in it."""
+        """Yields the number under `name`, or all the numbers of a dict there."""
         if isinstance(value, Mapping):
             for key, part in value.items():
                 yield from self._numbers(f"{name}/{key}", part)
@@ -336,7 +326,7 @@ def _parse(written: str) -> _Key:
 
 
 def _look_up(info: Any, name: str) -> Any:
-    """A dot or a slash enters a dict, unless it is part of a key, as in `TimeLimit.truncated`."""
+    """Returns the value of a key, in which a dot or a slash may lead into a nested dict."""
     if not isinstance(info, Mapping):
         return None
     if name in info:

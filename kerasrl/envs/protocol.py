@@ -42,7 +42,7 @@ class Records(NamedTuple):
     scores: np.ndarray | None = None  # [N] float32; the game's own, if wrappers change `rewards`
 
     def may_be_walkovers(self) -> np.ndarray:
-        """[num_ended] bool: whether each end is an episode even if its agent was not playing."""
+        """Returns [num_ended] bool: whether an end counts even if its agent was not playing."""
         is_paid = self.rewards[: self.num_ended] != 0
         if self.group_rewards is not None:
             is_paid |= self.group_rewards[: self.num_ended] != 0
@@ -64,7 +64,7 @@ class Actions(NamedTuple):
 
 
 class Controller(Protocol):
-    """Called from one thread at a time, though not always from the same one."""
+    """Observes and answers exchanges. Called from one thread at a time, not always the same."""
 
     def observe(self, exchange: Exchange) -> bool:
         """Sees each exchange once. False pauses the environment before `decide`."""
@@ -74,7 +74,7 @@ class Controller(Protocol):
 
 
 class Environment(Protocol):
-    """Making one starts it without waiting for it, so that it loads while TensorFlow does."""
+    """A game that can be played. It starts as it is made, so it loads while TensorFlow does."""
 
     def run(self, controller: Controller) -> None:
         """Plays until `observe` returns False. The next call begins by deciding that exchange.
@@ -102,7 +102,7 @@ class KeepsScore(Protocol):
     """An environment that may know which of its agents play one game together."""
 
     def keep_score(self) -> Sequence[Mapping[str, float]] | None:
-        """A list that gains each game's returns by agent as it ends. None if agents play alone."""
+        """Returns a list that gains each finished game's returns. None if agents play alone."""
 
 
 @attrs.frozen(kw_only=True)
@@ -138,7 +138,7 @@ class EnvRecipe:
 
 @runtime_checkable
 class Postponing(Protocol):
-    """Leaves for later what its answer does not need."""
+    """A controller that leaves for later the work that its answer does not need."""
 
     def catch_up(self) -> None:
         """Does that work, best while the game is busy. If nobody asks, the next exchange does."""

@@ -8,9 +8,9 @@ import numpy as np
 
 from kerasrl.data.converters import ActionConverter, convert_action_mask, find_action_mask
 from kerasrl.data.specs import TeamKey
-from kerasrl.envs.making import Resets, flags_error, single_reward, step_error, unpack_reset
-from kerasrl.envs.observations import InfoStatistics, ObservationReader, Rows, mask_method
+from kerasrl.envs.observations import InfoStatistics, ObservationReader, SensorArrays, mask_method
 from kerasrl.envs.protocol import Actions, Exchange, Records
+from kerasrl.envs.resets import Resets, flags_error, single_reward, step_error, unpack_reset
 from kerasrl.envs.spaces import describe_spaces
 from kerasrl.envs.wrappers import OwnRewards, describe_source, with_scores
 from kerasrl.errors import EnvError
@@ -20,7 +20,7 @@ _NO_ENDS = np.zeros(0, bool)
 
 
 class SingleAgentAreas:
-    """An agent's id is the number of its copy."""
+    """Steps the copies one by one. An agent's id is the number of its copy."""
 
     def __init__(
         self, copies: Sequence[gymnasium.Env], team: TeamKey, settings: EnvSettings, resets: Resets
@@ -34,7 +34,7 @@ class SingleAgentAreas:
         self._mask_methods = [mask_method(copy) for copy in copies]
         self._has_mask_method = any(self._mask_methods)
         self._ids = np.arange(len(copies), dtype=np.int64)
-        self._latest: Rows = ()  # what the copies showed last; nothing before the first reset
+        self._latest: SensorArrays = ()  # what the copies showed last; nothing before the first reset
 
     def start(self) -> Exchange:
         first = self._reset(0)
@@ -140,7 +140,7 @@ class SingleAgentAreas:
         area: int,
         observation: Any,
         info: Mapping[str, Any],
-        rows: Rows,
+        rows: SensorArrays,
         masks: dict[int, np.ndarray],
     ) -> None:
         self._observations.write(rows, area, observation)

@@ -36,7 +36,7 @@ def describe_spaces(
     image_order: str = "auto",
     source: PythonSource | None = None,
 ) -> BehaviorSpec:
-    """One sensor for each array of the observation, and the action's arrays side by side."""
+    """Returns a spec with a sensor for each observed array, and the actions side by side."""
     actions = _describe_actions(action_space)
     texts = list(text_paths(observation_space))
     leaves = list(_leaves(observation_space, "observation", left_out=texts))
@@ -48,7 +48,7 @@ def describe_spaces(
 
 
 def text_paths(space: spaces.Space, path: NativePath = ()) -> Iterator[NativePath]:
-    """The parts of an observation that get no sensor: `Text`, or MiniGrid's mission."""
+    """Yields the parts of an observation that get no sensor: `Text`, or MiniGrid's mission."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key, part in _parts(space):
             yield from text_paths(part, (*path, key))
@@ -116,7 +116,7 @@ def _sensor(path: NativePath, space: _Leaf, image_order: str) -> SensorSpec:
 
 
 def _image_axes(shape: tuple[int, ...], has_pixels: bool, order: str) -> tuple[int, ...] | None:
-    """The axes in the order height, width, frames, channels; None if this is no image."""
+    """Returns the axes in the order height, width, frames, channels; None for no image."""
     axes: tuple[int, ...]
     if len(shape) == 2 and has_pixels:
         axes = (0, 1)
@@ -169,7 +169,7 @@ def _bounds(bounds: np.ndarray, *, inward: float) -> list[float]:
 
 
 def _choices(space: _Leaf) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """For each element, how many values it can take, and the first of them."""
+    """Returns, for each element, how many values it can take, and the first of them."""
     if isinstance(space, spaces.Discrete):
         return (int(space.n),), (int(space.start),)
     if isinstance(space, spaces.MultiDiscrete):

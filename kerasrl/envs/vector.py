@@ -7,14 +7,14 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from kerasrl.data.specs import TeamKey
-from kerasrl.envs.making import Resets, unpack_reset
 from kerasrl.envs.observations import InfoStatistics
 from kerasrl.envs.protocol import Actions, Exchange, Records, remarks
+from kerasrl.envs.resets import Resets, unpack_reset
 from kerasrl.envs.spaces import describe_spaces
 from kerasrl.envs.vector_batches import (
     FINAL_KEYS,
-    View,
-    ViewReader,
+    BatchReader,
+    Observed,
     read_numbers,
     split_info,
     write_actions,
@@ -25,6 +25,9 @@ from kerasrl.settings import ConstantSampler, EnvSettings
 
 _NO_ENDS = np.zeros(0, bool)
 _MAX_IDLE_STEPS = 100
+# An end that changes the observation more than the step after it counts 1 for same-step autoreset,
+# and any other -3. By chance, the sum reaches this in one game of a hundred million.
+_ENOUGH_JUMPS, _NO_JUMP = 30, -3
 _STALE_SAMPLERS = (
     "environment_parameters: this vector environment resets its copies itself, so a sampler is "
     "drawn from only once in each lesson. For new values in each episode, make it with the "
@@ -37,7 +40,7 @@ _CHANGED_BY_RESET = (
 
 
 class VectorAreas:
-    """An agent's id is the number of its copy.
+    """Steps a vector environment. An agent's id is the number of its copy.
 
     The autoreset mode says where the two sides of a reset are found:
 
@@ -59,8 +62,13 @@ class VectorAreas:
         self._resets = resets
         self._mode = _autoreset_mode(environment)
         self._is_mode_assumed = "autoreset_mode" not in environment.metadata
+        if self._is_mode_assumed:
+            remarks.info(
+                "The vector environment's metadata has no autoreset_mode, so it is told from play."
+            )
         self._own_rewards = OwnRewards.of([environment])
-        self._idle_steps = 0
+        self._idle_steps = self._jumps = 0
+        self._last_final = np.zeros(0)
         self._count = count = _count_copies(environment, settings)
         self._spec = describe_spaces(
             environment.single_observation_space,
@@ -68,7 +76,7 @@ class VectorAreas:
             image_order=settings.image_order,
             source=describe_source(environment, settings),
         )
-        self._reader = ViewReader(environment, self._spec)
+        self._reader = BatchReader(environment, self._spec)
         self._infos = InfoStatistics(settings.info_keys) if settings.info_keys else None
         self._ids = self._waiting = np.arange(count, dtype=np.int64)
         # A copy that sits out repeats its last action, which is sure to be in the space.
@@ -83,11 +91,12 @@ class VectorAreas:
         is_constant = all(isinstance(x, ConstantSampler) for x in self._parameters.values())
         if not is_constant and self._mode is not AutoresetMode.DISABLED:
             self._warn(_STALE_SAMPLERS)
-        self._first = self._latest = view = self._reader.read(*unpack_reset(self._reset_all()))
+        seen = self._reader.read(*unpack_reset(self._reset_all()))
+        self._first = self._previous = self._latest = seen
         self._waiting = self._ids
         if self._infos:
             self._infos.clear()
-        return Exchange({self._team: self._records(view, np.zeros(self._count, np.float32))})
+        return Exchange({self._team: self._records(seen, np.zeros(self._count, np.float32))})
 
     def step(self, actions: Mapping[TeamKey, Actions]) -> Exchange:
         environment, count, acting = self._environment, self._count, self._waiting
@@ -104,7 +113,7 @@ class VectorAreas:
         if self._is_mode_assumed and any(key in info for key in FINAL_KEYS):
             self._mode = AutoresetMode.SAME_STEP
 
-        view = self._reader.read(observations, info)
+        seen = self._reader.read(observations, info)
         rewards = read_numbers(rewards, np.float32, count, "rewards")
         terminated = read_numbers(terminated, bool, count, "terminations")
         is_over = terminated | read_numbers(truncated, bool, count, "truncations")
@@ -112,18 +121,18 @@ class VectorAreas:
         self._idle_steps = 0 if len(acting) else self._idle_steps + 1
         if len(acting) < count:
             resetting = np.delete(self._ids, acting)
-            self._check_resets(resetting, view, scores, is_over)
+            self._check_resets(resetting, seen, scores, is_over)
             rewards[resetting] = scores[resetting] = 0  # A wrapper may pay for that step.
         if self._infos:
             self._note_infos(self._infos, info, is_over)
 
         if np.count_nonzero(is_over):
             ended = acting[is_over[acting]]
-            records = self._cross_reset(view, rewards, info, is_over, ended, ~terminated[ended])
+            records = self._cross_reset(seen, rewards, info, is_over, ended, ~terminated[ended])
         else:
             self._waiting = self._ids
-            records = self._records(view, rewards)
-        self._latest = view
+            records = self._records(seen, rewards)
+        self._previous, self._latest = self._latest, seen
         statistics = self._infos.take() if self._infos else ()
         if self._resets.parameters != self._parameters and self._mode is not AutoresetMode.DISABLED:
             records = self._restart(records, np.setdiff1d(acting, np.flatnonzero(is_over)))
@@ -163,7 +172,7 @@ class VectorAreas:
         )
 
     def _check_resets(
-        self, resetting: np.ndarray, view: View, rewards: np.ndarray, is_over: np.ndarray
+        self, resetting: np.ndarray, seen: Observed, rewards: np.ndarray, is_over: np.ndarray
     ) -> None:
         """Stops if a step that should only have reset these copies was a step of their game."""
         if self._idle_steps > _MAX_IDLE_STEPS:
@@ -174,8 +183,10 @@ class VectorAreas:
             sign = "ended another"
         elif rewards[resetting].any():
             sign = "paid a reward"
-        elif (self._shows_start(self._latest) & ~self._shows_start(view))[resetting].any():
+        elif (self._shows_start(self._latest) & ~self._shows_start(seen))[resetting].any():
             sign = "moved on from the observation that episodes start with"
+        elif self._count_jumps(resetting, seen) >= _ENOUGH_JUMPS:
+            sign = "changes the observation less than the last one does, again and again"
         else:
             return
         raise EnvError(
@@ -184,68 +195,82 @@ class VectorAreas:
             "gymnasium.vector.AutoresetMode.SAME_STEP}. If that step only resets, write NEXT_STEP."
         )
 
-    def _shows_start(self, view: View) -> np.ndarray:
-        """[N] bool: which copies show what all of them began with, if that was one observation."""
+    def _count_jumps(self, resetting: np.ndarray, seen: Observed) -> int:
+        """Updates and returns the evidence that last steps jump to new episodes."""
+        before, final, after = (
+            np.hstack([rows[resetting].reshape(len(resetting), -1) for rows in x.observations])
+            for x in (self._previous, self._latest, seen)
+        )
+        for last, end, following in zip(before, final.astype(float), after, strict=True):
+            # A game may show one placeholder at every end, which says nothing.
+            if not np.array_equal(end, self._last_final):
+                has_jumped = np.abs(end - last).sum() > np.abs(following - end).sum()
+                self._jumps += 1 if has_jumped else _NO_JUMP
+            self._last_final = end
+        return self._jumps
+
+    def _shows_start(self, seen: Observed) -> np.ndarray:
+        """Returns [N] bool: which copies show the one observation that all began with."""
         shows = np.full(self._count, self._count > 1)
-        for rows, first in zip(view.observations, self._first.observations, strict=True):
+        for rows, first in zip(seen.observations, self._first.observations, strict=True):
             axes = tuple(range(1, rows.ndim))
             shows &= (rows == first[0]).all(axis=axes) & (first == first[0]).all()
         return shows
 
     def _cross_reset(
         self,
-        view: View,
+        seen: Observed,
         rewards: np.ndarray,
         info: Mapping[str, Any],
         is_over: np.ndarray,
         ended: np.ndarray,
         truncated: np.ndarray,
     ) -> Records:
-        """The final steps of the `ended` copies, followed by the copies that wait."""
+        """Returns the last records of the `ended` copies, then those of the waiting."""
         if self._mode is AutoresetMode.SAME_STEP:
             finals = self._reader.read_finals(
                 info, ended, None if truncated.any() else self._latest
             )
         else:
             _reject_final_observations(info, self._mode)
-            finals = tuple([rows[ended] for rows in view.observations])
+            finals = tuple([rows[ended] for rows in seen.observations])
         if self._mode is AutoresetMode.NEXT_STEP:
             self._waiting = np.flatnonzero(~is_over)
         elif self._mode is AutoresetMode.DISABLED:
-            view = self._reset_some(view, is_over)
+            seen = self._reset_some(seen, is_over)
 
         waiting = self._waiting
         ids = np.concatenate((ended, waiting))
         observations = [
             np.concatenate((final, rows.take(waiting, axis=0)))
-            for final, rows in zip(finals, view.observations, strict=True)
+            for final, rows in zip(finals, seen.observations, strict=True)
         ]
         rewards = np.concatenate((rewards[ended], np.where(is_over, 0, rewards)[waiting]))
-        masks = None if view.masks is None else view.masks[ids]
+        masks = None if seen.masks is None else seen.masks[ids]
         if masks is not None:
             masks[: len(ended)] = True
         return Records(self._spec, len(ended), ids, tuple(observations), rewards, truncated, masks)
 
-    def _records(self, view: View, rewards: np.ndarray) -> Records:
-        return Records(self._spec, 0, self._ids, view.observations, rewards, _NO_ENDS, view.masks)
+    def _records(self, seen: Observed, rewards: np.ndarray) -> Records:
+        return Records(self._spec, 0, self._ids, seen.observations, rewards, _NO_ENDS, seen.masks)
 
-    def _reset_some(self, view: View, is_over: np.ndarray) -> View:
-        """The other copies keep their masks, which the `info` of such a reset leaves out."""
+    def _reset_some(self, seen: Observed, is_over: np.ndarray) -> Observed:
+        """Resets the copies that are over. The others keep their masks."""
         options = {**(self._resets.arguments(0)["options"] or {}), "reset_mask": is_over.copy()}
         fresh = self._reader.read(*unpack_reset(self._environment.reset(options=options)))
-        for rows, first_rows in zip(view.observations, fresh.observations, strict=True):
+        for rows, first_rows in zip(seen.observations, fresh.observations, strict=True):
             rows[is_over] = first_rows[is_over]
             if not np.array_equal(rows, first_rows, equal_nan=True):
                 self._warn(_CHANGED_BY_RESET)
-        if view.masks is None and fresh.masks is None:
-            return view
-        old, new = (True if masks is None else masks for masks in (view.masks, fresh.masks))
-        return view._replace(masks=np.where(is_over[:, np.newaxis], new, old))
+        if seen.masks is None and fresh.masks is None:
+            return seen
+        old, new = (True if masks is None else masks for masks in (seen.masks, fresh.masks))
+        return seen._replace(masks=np.where(is_over[:, np.newaxis], new, old))
 
     def _note_infos(
         self, infos: InfoStatistics, info: Mapping[str, Any], is_over: np.ndarray
     ) -> None:
-        """In same-step mode, a last step's own `info` lies within that of the reset."""
+        """Adds each copy's `info`. In same-step mode, a last step's is `final_info`."""
         each, ends = split_info(info, self._count), is_over.tolist()
         for row in self._waiting.tolist():
             infos.add(each[row] | (each[row].get("final_info") or {}), row, ends[row])
@@ -277,7 +302,7 @@ def _autoreset_mode(environment: VectorEnv) -> AutoresetMode:
 
 
 def _reject_final_observations(info: Mapping[str, Any], mode: AutoresetMode) -> None:
-    """Taking a same-step environment for another kind would let each last step cross a reset."""
+    """Refuses a same-step environment that declares another mode."""
     if any(key in info for key in FINAL_KEYS):
         raise EnvError(
             "The vector environment puts final observations into its info, as in same-step "

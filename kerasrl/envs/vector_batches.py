@@ -21,6 +21,70 @@ from kerasrl.envs.observations import SpaceCheck, mask_method
 from kerasrl.envs.protocol import Actions
 from kerasrl.errors import EnvError
 
+FINAL_KEYS = ("final_obs", "final_observation")  # The second is from before Gymnasium 1.0.
+_MASK_METHOD = "action_masks"
+
+
+class Observed(NamedTuple):
+    """What all the copies show at one moment."""
+
+    observations: tuple[np.ndarray, ...]  # per sensor [N, *shape]
+    masks: np.ndarray | None  # [N, choices]
+
+
+class BatchReader:
+    """Reads and checks a vector environment's observations and masks."""
+
+    def __init__(self, environment: VectorEnv, spec: BehaviorSpec) -> None:
+        self._count = int(environment.num_envs)
+        self._space = environment.single_observation_space
+        self._actions = spec.actions
+        self._converter = BatchConverter(spec.sensors)
+        self._check = SpaceCheck(self._space, spec.sensors)
+        self._checked = 0
+        self._ask_masks = _mask_method(environment) if spec.actions.branches else None
+        self._everyone = np.ones(self._count, bool)
+
+    def read(self, observations: Any, info: Mapping[str, Any]) -> Observed:
+        rows = self._converter.read(observations, self._count)
+        if self._check.is_active:  # One copy at a time, so that it sees many steps.
+            self._check.check(row_of(observations, self._checked % self._count, self._count))
+            self._checked += 1
+        return Observed(rows, self._masks(observations, info) if self._actions.branches else None)
+
+    def read_finals(
+        self, info: Mapping[str, Any], ended: np.ndarray, stand_in: Observed | None
+    ) -> tuple[np.ndarray, ...]:
+        """Returns same-step mode's final observations, given by copy or as a batch.
+
+        Args:
+            stand_in: Serves if there are none. No value is estimated from a true end.
+        """
+        finals = next((info[key] for key in FINAL_KEYS if key in info), None)
+        is_unbatched = isinstance(finals, np.ndarray) and finals.dtype == object
+        if finals is None or (is_unbatched and any(final is None for final in finals[ended])):
+            if stand_in:
+                return tuple([rows[ended] for rows in stand_in.observations])
+            raise EnvError(
+                "The vector environment's autoreset mode is same-step, but an episode was cut off "
+                "without its final observation in info['final_obs']. Put it there, or correct "
+                "metadata['autoreset_mode']."
+            )
+        if not is_unbatched:
+            return tuple([rows[ended] for rows in self._converter.read(finals, self._count)])
+        empty: Any = create_empty_array(self._space, len(ended))
+        batch = concatenate(self._space, list(finals[ended]), empty)
+        return self._converter.read(batch, len(ended))
+
+    def _masks(self, observations: Any, info: Mapping[str, Any]) -> np.ndarray | None:
+        if isinstance(observations, dict) and MASK_KEY in observations:
+            return read_masks(observations[MASK_KEY], self._everyone, self._actions)
+        for key in (MASK_KEY, _MASK_METHOD):
+            if info.get(key) is not None:
+                return read_masks(info[key], given_rows(info, key, self._count), self._actions)
+        masks = self._ask_masks() if self._ask_masks else None
+        return None if masks is None else read_masks(masks, self._everyone, self._actions)
+
 
 class BatchConverter:
     """Copies a batch of observations, so that the environment may go on to reuse its arrays."""
@@ -30,7 +94,7 @@ class BatchConverter:
         self._warned: set[NativePath] = set()
 
     def read(self, batch: Any, count: int) -> tuple[np.ndarray, ...]:
-        """Per sensor [count, *shape]."""
+        """Returns [count, *shape] for each sensor."""
         return tuple([self._read_sensor(batch, sensor, count) for sensor in self._sensors])
 
     def _read_sensor(self, batch: Any, sensor: SensorSpec, count: int) -> np.ndarray:
@@ -62,7 +126,7 @@ class BatchConverter:
 
 
 def read_numbers(values: Any, dtype: type, count: int, what: str) -> np.ndarray:
-    """[count], a copy."""
+    """Returns a copy of `values` as [count]."""
     try:
         return np.array(values, dtype).reshape(count)
     except (TypeError, ValueError):
@@ -73,7 +137,7 @@ def read_numbers(values: Any, dtype: type, count: int, what: str) -> np.ndarray:
 
 
 def read_masks(batch: Any, given: np.ndarray, spec: ActionSpec) -> np.ndarray:
-    """[N, choices] bool. A copy that has `given` no mask may do anything."""
+    """Returns [N, choices] bool. A copy that has `given` no mask may do anything."""
     count = len(given)
     try:
         allowed = np.concatenate([x.reshape(count, -1) for x in _mask_parts(batch, spec)], axis=1)
@@ -91,7 +155,7 @@ def read_masks(batch: Any, given: np.ndarray, spec: ActionSpec) -> np.ndarray:
 
 
 def write_actions(actions: Actions, spec: ActionSpec, single_space: Space) -> Any:
-    """A new member of the batched action space."""
+    """Returns the actions as a new member of the batched action space."""
     discrete = actions.discrete + spec.starts if any(spec.starts) else actions.discrete
     if not (whole := spec.native[0]).path:  # Most spaces are one array, and this is much quicker.
         values = actions.continuous if whole.is_continuous else discrete
@@ -112,7 +176,7 @@ def is_batch(values: Any, count: int) -> bool:
 
 
 def row_of(batch: Any, row: int, count: int) -> Any:
-    """One copy's part of a batch, nested as that is. What is no batch is the same for all."""
+    """Returns one copy's part of a nested batch. What is no batch is the same for all."""
     if isinstance(batch, Mapping):
         return {key: row_of(part, row, count) for key, part in batch.items()}
     if isinstance(batch, tuple):
@@ -159,14 +223,14 @@ def _misfit(source: NativeObservation, problem: str) -> EnvError:
 
 
 def given_rows(info: Mapping[str, Any], key: str, count: int) -> np.ndarray:
-    """[count] bool: which copies have a value under `key`."""
+    """Returns [count] bool: which copies have a value under `key`."""
     if f"_{key}" in info:
         return np.asarray(info[f"_{key}"], bool)
     return np.full(count, info.get(key) is not None)
 
 
 def split_info(info: Mapping[str, Any], count: int) -> list[dict[str, Any]]:
-    """What each copy would have returned on its own."""
+    """Returns the `info` that each copy would have returned on its own."""
     infos: list[dict[str, Any]] = [{} for _ in range(count)]
     for key, values in info.items():
         if str(key).startswith("_") and key[1:] in info:
@@ -180,71 +244,8 @@ def split_info(info: Mapping[str, Any], count: int) -> list[dict[str, Any]]:
     return infos
 
 
-FINAL_KEYS = ("final_obs", "final_observation")  # The second is from before Gymnasium 1.0.
-_MASK_METHOD = "action_masks"
-
-
-class View(NamedTuple):
-    """What all the copies show at one moment."""
-
-    observations: tuple[np.ndarray, ...]  # per sensor [N, *shape]
-    masks: np.ndarray | None  # [N, choices]
-
-
-class ViewReader:
-    def __init__(self, environment: VectorEnv, spec: BehaviorSpec) -> None:
-        self._count = int(environment.num_envs)
-        self._space = environment.single_observation_space
-        self._actions = spec.actions
-        self._converter = BatchConverter(spec.sensors)
-        self._check = SpaceCheck(self._space, spec.sensors)
-        self._checked = 0
-        self._ask_masks = _mask_method(environment) if spec.actions.branches else None
-        self._everyone = np.ones(self._count, bool)
-
-    def read(self, observations: Any, info: Mapping[str, Any]) -> View:
-        rows = self._converter.read(observations, self._count)
-        if self._check.is_active:  # One copy at a time, so that it sees many steps.
-            self._check.look_at(row_of(observations, self._checked % self._count, self._count))
-            self._checked += 1
-        return View(rows, self._masks(observations, info) if self._actions.branches else None)
-
-    def read_finals(
-        self, info: Mapping[str, Any], ended: np.ndarray, stand_in: View | None
-    ) -> tuple[np.ndarray, ...]:
-        """Those of same-step autoreset. Gymnasium gives an object for each copy, ALE a batch.
-
-        Args:
-            stand_in: Serves if there are none. No value is estimated from a true end.
-        """
-        finals = next((info[key] for key in FINAL_KEYS if key in info), None)
-        is_unbatched = isinstance(finals, np.ndarray) and finals.dtype == object
-        if finals is None or (is_unbatched and any(final is None for final in finals[ended])):
-            if stand_in:
-                return tuple([rows[ended] for rows in stand_in.observations])
-            raise EnvError(
-                "The vector environment's autoreset mode is same-step, but an episode was cut off "
-                "without its final observation in info['final_obs']. Put it there, or correct "
-                "metadata['autoreset_mode']."
-            )
-        if not is_unbatched:
-            return tuple([rows[ended] for rows in self._converter.read(finals, self._count)])
-        empty: Any = create_empty_array(self._space, len(ended))
-        batch = concatenate(self._space, list(finals[ended]), empty)
-        return self._converter.read(batch, len(ended))
-
-    def _masks(self, observations: Any, info: Mapping[str, Any]) -> np.ndarray | None:
-        if isinstance(observations, dict) and MASK_KEY in observations:
-            return read_masks(observations[MASK_KEY], self._everyone, self._actions)
-        for key in (MASK_KEY, _MASK_METHOD):
-            if info.get(key) is not None:
-                return read_masks(info[key], given_rows(info, key, self._count), self._actions)
-        masks = self._ask_masks() if self._ask_masks else None
-        return None if masks is None else read_masks(masks, self._everyone, self._actions)
-
-
 def _mask_method(environment: VectorEnv) -> Callable[[], Any] | None:
-    """Its own, or that of the copies in a SyncVectorEnv or AsyncVectorEnv."""
+    """Returns the environment's mask method, or one that asks each of its copies."""
     if method := mask_method(environment):
         return method
     if isinstance(environment.unwrapped, SyncVectorEnv):

@@ -1,7 +1,8 @@
-"""Wrappers: applies `env_settings.wrappers`, and looks through any that an environment has."""
+"""Applies `env_settings.wrappers`, and looks through wrappers for normalizers and rewards."""
 
 import inspect
 import logging
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -19,6 +20,9 @@ from kerasrl.system.plugins import load_object, user_code
 logger = logging.getLogger(__name__)
 
 _ROUNDING = 1e-3
+# A game may well have a mean, a deviation and a count of its own, so a name must tell too.
+_NORMALIZER_WORDS = re.compile(r"norm(?!al)|normali|standardi|whiten|(obs\w*|running)_?(mean|rms)")
+_REWARD_WORDS = re.compile(r"(^|_)(ret|rew)|Ret|Rew")
 # `gymnasium.make` adds these, and they leave rewards alone.
 _TRANSPARENT = (
     gymnasium.wrappers.OrderEnforcing,
@@ -28,7 +32,7 @@ _TRANSPARENT = (
 
 
 def wrap(environment: Any, wrappers: Sequence[Plugin]) -> Any:
-    """The first of `wrappers` is the innermost."""
+    """Applies the wrappers, of which the first is the innermost."""
     for index, wrapper in enumerate(wrappers):
         setting, path = f"env_settings.wrappers[{index}]", wrapper.import_path
         make = load_object(path, setting=setting)
@@ -49,33 +53,8 @@ def wrap(environment: Any, wrappers: Sequence[Plugin]) -> Any:
     return environment
 
 
-def describe_source(environment: Any, settings: EnvSettings) -> PythonSource:
-    """What a model's metadata says of the environment. Options may be private, and stay out."""
-    listed = [wrapper.import_path for wrapper in settings.wrappers]
-    built_in = [x for x in running_normalizers(environment) if _name(x) not in map(_name, listed)]
-    return PythonSource(settings.env_path, (*dict.fromkeys(built_in), *listed))
-
-
-def warn_of_missing_wrappers(model: object, trained: BehaviorSpec, played: BehaviorSpec) -> None:
-    """For a `model` that is about to play without a wrapper that it was trained under."""
-    if trained.source and played.source:
-        present = set(map(_name, played.source.wrappers))
-        if missing := [path for path in trained.source.wrappers if _name(path) not in present]:
-            logger.warning(
-                "%s was trained under %s, and plays without. Unless the environment applies "
-                "that itself, list it in env_settings.wrappers and give that file with --config.",
-                model,
-                ", ".join(missing),
-            )
-
-
-def _name(import_path: str) -> str:
-    """One class may be imported from several modules."""
-    return import_path.partition(":")[2]
-
-
 def _fitted(options: Mapping[str, Any], make: Callable[..., Any]) -> dict[str, Any]:
-    """YAML has only lists, but Gymnasium's wrappers insist on the tuple or array they declare."""
+    """Checks a wrapper's options, and makes YAML's lists the tuples or arrays that it declares."""
     signature = inspect.signature(make)
     signature.bind("environment", **options)
     fitted = dict(options)
@@ -96,6 +75,31 @@ def _advice(make: Any) -> str:
     return f"Its options are {', '.join(names)}." if names else "It takes no options."
 
 
+def describe_source(environment: Any, settings: EnvSettings) -> PythonSource:
+    """Returns what a model records of the environment. Options may be private, and stay out."""
+    listed = [wrapper.import_path for wrapper in settings.wrappers]
+    built_in = [x for x in _running_normalizers(environment) if _name(x) not in map(_name, listed)]
+    return PythonSource(settings.env_path, (*dict.fromkeys(built_in), *listed))
+
+
+def warn_of_missing_wrappers(model: object, trained: BehaviorSpec, played: BehaviorSpec) -> None:
+    """Warns if `model` is to play without a wrapper that it was trained under."""
+    if trained.source and played.source:
+        present = set(map(_name, played.source.wrappers))
+        if missing := [path for path in trained.source.wrappers if _name(path) not in present]:
+            logger.warning(
+                "%s was trained under %s, and plays without. Unless the environment applies "
+                "that itself, list it in env_settings.wrappers and give that file with --config.",
+                model,
+                ", ".join(missing),
+            )
+
+
+def _name(import_path: str) -> str:
+    """Returns the name without its module, since several modules may export one class."""
+    return import_path.partition(":")[2]
+
+
 def is_environment(thing: object) -> bool:
     # Whatever made a PettingZoo environment has imported the package.
     pettingzoo = sys.modules.get("pettingzoo")
@@ -104,7 +108,7 @@ def is_environment(thing: object) -> bool:
 
 
 def layers(environment: Any) -> Iterator[Any]:
-    """From the outermost wrapper to the game, also through an adapter that keeps it as `env`."""
+    """Yields each wrapper from the outermost, then the game. An adapter's `env` counts too."""
     seen = set()
     while is_environment(environment) and id(environment) not in seen:
         seen.add(id(environment))
@@ -113,26 +117,10 @@ def layers(environment: Any) -> Iterator[Any]:
         environment = next(filter(is_environment, held), None)
 
 
-def running_normalizers(environment: Any) -> Iterator[str]:
-    """Yields the import paths of Gymnasium's, and of others that keep a mean, spread and count."""
-    for layer in layers(environment):
-        # A vector environment's copies may lie in other processes, and can only be asked.
-        is_batch = isinstance(layer, SyncVectorEnv | AsyncVectorEnv)
-        if is_batch and _any_copy_has(layer, "obs_rms") and not _are_frozen(layer):
-            yield "gymnasium.wrappers:NormalizeObservation"
-        kind = type(layer)
-        is_frozen = hasattr(kind, "update_running_mean") and not layer.update_running_mean
-        for name, held in {kind.__name__: layer, **vars(layer)}.items():
-            is_inner = held is not layer and hasattr(type(held), "unwrapped")
-            is_for_rewards = any(word in name.lower() for word in ("ret", "rew"))
-            if not (is_frozen or is_inner or is_for_rewards) and _is_running_moments(held):
-                yield f"{kind.__module__}:{kind.__name__}"
-
-
 def check_normalizers(environment: Any, recipe: EnvRecipe) -> None:
     """Refuses to train a model that could not play without statistics that are saved nowhere."""
-    for import_path in running_normalizers(environment):
-        name = import_path.partition(":")[2]
+    for import_path in _running_normalizers(environment):
+        name = _name(import_path)
         fault = f"{name} normalizes observations by running statistics that no model holds"
         if not recipe.trains:
             remarks.warning("%s. They start anew here, so the first episodes score low.", fault)
@@ -154,6 +142,25 @@ def check_normalizers(environment: Any, recipe: EnvRecipe) -> None:
         )
 
 
+def _running_normalizers(environment: Any) -> Iterator[str]:
+    """Yields the import path of each layer that keeps running moments of observations."""
+    for layer in layers(environment):
+        # A vector environment's copies may lie in other processes, and can only be asked.
+        is_batch = isinstance(layer, SyncVectorEnv | AsyncVectorEnv)
+        if is_batch and _any_copy_has(layer, "obs_rms") and not _are_frozen(layer):
+            yield "gymnasium.wrappers:NormalizeObservation"
+        kind = type(layer)
+        is_frozen = hasattr(kind, "update_running_mean") and not layer.update_running_mean
+        for name, held in {kind.__name__: layer, **vars(layer)}.items():
+            is_inner = held is not layer and hasattr(type(held), "unwrapped")
+            if is_frozen or is_inner or _REWARD_WORDS.search(name) or not _has_moments(held):
+                continue
+            names = " ".join([kind.__name__, name, type(held).__name__, *map(str, vars(held))])
+            is_wrappers_own = layer is not layer.unwrapped and "mean" in vars(held)
+            if is_wrappers_own or _NORMALIZER_WORDS.search(names.lower()):
+                yield f"{kind.__module__}:{kind.__name__}"
+
+
 def _are_frozen(batch: Any) -> bool:
     switch = "update_running_mean"
     return _any_copy_has(batch, switch) and not any(batch.call(switch))
@@ -163,7 +170,7 @@ def _any_copy_has(batch: Any, attribute: str) -> bool:
     return any(batch.call("has_wrapper_attr", attribute))
 
 
-def _is_running_moments(thing: object) -> bool:
+def _has_moments(thing: object) -> bool:
     names = {str(name).rpartition("_")[2] for name in getattr(thing, "__dict__", ())}
     has_spread = bool(names & {"var", "variance", "std", "m2", "M2"})
     return "mean" in names and has_spread and bool(names & {"count", "n"})
@@ -181,7 +188,7 @@ class OwnRewards:
 
     @staticmethod
     def of(copies: Sequence[Any]) -> "OwnRewards | None":
-        """Takes single environments or one vector environment. None if nothing wraps them."""
+        """Watches single environments, or one vector environment. None if nothing wraps them."""
         inner = copies[0].unwrapped
         count = int(inner.num_envs) if isinstance(inner, VectorEnv) else len(copies)
         singles = inner.envs if isinstance(inner, SyncVectorEnv) else copies
@@ -217,7 +224,7 @@ def with_scores(records: Records, earned: np.ndarray) -> Records:
 
 
 class _CountingStep:
-    """A class, so that a game stays fit to be copied and pickled."""
+    """A `step` that adds up its rewards. Unlike a closure, it can be copied and pickled."""
 
     def __init__(self, step: Any, earned: np.ndarray) -> None:
         self._step, self._earned = step, earned

@@ -46,8 +46,10 @@ def open_environment(recipe: EnvRecipe) -> Environment:
         )
     if recipe.settings.vectorized and (kind.exports_for_unity or kind.has_named_agents):
         raise ConfigError("env_settings.vectorized is for Gymnasium. Remove it.")
-    if kind.open:
-        return kind.open(recipe)
+    if not kind.exports_for_unity:
+        from kerasrl.envs.python_environment import PythonEnvironment
+
+        return PythonEnvironment(recipe)
     from kerasrl.unity.environment import UnityEnvironment
 
     return UnityEnvironment(recipe)

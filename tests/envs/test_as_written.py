@@ -228,6 +228,11 @@ class Standardized(gymnasium.Wrapper):
         self.running_mean, self.running_var, self.count = 0, 1, 0
 
 
+def with_own_statistics(game):
+    game.statistics = gymnasium.wrappers.utils.RunningMeanStd()
+    return game
+
+
 def in_a_batch(game):
     return gymnasium.vector.SyncVectorEnv([lambda: gymnasium.wrappers.NormalizeObservation(game)])
 
@@ -237,12 +242,21 @@ def in_a_batch(game):
     [
         gymnasium.wrappers.NormalizeObservation,
         lambda game: gymnasium.wrappers.TimeLimit(Standardized(game), 9),
+        type("DiscreteGauge", (Standardized,), {}),
+        with_own_statistics,
         in_a_batch,
     ],
 )
 def test_training_under_running_statistics_is_refused_however_deep_they_lie(wrapper):
     with pytest.raises(ConfigError, match=r"Remove it from the code .*`normalize: true`"):
         opened(lambda: wrapper(Counter()))
+
+
+@pytest.mark.parametrize("names", ["mean std n", "demand_mean demand_std step_count"])
+def test_a_games_own_mean_and_deviation_are_no_normalizer(names):
+    game = type("NormalBandit", (Counter,), {})()
+    vars(game).update(dict.fromkeys(names.split(), 1))
+    assert only(exchanges_of(2, lambda: game)[1]).rewards.tolist() == [1]
 
 
 def test_frozen_statistics_and_those_of_rewards_are_trained_under(warned):

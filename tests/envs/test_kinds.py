@@ -4,32 +4,12 @@ import sys
 
 import gymnasium
 import pytest
-import yaml
 
 from kerasrl.cli.init import survey
-from kerasrl.cli.main import main
-from kerasrl.envs import kinds
-from kerasrl.envs.kinds import EnvKind, is_same_environment, missing_paths
-from kerasrl.envs.making import Maker
+from kerasrl.envs.kinds import is_same_environment
 from kerasrl.envs.protocol import EnvRecipe
-from kerasrl.envs.python_environment import PythonEnvironment
 from kerasrl.rollout.pool import open_environment
-from kerasrl.settings import EnvSettings, load_settings
-
-
-def test_a_new_kind_is_one_record_and_a_way_to_open_it(monkeypatch, capsys):
-    def open_classic(recipe):
-        maker = Maker.of_env_path(recipe, lambda at, _: gymnasium.make(f"{at.module}-v1"))
-        return PythonEnvironment(recipe, maker)
-
-    kind = EnvKind(name="classic", prefix="classic:", open=open_classic)
-    monkeypatch.setattr(kinds, "PREFIXED_KINDS", [*kinds.PREFIXED_KINDS, kind])
-
-    assert main(["init", "--env", "classic:CartPole", "--output", "-"]) == 0
-
-    run = load_settings(yaml.safe_load(capsys.readouterr().out))
-    assert (run.env_settings.env_path, list(run.behaviors)) == ("classic:CartPole", ["CartPole"])
-    assert missing_paths(run) == []  # It is not taken for a player.
+from kerasrl.settings import EnvSettings
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,6 @@
+import sys
+from types import SimpleNamespace
+
 import gymnasium
 import numpy as np
 import pytest
@@ -224,9 +227,35 @@ class Clocks(gymnasium.vector.VectorEnv):
         return self.time[:, None], [self.pay] * 2, self.time == 0, [False] * 2, {}
 
 
+class Walks(Clocks):
+    """Unpaid steps of 0.01 from random places. `ending` says what an episode's last step shows."""
+
+    def __init__(self, ending):
+        super().__init__(3, pay=0)
+        self.ending, self.rng = ending, np.random.default_rng(0)
+
+    def reset(self, **_):
+        self.time, self.places = 0, self.rng.random((2, 1))
+        return self.places, {}
+
+    def step(self, actions):
+        self.time, self.places = self.time + 1, self.places + 0.01
+        is_over = self.time == self.length
+        if self.time > self.length or (is_over and self.ending == "the next start"):
+            self.reset()
+        shown = self.places * (not is_over or self.ending != "zeros")
+        return shown, [0] * 2, [is_over] * 2, [False] * 2, {}
+
+
+@pytest.mark.parametrize("ending", ["the last place", "zeros"])
+def test_an_undeclared_reset_in_the_next_step_is_left_alone(ending):
+    assert len(exchanges_of(400, lambda: Walks(ending))) == 400
+
+
 @pytest.mark.parametrize(
     ("game", "sign"),
     [
+        (Walks("the next start"), "changes the observation less"),
         (Clocks(3, pay=1), "paid a reward"),
         (Clocks(1, pay=0), "ended another"),
         (Clocks(3, pay=0), "moved on"),
@@ -260,6 +289,28 @@ def test_scores_are_the_games_own_rewards_whatever_wraps_it(mode):
     ):
         assert only(wrapped).scores.tolist() == only(plain).rewards.tolist()
         assert only(wrapped).rewards.tolist() == only(plain).rewards.clip(max=1).tolist()
+
+
+class Atari(Clocks):
+    """Like ALE's vector environment, it clips its rewards of 5 unless it is told not to."""
+
+    __module__ = "ale_py.vector_env"
+
+    def __init__(self, num_envs=2, reward_clipping=True):
+        super().__init__(9, pay=1 if reward_clipping else 5, autoreset_mode=SAME)
+
+
+@pytest.mark.filterwarnings("ignore:.*latest versioned")
+@pytest.mark.parametrize("name", ["Arcade-v5", "Arcade"])
+def test_atari_learns_from_clipped_rewards_and_scores_whole_ones(name, monkeypatch, warned):
+    spec = gymnasium.envs.registration.EnvSpec("Arcade-v5", vector_entry_point="ale_py.a:Atari")
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    monkeypatch.setitem(sys.modules, "ale_py.a", SimpleNamespace(Atari=Atari))
+    step = only(exchanges_of(2, env_path=f"gym:{name}", vectorized=True, num_areas=2)[1])
+    assert (step.rewards.tolist(), step.scores.tolist(), warned) == ([1, 1], [5, 5], [])
+
+    exchanges_of(2, Atari)
+    assert "reward_clipping=False" in warned[0]
 
 
 def test_a_factory_that_fixes_its_own_count_is_played_as_it_is(warned):
