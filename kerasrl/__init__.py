@@ -60,7 +60,7 @@ if TYPE_CHECKING:
 else:  # Hidden from type checkers, which would otherwise accept any misspelt name.
 
     def __getattr__(name: str) -> object:
-        from kerasrl.system.windows_errors import explaining_dll_failures
+        from kerasrl.system.windows import explaining_dll_failures
 
         with explaining_dll_failures():
             match name:

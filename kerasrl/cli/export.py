@@ -75,7 +75,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _choose(args: argparse.Namespace) -> list["SavedBehavior"]:
-    """One checkpoint of each behavior that is meant, all found before anything is written."""
+    """Returns one checkpoint of each behavior that is meant, before anything is written."""
     from kerasrl.store.finding import find_checkpoint
     from kerasrl.store.folder import RunFolder, run_or_path
 
@@ -109,24 +109,25 @@ def _export(saved: "SavedBehavior", destination: Path | None, args: argparse.Nam
     from kerasrl.export import unity_check
     from kerasrl.export.exporter import PolicyCopy
     from kerasrl.export.onnx_file import read_onnx
-    from kerasrl.store.finding import is_newest, model_paths
-    from kerasrl.store.folder import serving_path
+    from kerasrl.store.finding import model_paths
+    from kerasrl.store.folder import BEST, serving_path
 
+    is_best = args.best or (saved.is_best and args.run.endswith(f"{BEST}.onnx"))
     is_outdated = saved.spec.target is ExportTarget.UNITY or _has_assumed_scale(saved.spec)
-    spec = _with_latest_game(saved) if args.best or is_outdated else saved.spec
+    spec = _with_latest_game(saved) if is_best or is_outdated else saved.spec
     spec = attrs.evolve(spec, target=args.unity_package or spec.target)
     policy = PolicyCopy(saved.behavior, spec, saved.settings)
     export = functools.partial(policy.export, saved.read_variables(), saved.step)
-    paths, version = [] if destination else model_paths(saved, best=args.best), None
+    paths, version = [] if destination else model_paths(saved, best=is_best), None
     if args.deterministic:
         with scratch_folder() as scratch:
             export([scratch / "model.onnx"], None, None)
             paths = [unity_check.write_deterministic(read_onnx(scratch / "model.onnx"), paths[0])]
+    elif destination or args.serve or _is_latest(saved):
+        version = export(paths, destination or serving_path(saved.path.parent), None)
     else:
-        # A server takes the highest version, so only the newest checkpoint gets one unasked.
-        is_served = args.serve or is_newest(saved)
-        own_base_path = serving_path(saved.path.parent) if is_served else None
-        version = export(paths, destination or own_base_path, None)
+        export(paths, None, None)
+        logger.info("It is an older checkpoint, so what is served stays. --serve changes that.")
     for path in filter(None, [*map(newest_model, paths), version]):
         logger.info("Exported '%s' at step %d to %s", saved.behavior, saved.step, path)
     if paths and spec.target.is_unity:
@@ -141,12 +142,19 @@ def _export(saved: "SavedBehavior", destination: Path | None, args: argparse.Nam
         )
 
 
+def _is_latest(saved: "SavedBehavior") -> bool:
+    """Whether no later checkpoint lies beside it, in a run or in a copy of a behavior's folder."""
+    from kerasrl.store.finding import find_checkpoint, is_newest
+
+    return is_newest(saved) and find_checkpoint(saved.path.parent, None).serial == saved.serial
+
+
 def _has_assumed_scale(spec: BehaviorSpec) -> bool:
     return any(sensor.divisor_is_assumed for sensor in spec.sensors)
 
 
 def _with_latest_game(saved: "SavedBehavior") -> BehaviorSpec:
-    """Its spec, for the package and the order of sensors that its run was last resumed with."""
+    """Returns its spec, for the package and the order of sensors of the run's last resume."""
     from kerasrl.data.alignment import as_fed_by
     from kerasrl.store.finding import newest_beside
 

@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    """Exits with 1 for an ONNX file that Unity would not accept, or that its package misplays."""
+    """Describes the model. Returns 1 if Unity would refuse an ONNX file, or play it wrongly."""
     from kerasrl.export.runtimes import find_model
 
     path = find_model(user_path(args.model), args.behavior)
@@ -46,7 +46,7 @@ def _show_onnx(path: Path, package: ExportTarget | None) -> int:
     recorded = recorded_metadata(model, path)
     producer = f"{model.producer_name} {model.producer_version}".strip() or "an unknown program"
     kind = f"ONNX, opset {onnx_file.opset(model)}, IR {model.ir_version}, by {producer}"
-    print_line(f"{path}\n{kind}", sys.stdout)
+    print_line(f"{path}\n{_one_line(kind)}", sys.stdout)
     constants = {
         port.name: value.tolist()
         for port in onnx_file.output_ports(model)
@@ -66,7 +66,7 @@ def _show_onnx(path: Path, package: ExportTarget | None) -> int:
 def _show_verdict(
     model: "onnx.ModelProto", recorded: BehaviorSpec | None, package: ExportTarget | None
 ) -> int:
-    """Without a `package`, the exit code goes by the one that the file was made for, if any."""
+    """Prints which packages play the file. Returns 1 if `package`, or its own, does not."""
     from kerasrl.export.unity_check import PACKAGE_NAMES, check_for_unity, package_faults
 
     problems, cautions = check_for_unity(model)
@@ -99,7 +99,7 @@ def _show_saved_model(path: Path) -> int:
 
     model = SavedModelFiles(path)
     names = ", ".join(sorted(x for x in model.signatures if not x.startswith("__")))
-    print_line(f"{path}\nSavedModel, signatures {names}", sys.stdout)
+    print_line(f"{path}\nSavedModel, signatures {_one_line(names)}", sys.stdout)
     _show("Inputs", *_port_lines(model.inputs, {}))
     _show("Outputs", *_port_lines(model.outputs, {}))
     _show("Metadata", *_metadata_lines(model.metadata))
@@ -110,7 +110,12 @@ def _show_saved_model(path: Path) -> int:
 
 
 def _show(heading: str, *lines: str) -> None:
-    print_line("\n" + "\n  ".join([heading, *lines]), sys.stdout)
+    print_line("\n" + "\n  ".join([heading, *map(_one_line, lines)]), sys.stdout)
+
+
+def _one_line(text: str) -> str:
+    """Escapes line breaks, so that a name in the file cannot pass for a line of ours."""
+    return text.replace("\n", r"\n")
 
 
 def _port_lines(ports: Sequence["Port"], constants: Mapping[str, Any]) -> Iterator[str]:

@@ -12,7 +12,7 @@ from kerasrl.errors import KerasRLError
 from kerasrl.system.backend import skip_optional_packages
 from kerasrl.system.console import discard_output, show_logs
 from kerasrl.system.plugins import trust, user_code_error
-from kerasrl.system.windows_errors import explaining_dll_failures
+from kerasrl.system.windows import explaining_dll_failures
 from kerasrl.version import __version__
 
 logger = logging.getLogger(__name__)

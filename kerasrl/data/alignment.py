@@ -47,7 +47,7 @@ class Alignment:
 
 
 def align(given: BehaviorSpec, trained: BehaviorSpec) -> Alignment | None:
-    """How to put `given` in the order and scale of `trained`. None if nothing has to change."""
+    """Returns how to put `given` in the order and scale of `trained`, or None if it is so."""
     sensors = _match([x.name for x in given.sensors], [x.name for x in trained.sensors])
     actions = given.actions
     parts = _match([x.path for x in actions.native], [x.path for x in trained.actions.native])
@@ -109,7 +109,7 @@ def as_mlagents_read(game: BehaviorSpec) -> BehaviorSpec:
 
 
 def as_fed_by(game: BehaviorSpec, trained: BehaviorSpec) -> BehaviorSpec:
-    """`trained`, to be exported for the package and the order of sensors that `game` has.
+    """Returns `trained` with the package and the order of sensors that `game` has.
 
     Args:
         game: In the order of `trained`, which it fits.
@@ -140,7 +140,7 @@ def _scaled_as(trained: SensorSpec, given: SensorSpec) -> SensorSpec:
 
 
 def _match(given: Sequence[Hashable], trained: Sequence[Hashable]) -> list[int]:
-    """For each trained name, an index into `given`. Those without a namesake pair up in order."""
+    """Returns an index into `given` for each trained name. The unmatched pair up in order."""
     unmatched = list(range(len(given)))
     if len(given) != len(trained):
         return unmatched
@@ -155,7 +155,7 @@ def _match(given: Sequence[Hashable], trained: Sequence[Hashable]) -> list[int]:
 
 
 def _columns(actions: ActionSpec, parts: Sequence[int], *, is_continuous: bool) -> list[int]:
-    """The continuous or the discrete columns, once the action's arrays are in this order."""
+    """Returns the continuous or discrete columns, with the action's arrays in this order."""
     if not parts:
         return list(range(actions.continuous_size if is_continuous else len(actions.branches)))
     sizes = [math.prod(x.shape) * (x.is_continuous == is_continuous) for x in actions.native]

@@ -87,7 +87,7 @@ class ActionConverter:
             self._parts.append((part, slice(start, used[part.is_continuous])))
 
     def to_native(self, continuous: np.ndarray, discrete: np.ndarray) -> Sequence[Any]:
-        """One action for each row. They are copies, which the environment may write to."""
+        """Returns an action for each row, as a copy that the environment may write to."""
         if self._starts is not None:
             discrete = discrete + self._starts
         arrays = []
@@ -119,7 +119,7 @@ def warn_of_unknown_choice(
 
 
 def without_undeclared_mask(observation: Any, first_path: NativePath) -> Any:
-    """Some games give {"observation": x, "action_mask": m}, and declare the space of x alone."""
+    """Returns x for {"observation": x, "action_mask": m}, if the space is that of x."""
     if isinstance(observation, dict) and observation.keys() == {"observation", MASK_KEY}:
         is_declared = bool(first_path) and first_path[0] in observation
         return observation if is_declared else observation["observation"]
@@ -127,14 +127,14 @@ def without_undeclared_mask(observation: Any, first_path: NativePath) -> Any:
 
 
 def find_action_mask(observation: Any, info: Mapping[str, Any] | None) -> Any:
-    """The mask as the environment gives it, in its observation or its info, or None."""
+    """Returns the mask as the environment gives it, in its observation or info, or None."""
     if isinstance(observation, dict) and MASK_KEY in observation:
         return observation[MASK_KEY]
     return info.get(MASK_KEY, info.get("action_masks")) if isinstance(info, Mapping) else None
 
 
 def convert_action_mask(mask: Any, spec: ActionSpec) -> np.ndarray:
-    """[choices] bool, from a flat mask or one that the action space's `sample` would take.
+    """Returns [choices] bool, from a flat mask or one that the space's `sample` takes.
 
     A branch with nothing allowed, as is usual when a game is over, allows everything.
     """
@@ -172,12 +172,12 @@ def _masks_by_part(mask: Any, spec: ActionSpec) -> Iterator[np.ndarray]:
 
 
 def _are_switch_codes(flags: np.ndarray) -> bool:
-    """MultiBinary's: 0 forces off, 1 forces on, 2 is free. True might as well mean "may be on"."""
+    """Whether these are MultiBinary's integers: 0 forces off, 1 forces on, 2 is free."""
     return flags.dtype.kind in "iu" and bool(((flags >= 0) & (flags <= 2)).all())
 
 
 def _flags(nested: Any) -> np.ndarray:
-    """Its arrays end to end. One that holds a dict has no flat form, and comes out empty."""
+    """Returns nested arrays end to end. With a dict among them, the result is empty."""
     if isinstance(nested, list | tuple):
         parts = [_flags(part) for part in nested if part is not None]
         return np.concatenate(parts) if parts and all(map(len, parts)) else np.empty(0)

@@ -48,7 +48,7 @@ class ExportTarget(enum.Enum):
 
     @staticmethod
     def of_package(version: str | None) -> "ExportTarget":
-        """For a version of com.unity.ml-agents, such as "2.3.0-exp.3"."""
+        """Returns the target for a version of com.unity.ml-agents, such as "2.3.0-exp.3"."""
         if major := re.match("[0-9]{1,9}", version or ""):
             return ExportTarget.UNITY_3 if int(major[0]) >= 3 else ExportTarget.UNITY_2
         return ExportTarget.UNITY
@@ -163,7 +163,7 @@ class ActionSpec:
         return [slice(end - size, end) for end, size in zip(ends, self.branches, strict=True)]
 
     def scaling(self, limit: float) -> tuple[np.ndarray, np.ndarray]:
-        """(scale, offset) that take a policy's -limit..limit to the environment's bounds.
+        """Returns the (scale, offset) that take -limit..limit to the environment's bounds.
 
         The environment gets clip(action * scale + offset, low, high). An action that lacks a
         bound has no range to be stretched over, and keeps the policy's units.
@@ -207,8 +207,13 @@ class BehaviorSpec:
     begins_blank: bool = attrs.field(default=False, eq=False)
     package_version: str | None = attrs.field(default=None, eq=False)
 
+    @property
+    def positions(self) -> list[int]:
+        """Each sensor's place in the game's order, which a network need not share."""
+        return [i if x.position is None else x.position for i, x in enumerate(self.sensors)]
+
     def describe(self) -> str:
-        """One line, for messages that show both sides of a mismatch."""
+        """Returns the shapes in one line, for messages that show both sides of a mismatch."""
         shapes = ", ".join(str(list(sensor.shape)) for sensor in self.sensors)
         return (
             f"observations {shapes}; {self.actions.continuous_size} continuous actions; "

@@ -7,7 +7,8 @@
 
 Every message but the last follows its length, a base-128 varint.
 
-With them, a policy cloned without any environment still fits the one that was recorded.
+kerasrl adds the whole BehaviorSpec to the behavior, so that a policy that is cloned without any
+environment still fits the one that was recorded.
 """
 
 import contextlib
@@ -27,12 +28,12 @@ from google.protobuf.proto import serialize_length_prefixed
 from kerasrl.data.specs import BehaviorSpec
 from kerasrl.errors import DemoError
 from kerasrl.system.files import LFS_POINTER
-from kerasrl.unity.wire.messages import (
+from kerasrl.unity.wire.generated.unity_pb2 import (
     AgentInfoActionPairProto,
     BrainParametersProto,
     DemonstrationMetaProto,
-    WireError,
 )
+from kerasrl.unity.wire.messages import WireError
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +41,7 @@ SUFFIX = ".demo"
 MAX_RECORD_BYTES = 2**28
 
 _VERSION = 1
+_DESCRIPTION_VERSION = 1
 _BEHAVIOR_OFFSET = 33
 _MAX_NAME_LENGTH = 16
 _MAX_VARINT_BYTES = 5
@@ -127,7 +129,7 @@ class ContainerReader:
         return rest == self._trailer
 
     def _next_message(self) -> bytes | None:
-        """None where the file ends early, or goes on in the zeros that a power cut leaves.
+        """Returns the next message, or None at an early end or a power cut's zeros.
 
         protobuf's `parse_length_prefixed` reads any length that is claimed, and takes a file that
         was cut short for a damaged one.
@@ -250,18 +252,15 @@ def _delimited(message: Message) -> bytes:
     return output.getvalue()
 
 
-_VERSION = 1
-
-
 def dump_description(spec: BehaviorSpec) -> str:
-    return json.dumps({"version": _VERSION, "spec": spec.to_json()})
+    return json.dumps({"version": _DESCRIPTION_VERSION, "spec": spec.to_json()})
 
 
 def parse_description(text: str, recorded: BehaviorSpec) -> BehaviorSpec:
-    """The fuller form of `recorded`, the spec that Unity's own fields give."""
+    """Returns the stored spec, checked against `recorded`, which Unity's own fields give."""
     try:
         description = json.loads(text)
-        if description["version"] != _VERSION:
+        if description["version"] != _DESCRIPTION_VERSION:
             raise WireError("A newer kerasrl wrote it. Upgrade kerasrl.")
         spec = BehaviorSpec.from_json(description["spec"])
     except (ValueError, LookupError, TypeError, RecursionError, cattrs.BaseValidationError):

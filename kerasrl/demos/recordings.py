@@ -18,15 +18,14 @@ from kerasrl.data.trajectories import Rows, Segments, Trajectories
 from kerasrl.demos.container import SUFFIX, ContainerReader, EmptyDemoError, parse_description
 from kerasrl.errors import DemoError
 from kerasrl.system.files import user_path
-from kerasrl.unity.wire.messages import (
+from kerasrl.unity.wire.generated.unity_pb2 import (
     AgentActionProto,
     AgentInfoActionPairProto,
     BrainParametersProto,
     ObservationProto,
     SpaceTypeProto,
-    WireError,
-    read_action_spec,
 )
+from kerasrl.unity.wire.messages import WireError, read_action_spec
 from kerasrl.unity.wire.observations import (
     CHANNELS_FIRST_AXES,
     ObservationDecoder,
@@ -115,11 +114,11 @@ def _decode_file(
     first = next(records)
     observations = first.agent_info.observations
     is_unsure = image_order == "auto" and any(map(_order_depends_on_package, observations))
-    live_request = {sensor.floats_channels_first for sensor in live.sensors} if live else set()
+    live_orders = {sensor.floats_channels_first for sensor in live.sensors} if live else set()
     if brain.kerasrl_description:
         image_order = "auto"  # The setting is about the game's sensors, not about our writer.
-    elif is_unsure and live_request - {None}:
-        image_order, is_unsure = "channels_first" if True in live_request else "auto", False
+    elif is_unsure and live_orders - {None}:
+        image_order, is_unsure = "channels_first" if True in live_orders else "auto", False
     decoder = ObservationDecoder(first.agent_info, package_version=None, image_order=image_order)
     action_reader = _ActionReader(brain, first.action_info, live.actions if live else None)
     spec = BehaviorSpec(decoder.sensors, action_reader.spec)
@@ -176,7 +175,7 @@ class _ActionReader:
             self.spec = ActionSpec(widths[0], (UNKNOWN_BRANCH_SIZE,) * widths[1])
 
     def read(self, actions: Sequence[AgentActionProto]) -> tuple[np.ndarray, ...]:
-        """[N, K] continuous actions, [N, D] discrete ones, and [N] whether there is any."""
+        """Returns [N, K] continuous actions, [N, D] discrete ones, and [N] whether there is any."""
         widths = _widths(self.spec)
         continuous = np.zeros((len(actions), widths[0]), np.float32)
         discrete = np.zeros((len(actions), widths[1]), np.float64)
@@ -210,7 +209,7 @@ def _decode_batch(
     decoder: ObservationDecoder,
     action_reader: _ActionReader,
 ) -> tuple[Rows, np.ndarray]:
-    """The rows, and [3, N] flags: has an action, is done, reached the step limit."""
+    """Returns the rows, and [3, N] flags: has an action, is done, reached the step limit."""
     infos = [record.agent_info for record in records]
     continuous, discrete, present = action_reader.read([record.action_info for record in records])
     masks = decode_action_masks(infos, action_reader.spec)
@@ -233,12 +232,12 @@ def _decode_batch(
 
 
 def detect_pairing(recording: Recording) -> str:
-    """Which record holds an observation's action: the "next" or the "same"."""
+    """Returns which record holds an observation's action: the "next" or the "same"."""
     return "next" if recording.has_action[-1] else "same"
 
 
 def find_steps(recording: Recording, pairing: str) -> np.ndarray:
-    """[R] True for each record that begins a transition which can be learned from."""
+    """Returns [R] bool: whether each record begins a transition that can be learned from."""
     rows = recording.rows
     sound = _finite(rows.rewards) & _finite(rows.group_rewards)
     for observations in rows.observations:
@@ -263,7 +262,7 @@ def find_steps(recording: Recording, pairing: str) -> np.ndarray:
 
 
 def pair(recording: Recording, pairing: str = "auto") -> Trajectories:
-    """One segment per episode, or more where steps had to be left out."""
+    """Pairs observations with actions, in a segment per episode, split at unusable steps."""
     pairing = detect_pairing(recording) if pairing == "auto" else pairing
     is_step = find_steps(recording, pairing)
     follows_step = np.roll(is_step, 1)
@@ -299,7 +298,7 @@ def pair(recording: Recording, pairing: str = "auto") -> Trajectories:
 
 
 def _allow_chosen(rows: Rows, is_step: np.ndarray, actions: ActionSpec) -> Rows:
-    """Unity lets a person ignore the mask, and a choice of probability 0 has infinite loss."""
+    """Unmasks each recorded choice: a person may ignore the mask, at an infinite loss."""
     masks = rows.action_masks.copy()
     for branch, columns in enumerate(actions.branch_slices):
         masks[is_step, columns.start + rows.discrete_actions[is_step, branch]] = True
@@ -307,7 +306,7 @@ def _allow_chosen(rows: Rows, is_step: np.ndarray, actions: ActionSpec) -> Rows:
 
 
 def _finite(column: np.ndarray) -> np.ndarray:
-    """[R] whether a row holds neither NaN nor infinity."""
+    """Returns [R] bool: whether a row holds neither NaN nor infinity."""
     if column.dtype == np.uint8:
         return np.ones(len(column), bool)
     return np.asarray(np.isfinite(column).all(axis=tuple(range(1, column.ndim))))

@@ -24,7 +24,7 @@ class FileSummary:
 
 @attrs.frozen(kw_only=True)
 class DemoSummary:
-    """Names and shapes are as the first file recorded them. Counts are over all files."""
+    """The first file's names and shapes, and counts over all files."""
 
     behavior_name: str
     observation_names: list[str]
@@ -40,7 +40,7 @@ class DemoSummary:
 
 
 def summarize_demonstrations(path: str) -> DemoSummary:
-    """Decodes all that training would, but keeps no more than a few files in memory."""
+    """Describes a file or a folder. It decodes all that training would, file by file."""
     recordings = read_recordings(path)
     first = next(recordings)
     files, varieties = [_summarize_file(first)], [measure_variety(first)]

@@ -21,7 +21,7 @@ from kerasrl.demos.container import ContainerWriter, dump_description, require_w
 from kerasrl.errors import DemoError
 from kerasrl.system.files import user_path
 from kerasrl.unity.wire import observations as layouts
-from kerasrl.unity.wire.messages import (
+from kerasrl.unity.wire.generated.unity_pb2 import (
     ActionSpecProto,
     AgentActionProto,
     AgentInfoActionPairProto,
@@ -30,9 +30,9 @@ from kerasrl.unity.wire.messages import (
     CompressionTypeProto,
     ObservationProto,
     ObservationTypeProto,
-    parse_team_key,
 )
-from kerasrl.unity.wire.png import join_pngs
+from kerasrl.unity.wire.messages import parse_team_key
+from kerasrl.unity.wire.observations import join_pngs
 
 if TYPE_CHECKING:
     from gymnasium import Space
@@ -48,72 +48,6 @@ _FLOAT_AXES = {
     SensorKind.ENTITIES: layouts.ENTITY_AXES,
     SensorKind.IMAGE: layouts.CHANNELS_LAST_AXES,
 }
-
-
-def encode_behavior(spec: BehaviorSpec, key: TeamKey) -> BrainParametersProto:
-    return BrainParametersProto(
-        brain_name=f"{key.behavior}?team={key.team}",
-        action_spec=ActionSpecProto(
-            num_continuous_actions=spec.actions.continuous_size,
-            num_discrete_actions=len(spec.actions.branches),
-            discrete_branch_sizes=spec.actions.branches,
-        ),
-        kerasrl_description=dump_description(spec),
-    )
-
-
-def encode_record(
-    spec: BehaviorSpec,
-    observations: Sequence[np.ndarray],
-    *,
-    allowed: np.ndarray | None,
-    previous_action: Action | None = None,
-    reward: float = 0.0,
-    group_reward: float = 0.0,
-    done: bool = False,
-    truncated: bool = False,
-) -> AgentInfoActionPairProto:
-    """What an agent sees, with the action and reward that led there. An episode's first has none.
-
-    Args:
-        observations: One for each sensor, in its shape and dtype.
-        allowed: [choices] bool, for the action that is taken next.
-    """
-    continuous, discrete = previous_action or (
-        np.zeros(spec.actions.continuous_size),
-        np.zeros(len(spec.actions.branches), int),
-    )
-    return AgentInfoActionPairProto(
-        agent_info=AgentInfoProto(
-            observations=map(_encode_observation, spec.sensors, observations),
-            action_mask=None if allowed is None else (~allowed).tolist(),
-            reward=reward,
-            group_reward=group_reward,
-            done=done,
-            max_step_reached=truncated,
-        ),
-        action_info=AgentActionProto(
-            continuous_actions=continuous.tolist(), discrete_actions=discrete.tolist()
-        ),
-    )
-
-
-def _encode_observation(sensor: SensorSpec, values: np.ndarray) -> ObservationProto:
-    observation = ObservationProto(name=sensor.name)
-    if sensor.is_goal:
-        observation.observation_type = ObservationTypeProto.GOAL_SIGNAL
-    if sensor.dtype == "uint8":
-        height, width, channels = sensor.shape
-        observation.shape.extend([channels, height, width])
-        observation.dimension_properties.extend(layouts.CHANNELS_FIRST_AXES)
-        observation.compression_type = CompressionTypeProto.PNG
-        observation.compressed_data, mapping = join_pngs(values)
-        observation.compressed_channel_mapping.extend(mapping)
-    else:
-        observation.shape.extend(sensor.shape)
-        observation.dimension_properties.extend(_FLOAT_AXES[sensor.kind])
-        observation.float_data.data.extend(values.ravel().tolist())
-    return observation
 
 
 class DemoWriter:
@@ -145,7 +79,7 @@ class DemoWriter:
         is_native = all(sensor.native for sensor in spec.sensors)
         self._converter = ObservationConverter(spec.sensors) if is_native else None
         key = parse_team_key(behavior_name or location.stem)
-        self._file = ContainerWriter(location, encode_behavior(spec, key), overwrite=overwrite)
+        self._file = ContainerWriter(location, _encode_behavior(spec, key), overwrite=overwrite)
 
     @classmethod
     def for_spaces(
@@ -158,7 +92,7 @@ class DemoWriter:
         image_order: str = "auto",
         overwrite: bool = False,
     ) -> Self:
-        """For a Gymnasium or PettingZoo agent. `image_order` is that of `env_settings`."""
+        """Opens a writer for a Gymnasium or PettingZoo agent. `image_order` is as in settings."""
         from kerasrl.envs.spaces import describe_spaces  # Reading needs no Gymnasium.
 
         spec = describe_spaces(observation_space, action_space, image_order=image_order)
@@ -171,8 +105,8 @@ class DemoWriter:
             action_mask: True for each choice that is allowed now. By default, the "action_mask"
                 of a dict observation.
         """
-        observations, allowed = self._perceive(observation, action_mask)
-        self._file.begin_episode(encode_record(self.spec, observations, allowed=allowed))
+        observations, allowed = self._convert(observation, action_mask)
+        self._file.begin_episode(_encode_record(self.spec, observations, allowed=allowed))
         self.in_episode = True
 
     def add_step(
@@ -188,9 +122,9 @@ class DemoWriter:
         """Takes an action, then what came of it, in the order of Gymnasium's `step`."""
         if not self.in_episode:
             raise DemoError("No episode is under way. Call begin_episode before add_step.")
-        observations, allowed = self._perceive(observation, action_mask)
+        observations, allowed = self._convert(observation, action_mask)
         done = bool(terminated or truncated)
-        record = encode_record(
+        record = _encode_record(
             self.spec,
             observations,
             allowed=allowed,
@@ -213,7 +147,7 @@ class DemoWriter:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _perceive(self, observation: Any, mask: Any) -> tuple[list[np.ndarray], np.ndarray | None]:
+    def _convert(self, observation: Any, mask: Any) -> tuple[list[np.ndarray], np.ndarray | None]:
         actions, sensors = self.spec.actions, self.spec.sensors
         if mask is None and actions.branches:
             mask = find_action_mask(observation, None)
@@ -250,7 +184,7 @@ def _split_action(action: Any, spec: ActionSpec) -> Action:
 
 
 def _flatten_action(action: Any, spec: ActionSpec) -> np.ndarray:
-    """Continuous values, then choices."""
+    """Returns an action's continuous values, followed by its choices."""
     if not spec.native:
         return np.asarray(action, float).ravel()
     parts = sorted(spec.native, key=lambda part: not part.is_continuous)
@@ -266,7 +200,7 @@ class _OpenEpisode:
 
 
 class TeamRecorder:
-    """Watches exchanges. The file is made when the first episode has ended.
+    """Records one team's episodes from exchanges. The file is made when the first has ended.
 
     Episodes are taken in the order they began, since the first to end would favor short ones.
 
@@ -313,7 +247,7 @@ class TeamRecorder:
                 episode.last_action = (answer.continuous[waiting], answer.discrete[waiting])
 
         if self._file is None and self._num_ended:
-            behavior = encode_behavior(records.spec, self.key)
+            behavior = _encode_behavior(records.spec, self.key)
             self._file = ContainerWriter(self._path, behavior, overwrite=self._overwrite)
         while self._unwritten and self._unwritten[0].has_ended:
             self._write(self._unwritten.popleft())
@@ -338,7 +272,7 @@ class TeamRecorder:
 
 def _encode_row(records: "Records", row: int, action: Action | None) -> AgentInfoActionPairProto:
     done = row < records.num_ended
-    return encode_record(
+    return _encode_record(
         records.spec,
         [observations[row] for observations in records.observations],
         allowed=None if records.action_masks is None else records.action_masks[row],
@@ -348,3 +282,69 @@ def _encode_row(records: "Records", row: int, action: Action | None) -> AgentInf
         done=done,
         truncated=done and bool(records.truncated[row]),
     )
+
+
+def _encode_behavior(spec: BehaviorSpec, key: TeamKey) -> BrainParametersProto:
+    return BrainParametersProto(
+        brain_name=f"{key.behavior}?team={key.team}",
+        action_spec=ActionSpecProto(
+            num_continuous_actions=spec.actions.continuous_size,
+            num_discrete_actions=len(spec.actions.branches),
+            discrete_branch_sizes=spec.actions.branches,
+        ),
+        kerasrl_description=dump_description(spec),
+    )
+
+
+def _encode_record(
+    spec: BehaviorSpec,
+    observations: Sequence[np.ndarray],
+    *,
+    allowed: np.ndarray | None,
+    previous_action: Action | None = None,
+    reward: float = 0.0,
+    group_reward: float = 0.0,
+    done: bool = False,
+    truncated: bool = False,
+) -> AgentInfoActionPairProto:
+    """Encodes what an agent sees, with the action and reward that led there, if any.
+
+    Args:
+        observations: One for each sensor, in its shape and dtype.
+        allowed: [choices] bool, for the action that is taken next.
+    """
+    continuous, discrete = previous_action or (
+        np.zeros(spec.actions.continuous_size),
+        np.zeros(len(spec.actions.branches), int),
+    )
+    return AgentInfoActionPairProto(
+        agent_info=AgentInfoProto(
+            observations=map(_encode_observation, spec.sensors, observations),
+            action_mask=None if allowed is None else (~allowed).tolist(),
+            reward=reward,
+            group_reward=group_reward,
+            done=done,
+            max_step_reached=truncated,
+        ),
+        action_info=AgentActionProto(
+            continuous_actions=continuous.tolist(), discrete_actions=discrete.tolist()
+        ),
+    )
+
+
+def _encode_observation(sensor: SensorSpec, values: np.ndarray) -> ObservationProto:
+    observation = ObservationProto(name=sensor.name)
+    if sensor.is_goal:
+        observation.observation_type = ObservationTypeProto.GOAL_SIGNAL
+    if sensor.dtype == "uint8":
+        height, width, channels = sensor.shape
+        observation.shape.extend([channels, height, width])
+        observation.dimension_properties.extend(layouts.CHANNELS_FIRST_AXES)
+        observation.compression_type = CompressionTypeProto.PNG
+        observation.compressed_data, mapping = join_pngs(values)
+        observation.compressed_channel_mapping.extend(mapping)
+    else:
+        observation.shape.extend(sensor.shape)
+        observation.dimension_properties.extend(_FLOAT_AXES[sensor.kind])
+        observation.float_data.data.extend(values.ravel().tolist())
+    return observation

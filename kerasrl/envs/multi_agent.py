@@ -283,7 +283,7 @@ class _TeamBatch:
     def add_walkover(self, agent: _Agent, step: AgentStep) -> None:
         """Adds an end before the first decision. Its observation is left blank."""
         blank = tuple(np.zeros_like(sensor) for sensor in self._observations.allocate(1))
-        # An id ends once in an exchange. Those below 0 are free for a agent that ends again.
+        # An id ends once in an exchange. Those below 0 are free for an agent that ends again.
         has_ended = any(row.agent is agent for row in self.ended)
         agent_id = -len(self.ended) if has_ended else agent.id
         self.ended.append(_Row(agent, agent_id, blank, step.reward, step.is_truncated, None))

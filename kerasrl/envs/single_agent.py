@@ -34,7 +34,7 @@ class SingleAgentAreas:
         self._mask_methods = [mask_method(copy) for copy in copies]
         self._has_mask_method = any(self._mask_methods)
         self._ids = np.arange(len(copies), dtype=np.int64)
-        self._latest: SensorArrays = ()  # what the copies showed last; nothing before the first reset
+        self._latest: SensorArrays = ()  # what the copies showed last; empty before a reset
 
     def start(self) -> Exchange:
         first = self._reset(0)

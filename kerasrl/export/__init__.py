@@ -1,1 +1,1 @@
-"""A Keras policy as a SavedModel, an ONNX file and the graph that workers run."""
+"""Writes a Keras policy as ONNX and as a SavedModel, and loads and checks such models."""

@@ -17,7 +17,7 @@ from kerasrl.networks.policy import Policy
 from kerasrl.networks.variables import named_variables
 
 OPSET = 17
-_TRIAL_ROWS = 3
+_CHECKED_ROWS = 3
 _TOLERANCE = 2e-3
 
 Tensors = Mapping[str, tf.Tensor]
@@ -43,7 +43,7 @@ class ActingGraph:
             f"policy/preprocessor/{normalizer.name}": normalizer
             for normalizer in policy.preprocessor.normalizers.values()
         }
-        rows, weights = self._trial_rows(), self._trial_weights()
+        rows, weights = self._random_rows(), self._disturbed_weights()
         signature = {name: tf.TensorSpec([None, *x.shape[1:]], x.dtype) for name, x in rows.items()}
         signature |= {name: tf.TensorSpec(x.shape, x.dtype) for name, x in weights.items()}
         try:
@@ -58,7 +58,7 @@ class ActingGraph:
             ) from error
 
     def weights(self) -> dict[str, np.ndarray]:
-        """Copies of what learning changes, by graph input."""
+        """Returns copies of the weights that learning changes, by graph input."""
         # Twice as fast as Variable.numpy(), and SAC asks after every few updates.
         return {
             name: tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=variable.dtype).numpy()
@@ -66,7 +66,7 @@ class ActingGraph:
         }
 
     def normalizer(self) -> dict[str, np.ndarray]:
-        """The remaining weight inputs: each normalized sensor's mean and deviation."""
+        """Returns the other weight inputs: each normalized sensor's mean and deviation."""
         return {
             f"{name}/{field}": value
             for name, normalizer in self._normalizers.items()
@@ -102,8 +102,8 @@ class ActingGraph:
         outputs = _act(policy, distribution, inputs)
         return outputs | {"next_memory": next_memory} if policy.memory_size else outputs
 
-    def _trial_rows(self) -> dict[str, np.ndarray]:
-        """Random values for every input that has a batch axis."""
+    def _random_rows(self) -> dict[str, np.ndarray]:
+        """Returns random values for every input that has a batch axis."""
         rng = np.random.default_rng(0)
         spec = self._policy.spec
         shapes = {f"obs_{index}": sensor.shape for index, sensor in enumerate(spec.sensors)} | {
@@ -113,7 +113,7 @@ class ActingGraph:
             "gumbel_noise": (spec.actions.num_choices,),
         }
         rows: dict[str, np.ndarray] = {
-            name: rng.standard_normal((_TRIAL_ROWS, *shape), np.float32)
+            name: rng.standard_normal((_CHECKED_ROWS, *shape), np.float32)
             for name, shape in shapes.items()
         }
         for index, sensor in enumerate(spec.sensors):
@@ -126,8 +126,8 @@ class ActingGraph:
         rows["action_masks"][:, [branch.start for branch in spec.actions.branch_slices]] = 1
         return {name: values for name, values in rows.items() if values.size}
 
-    def _trial_weights(self) -> dict[str, np.ndarray]:
-        """The weights with their vectors disturbed: zero biases would hide a lost addition."""
+    def _disturbed_weights(self) -> dict[str, np.ndarray]:
+        """Returns weights with noise in their vectors: zero biases would hide a lost sum."""
         rng = np.random.default_rng(1)
         weights = self.weights()
         for name, values in weights.items():
@@ -137,7 +137,7 @@ class ActingGraph:
         return weights | {n: 0.5 + rng.random(x.shape, np.float32) for n, x in moments.items()}
 
     def _check(self, inputs: Mapping[str, np.ndarray]) -> None:
-        """tf2onnx can return a wrong graph without any complaint."""
+        """Holds the graph against Keras, since tf2onnx can return a wrong one silently."""
         with tf.device("CPU"):  # A GPU may multiply with fewer digits.
             expected = self._step({name: tf.constant(value) for name, value in inputs.items()})
         session = open_session(onnx.load_from_string(self.onnx))

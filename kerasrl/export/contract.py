@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from kerasrl.version import __version__
 
 UNITY_MODEL_VERSION = 3
 BATCH = "batch"
+MAX_INPUT_VALUES = 2**26  # for one agent
 
 ACTION_MASKS = "action_masks"
 RECURRENT_IN = "recurrent_in"
@@ -28,6 +30,26 @@ VERSION_NUMBER = "version_number"
 MEMORY_SIZE = "memory_size"
 CONTINUOUS_SHAPE = "continuous_action_output_shape"
 DISCRETE_SHAPE = "discrete_action_output_shape"
+
+Arrays = Sequence[np.ndarray]
+"""Observations: [N, *shape] for each sensor."""
+
+DEFAULT_SIGNATURE = "serving_default"
+SAMPLE_SIGNATURE = "sample"
+GRAPH_FILE = "saved_model.pb"
+METADATA_FILE = "assets.extra/kerasrl.json"
+
+# TensorFlow Serving's REST API has no encoding for these types.
+_WIDER_TYPES = {"float16": "float32", "uint16": "int32"}
+
+ONNX_METADATA_KEY = "kerasrl"
+
+# From format 2 on, the spec names a target, on which the form of an entity input depends.
+_FORMAT = 2
+_MAX_DEPTH = 32
+_PRIVATE_KEYS = ("options", "env_kwargs")
+_PRIVATE_SUFFIXES = ("_path", "_dir")
+_DAMAGE = (ValueError, KeyError, TypeError, OverflowError, RecursionError, ExceptionGroup)
 
 
 class Port(NamedTuple):
@@ -43,15 +65,12 @@ def observation_name(index: int) -> str:
 
 
 def observation_names(spec: BehaviorSpec) -> list[str]:
-    """Each sensor's input. Unity numbers them in its own order, which a network need not share."""
-    return [
-        observation_name(index if sensor.position is None else sensor.position)
-        for index, sensor in enumerate(spec.sensors)
-    ]
+    """Returns the name of each sensor's input, numbered as Unity orders them."""
+    return list(map(observation_name, spec.positions))
 
 
 def unity_ports(spec: BehaviorSpec, memory_size: int) -> list[Port]:
-    """The inputs that Unity feeds: one per sensor, then the masks and the memory."""
+    """Returns the inputs that Unity feeds: one per sensor, then the masks and the memory."""
     ports = [
         Port(name, "float32", (BATCH, *_unity_shape(sensor)))
         for name, sensor in zip(observation_names(spec), spec.sensors, strict=True)
@@ -64,7 +83,7 @@ def unity_ports(spec: BehaviorSpec, memory_size: int) -> list[Port]:
 
 
 def unity_constants(actions: ActionSpec, memory_size: int) -> dict[str, np.ndarray]:
-    """The outputs by which a model describes itself to Unity."""
+    """Returns the outputs by which a model describes itself to Unity."""
     constants: dict[str, list] = {VERSION_NUMBER: [UNITY_MODEL_VERSION], MEMORY_SIZE: [memory_size]}
     if actions.continuous_size:
         constants[CONTINUOUS_SHAPE] = [actions.continuous_size]
@@ -74,7 +93,7 @@ def unity_constants(actions: ActionSpec, memory_size: int) -> dict[str, np.ndarr
 
 
 def unity_observation(values: np.ndarray) -> np.ndarray:
-    """A batch of one sensor's values as float32, with images in 0 to 1 and channels first."""
+    """Returns one sensor's batch as float32, with images in 0 to 1 and channels first."""
     floats = values.astype(np.float32, copy=False)
     if values.ndim - 1 != SensorKind.IMAGE.value:
         return floats
@@ -84,7 +103,7 @@ def unity_observation(values: np.ndarray) -> np.ndarray:
 def state_inputs(
     actions: ActionSpec, action_masks: np.ndarray | None, memory: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """The inputs besides observations. `memory` is [N, M], and M may be 0."""
+    """Returns the inputs besides observations. `memory` is [N, M], and M may be 0."""
     inputs = {}
     if actions.branches:
         if action_masks is None:
@@ -95,14 +114,14 @@ def state_inputs(
     return inputs
 
 
-def unity_inputs(spec: BehaviorSpec, observations: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+def unity_inputs(spec: BehaviorSpec, observations: Arrays) -> dict[str, np.ndarray]:
     return dict(zip(observation_names(spec), map(unity_observation, observations), strict=True))
 
 
 def read_outputs(
     outputs: Mapping[str, np.ndarray], actions: ActionSpec, count: int
 ) -> tuple[Actions, np.ndarray]:
-    """Actions with choices counted from 0, and the next memory [N, M]. Absent parts are empty."""
+    """Returns the actions, with choices counted from 0, and the next memory [N, M]."""
     nothing = np.zeros((count, 0), np.float32)
     discrete = outputs.get(DISCRETE, nothing).astype(np.int64) - np.array(actions.starts, np.int64)
     memory = outputs.get(RECURRENT_OUT, nothing)
@@ -119,24 +138,15 @@ def _unity_shape(sensor: SensorSpec) -> tuple[int, ...]:
     return sensor.shape
 
 
-DEFAULT_SIGNATURE = "serving_default"
-SAMPLE_SIGNATURE = "sample"
-GRAPH_FILE = "saved_model.pb"
-METADATA_FILE = "assets.extra/kerasrl.json"
-
-# TensorFlow Serving's REST API has no encoding for these types.
-_WIDER_TYPES = {"float16": "float32", "uint16": "int32"}
-
-
 def list_versions(base_path: Path) -> dict[int, Path]:
-    """Whatever a server would take for a version, lowest first."""
+    """Returns whatever a server would take for a version, lowest first."""
     children = base_path.iterdir() if base_path.is_dir() else ()
     numbered = (path for path in children if path.name.isascii() and path.name.isdigit())
     return dict(sorted((int(path.name), path) for path in numbered))
 
 
 def serving_ports(spec: BehaviorSpec, memory_size: int) -> list[Port]:
-    """Unity's inputs, but a sensor that comes from a Gymnasium array takes that array."""
+    """Returns a SavedModel's inputs: Unity's, or for a Gymnasium sensor its own array."""
     ports = unity_ports(spec, memory_size)
     for index, (name, sensor) in enumerate(zip(_input_names(spec), spec.sensors, strict=True)):
         if native := sensor.native:
@@ -144,8 +154,8 @@ def serving_ports(spec: BehaviorSpec, memory_size: int) -> list[Port]:
     return ports
 
 
-def serving_inputs(spec: BehaviorSpec, observations: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
-    """The inputs that stand for a batch of sensor values."""
+def serving_inputs(spec: BehaviorSpec, observations: Arrays) -> dict[str, np.ndarray]:
+    """Returns a batch of observations as a SavedModel's inputs."""
     return {
         name: _to_native(values, sensor, sensor.native)
         if sensor.native
@@ -174,7 +184,7 @@ def _serving_type(native: NativeObservation) -> str:
 
 
 def _to_native(values: np.ndarray, sensor: SensorSpec, native: NativeObservation) -> np.ndarray:
-    """Undoes what made the environment's array a sensor's value."""
+    """Converts a sensor's values back to the environment's own array."""
     if native.categories:
         one_hots = np.split(values, np.cumsum(native.categories)[:-1], axis=1)
         choices = np.stack([one_hot.argmax(axis=1) for one_hot in one_hots], axis=1)
@@ -187,16 +197,6 @@ def _to_native(values: np.ndarray, sensor: SensorSpec, native: NativeObservation
     return values.reshape(len(values), *native.shape).astype(_serving_type(native))
 
 
-ONNX_METADATA_KEY = "kerasrl"
-
-# From format 2 on, the spec names a target, on which the form of an entity input depends.
-_FORMAT = 2
-_MAX_DEPTH = 32
-_PRIVATE_KEYS = ("options", "env_kwargs")
-_PRIVATE_SUFFIXES = ("_path", "_dir")
-_DAMAGE = (ValueError, KeyError, TypeError, OverflowError, RecursionError, ExceptionGroup)
-
-
 @attrs.frozen
 class Provenance:
     """What made a model. `settings` are the behavior's, as plain data."""
@@ -207,7 +207,7 @@ class Provenance:
 
 
 def write_metadata(provenance: Provenance, spec: BehaviorSpec, memory_size: int) -> str:
-    """JSON that is fit to ship: paths, and the names and options of users' code, are hashed."""
+    """Returns a model's metadata as JSON, with paths and users' options hashed."""
     record = {
         "format": _FORMAT,
         "kerasrl_version": __version__,
@@ -221,6 +221,7 @@ def write_metadata(provenance: Provenance, spec: BehaviorSpec, memory_size: int)
 
 
 def read_metadata(text: str | bytes, source: Path) -> tuple[dict[str, Any], BehaviorSpec]:
+    """Returns a model's metadata, checked, and the spec in it."""
     try:
         record = json.loads(text)
         if record["format"] > _FORMAT:
@@ -234,6 +235,12 @@ def read_metadata(text: str | bytes, source: Path) -> tuple[dict[str, Any], Beha
         spec = BehaviorSpec.from_json(record["spec"]).undivided()
         if not all(1 <= len(sensor.shape) <= len(SensorKind) for sensor in spec.sensors):
             raise ValueError("a sensor has too few or too many axes")
+        sizes = [record["memory_size"], spec.actions.continuous_size, *spec.actions.branches]
+        sizes += [size for x in spec.sensors for size in (*x.shape, math.prod(x.shape))]
+        if not all(0 <= size <= MAX_INPUT_VALUES for size in sizes):
+            raise ValueError("a size is negative or too large")
+        if sorted(spec.positions) != list(range(len(spec.sensors))):
+            raise ValueError("its sensors are not numbered in turn")
         return record, spec
     except _DAMAGE as error:
         raise ModelError(
@@ -242,7 +249,7 @@ def read_metadata(text: str | bytes, source: Path) -> tuple[dict[str, Any], Beha
 
 
 def grid_caution(record: Mapping[str, Any]) -> str | None:
-    """Says what is wrong with a model that was exported before Grid Sensors had a divisor."""
+    """Returns what is wrong with a model that was exported before Grid Sensors had a divisor."""
     sensors = BehaviorSpec.from_json(record["spec"]).sensors
     if not any(sensor.divisor_is_assumed for sensor in sensors):
         return None

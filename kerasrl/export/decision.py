@@ -19,7 +19,7 @@ _NEARLY_BLANK = 1e-9
 
 
 def trace_decision(policy: Policy) -> tf.types.experimental.ConcreteFunction:
-    """Takes Unity's inputs and then `policy.variables`, and returns Unity's outputs by name.
+    """Traces a function from Unity's inputs and `policy.variables` to Unity's outputs.
 
     With the weights as arguments, one conversion to ONNX serves every later export.
     """
@@ -106,7 +106,7 @@ def _continuous_actions(policy: Policy, distribution: ActionDistribution) -> Ten
 
 
 def _discrete_actions(policy: Policy, distribution: ActionDistribution) -> Tensors:
-    """Branch by branch, in the one form that is known to run in every engine of Unity's."""
+    """Returns the choices, branch by branch: the one form that all Unity's engines run."""
     if not (logits := distribution.logits):
         return {}
     choices = {

@@ -1,8 +1,4 @@
-"""Reads an ONNX file from anyone, and looks through its operators and entity inputs.
-
-Unity's package 2.x writes a BufferSensor's flat list into a channels-last tensor, so a model gets
-the values scrambled, and has to begin by putting them back. Later packages feed them in order.
-"""
+"""Reads an ONNX file from anyone, and examines and edits its graph."""
 
 import copy
 from collections.abc import Iterable, Iterator
@@ -25,8 +21,38 @@ RANDOM_OPERATORS = frozenset(
 )
 DEFAULT_DOMAINS = ("", "ai.onnx")
 
+_SWAP = (0, 2, 1)
+
+_BOTH = """
+    Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh AveragePool BatchNormalization Cast
+    Ceil Clip Concat Constant ConstantOfShape Conv ConvTranspose Cos Cosh DepthToSpace Div Dropout
+    Elu Equal Exp Expand Flatten Floor Gather Gemm GlobalAveragePool GlobalMaxPool Greater Identity
+    InstanceNormalization LeakyRelu Less LessOrEqual Log LogSoftmax LRN LSTM MatMul Max MaxPool Mean
+    Min Mul Multinomial Neg NonMaxSuppression NonZero Not OneHot Or Pad Pow PRelu RandomNormal
+    RandomNormalLike RandomUniform RandomUniformLike Reciprocal ReduceMax ReduceMean ReduceMin
+    ReduceProd ReduceSum Relu Reshape Resize Round Selu Shape Sigmoid Sin Sinh Slice Softmax
+    SpaceToDepth Split Sqrt Squeeze Sub Sum Tan Tanh Tile TopK Transpose Unsqueeze Upsample Where
+    Xor
+"""
+_SENTIS_ONLY = """
+    Bernoulli CastLike Celu Compress CumSum Einsum Erf GatherElements GatherND GreaterOrEqual
+    GridSample Hardmax HardSigmoid HardSwish IsInf IsNaN LayerNormalization Mod Range ReduceL1
+    ReduceL2 ReduceLogSum ReduceLogSumExp ReduceSumSquare RoiAlign Scatter ScatterElements ScatterND
+    Shrink Sign Size Softplus Softsign ThresholdedRelu Trilu
+"""
+
+ONNX_STANDARD = frozenset(x.name for x in onnx.defs.get_all_schemas() if not x.domain)
+"""Operators that only compute. A runtime's own, in other domains, may load a library."""
+
+EVERY_ENGINE = frozenset(_BOTH.split())
+"""The operators of both Sentis and Barracuda, which runs the models of ML-Agents 2."""
+
+SENTIS = EVERY_ENGINE | frozenset(_SENTIS_ONLY.split())
+"""The operators of Sentis, or Inference Engine, which runs the models of ML-Agents 3 and 4."""
+
 
 def read_onnx(path: Path) -> onnx.ModelProto:
+    """Reads a model, and refuses one that is damaged or refers to other files."""
     try:
         model = onnx.load_model_from_string(path.read_bytes())
         tensors = [part for part in _parts(model) if isinstance(part, onnx.TensorProto)]
@@ -61,7 +87,7 @@ def _parts(message: Message) -> Iterator[Message]:
 
 
 def open_session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
-    """A quiet session on one thread, which leaves the other cores to the game or the learner."""
+    """Opens a quiet session on one thread, leaving the other cores to game and learner."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
@@ -87,7 +113,7 @@ def opset(model: onnx.ModelProto) -> int:
 
 
 def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    """`nodes`, and those in the bodies of their loops and branches."""
+    """Yields `nodes`, and those in the bodies of their loops and branches."""
     for node in nodes:
         yield node
         for attribute in node.attribute:
@@ -122,13 +148,13 @@ def readers(graph: onnx.GraphProto, name: str) -> list[onnx.NodeProto]:
 
 
 def permutation(node: onnx.NodeProto) -> tuple[int, ...]:
-    """A Transpose's order of axes. Empty for any other node."""
-    request = (a.ints for a in node.attribute if node.op_type == "Transpose" and a.name == "perm")
-    return tuple(next(request, ()))
+    """Returns a Transpose's order of axes, or () for any other node."""
+    orders = (a.ints for a in node.attribute if node.op_type == "Transpose" and a.name == "perm")
+    return tuple(next(orders, ()))
 
 
 def stored_constant(model: onnx.ModelProto, name: str) -> np.ndarray | None:
-    """The value of a tensor that can be read without running the model."""
+    """Returns a tensor's value, if it can be read without running the model."""
     for node in reversed(model.graph.node):
         if name in node.output and node.op_type == "Identity" and node.input:
             name = node.input[0]
@@ -157,11 +183,21 @@ def port(value: onnx.ValueInfoProto) -> Port:
     return Port(value.name, dtype, shape)
 
 
-_SWAP = (0, 2, 1)
+def missing_operators(model: onnx.ModelProto, supported: frozenset[str]) -> list[str]:
+    used = {
+        node.op_type if node.domain in DEFAULT_DOMAINS else f"{node.domain}.{node.op_type}"
+        for body in (model.graph, *model.functions)
+        for node in all_nodes(body.node)
+    }
+    return sorted(used - supported)
 
 
 def entity_inputs(spec: BehaviorSpec) -> dict[str, tuple[int, ...]]:
-    """The shapes of the inputs that have two forms. A single row or column has only one."""
+    """Returns the shapes of the inputs whose form differs between Unity's packages.
+
+    Package 2.x writes a BufferSensor's flat list into a channels-last tensor, so a model gets the
+    values scrambled, and has to put them back. A single row or column has only one form.
+    """
     return {
         name: sensor.shape
         for name, sensor in zip(contract.observation_names(spec), spec.sensors, strict=True)
@@ -170,7 +206,7 @@ def entity_inputs(spec: BehaviorSpec) -> dict[str, tuple[int, ...]]:
 
 
 def scramble(values: np.ndarray) -> np.ndarray:
-    """A batch of entities as package 2.x hands it to a model."""
+    """Returns a batch of entities as package 2.x hands it to a model."""
     rows, count, features = values.shape
     return np.ascontiguousarray(values.reshape(rows, features, count).transpose(0, 2, 1))
 
@@ -186,7 +222,7 @@ def add_unscrambling(graph: onnx.GraphProto, name: str, shape: tuple[int, ...]) 
 
 
 def scrambled_inputs(model: onnx.ModelProto, recorded: BehaviorSpec | None) -> dict[str, bool]:
-    """For each input that has two forms, whether the model expects package 2.x's.
+    """Returns, for each input with two forms, whether the model expects package 2.x's.
 
     Args:
         recorded: The spec in the file's metadata. Without one, the graph has to tell.
@@ -201,67 +237,10 @@ def scrambled_inputs(model: onnx.ModelProto, recorded: BehaviorSpec | None) -> d
 
 
 def _unscrambles(model: onnx.ModelProto, name: str) -> bool:
-    """ML-Agents up to 0.30 swaps the axes and reshapes, once for each use of the input."""
+    """Whether each use of an input swaps its axes and reshapes, as in ML-Agents up to 0.30."""
     uses = [node for node in readers(model.graph, name) if node.op_type != "Shape"]
     return bool(uses) and all(
         permutation(use) == _SWAP
         and any(node.op_type == "Reshape" for node in readers(model.graph, use.output[0]))
         for use in uses
     )
-
-
-_BOTH = """
-    Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh AveragePool BatchNormalization Cast
-    Ceil Clip Concat Constant ConstantOfShape Conv ConvTranspose Cos Cosh DepthToSpace Div Dropout
-    Elu Equal Exp Expand Flatten Floor Gather Gemm GlobalAveragePool GlobalMaxPool Greater Identity
-    InstanceNormalization LeakyRelu Less LessOrEqual Log LogSoftmax LRN LSTM MatMul Max MaxPool Mean
-    Min Mul Multinomial Neg NonMaxSuppression NonZero Not OneHot Or Pad Pow PRelu RandomNormal
-    RandomNormalLike RandomUniform RandomUniformLike Reciprocal ReduceMax ReduceMean ReduceMin
-    ReduceProd ReduceSum Relu Reshape Resize Round Selu Shape Sigmoid Sin Sinh Slice Softmax
-    SpaceToDepth Split Sqrt Squeeze Sub Sum Tan Tanh Tile TopK Transpose Unsqueeze Upsample Where
-    Xor
-"""
-_SENTIS_ONLY = """
-    Bernoulli CastLike Celu Compress CumSum Einsum Erf GatherElements GatherND GreaterOrEqual
-    GridSample Hardmax HardSigmoid HardSwish IsInf IsNaN LayerNormalization Mod Range ReduceL1
-    ReduceL2 ReduceLogSum ReduceLogSumExp ReduceSumSquare RoiAlign Scatter ScatterElements ScatterND
-    Shrink Sign Size Softplus Softsign ThresholdedRelu Trilu
-"""
-
-_TENSORFLOW = """
-    Abs Acos Acosh AddN AddV2 All Any ArgMax ArgMin Asin Asinh AssignVariableOp Atan Atan2 Atanh
-    AvgPool AvgPool3D BatchMatMulV2 BatchToSpaceND BiasAdd BroadcastTo Cast Ceil ClipByValue
-    ConcatV2 Const Conv2D Conv2DBackpropInput Conv3D Cos Cosh Cumsum DepthToSpace
-    DepthwiseConv2dNative DivNoNan Einsum Elu Equal Erf Erfc Exp ExpandDims Expm1 Fill Floor
-    FloorDiv FloorMod FusedBatchNormV3 GatherNd GatherV2 Greater GreaterEqual Identity IdentityN If
-    IsFinite IsInf IsNan LeakyRelu Less LessEqual Log Log1p LogicalAnd LogicalNot LogicalOr
-    LogSoftmax MatMul Max Maximum MaxPool MaxPool3D Mean Min Minimum MirrorPad Mul Multinomial Neg
-    NoOp NotEqual OneHot OnesLike Pack Pad PadV2 PartitionedCall Placeholder PlaceholderWithDefault
-    Pow Prod RandomStandardNormal RandomUniform Range ReadVariableOp RealDiv Reciprocal Relu Relu6
-    Reshape ResizeBilinear ResizeNearestNeighbor RestoreV2 ReverseV2 Round Rsqrt Select SelectV2
-    Selu Shape Sigmoid Sign Sin Sinh Size Slice Softmax Softplus Softsign SpaceToBatchND
-    SpaceToDepth Split SplitV Sqrt Square SquaredDifference Squeeze StatefulPartitionedCall
-    StatelessIf StatelessWhile StopGradient StridedSlice Sub Sum Tan Tanh TensorListFromTensor
-    TensorListGetItem TensorListReserve TensorListSetItem TensorListStack Tile TopKV2 Transpose
-    Unpack VarHandleOp While ZerosLike
-"""
-
-TENSORFLOW = frozenset(_TENSORFLOW.split())
-"""What our SavedModels use to restore and to decide, with encoders made of Keras' layers."""
-
-ONNX_STANDARD = frozenset(x.name for x in onnx.defs.get_all_schemas() if not x.domain)
-"""All only compute. A runtime's own operators, in other domains, may load a library."""
-
-EVERY_ENGINE = frozenset(_BOTH.split())
-"""Barracuda (ML-Agents 2) has these too."""
-
-SENTIS = EVERY_ENGINE | frozenset(_SENTIS_ONLY.split())
-"""Sentis, later named Inference Engine, runs the models of ML-Agents 3 and 4."""
-
-
-def missing_operators(model: onnx.ModelProto, supported: frozenset[str]) -> list[str]:
-    used = {
-        node.op_type if node.domain in DEFAULT_DOMAINS else f"{node.domain}.{node.op_type}"
-        for node in all_nodes(model.graph.node)
-    }
-    return sorted(used - supported)

@@ -1,8 +1,4 @@
-"""Turns a policy's decision into the ONNX file that Unity expects, through tf2onnx.
-
-ONNX convolves channels first and Keras flattens channels last, so tf2onnx puts one between the
-two. On Barracuda, whatever is joined with its result comes out wrong.
-"""
+"""Converts a policy's decision to the ONNX file that Unity expects, through tf2onnx."""
 
 import copy
 import logging
@@ -18,7 +14,6 @@ from tf2onnx import optimizer, tf_loader, tfonnx
 
 from kerasrl.data.specs import BehaviorSpec, ExportTarget
 from kerasrl.export import contract, onnx_file
-from kerasrl.export import onnx_file as entities
 from kerasrl.export.contract import ONNX_METADATA_KEY, Port
 from kerasrl.export.decision import weight_name
 from kerasrl.export.onnx_file import drop_unused, names_read, replace_all
@@ -30,6 +25,76 @@ _LOCK = threading.Lock()
 
 # It logs what it also raises, and warns of things that only its own developers can act on.
 logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
+
+# Each change of layout, as two swaps of neighboring axes.
+_SWAPS: dict[tuple[int, ...], tuple[tuple[int, ...], ...]] = {
+    TO_CHANNELS_LAST: ((0, 2, 1, 3), (0, 1, 3, 2)),
+    (0, 3, 1, 2): ((0, 1, 3, 2), (0, 2, 1, 3)),
+}
+
+# Every Unity engine imports opset 9, and the newer ones up to 15. Only a user's encoder needs more.
+_UNITY_OPSET = 9
+_IR_VERSIONS_BY_OPSET = {_UNITY_OPSET: 6, 13: 7, 15: 8, 18: 8}
+OPSETS = tuple(_IR_VERSIONS_BY_OPSET)
+
+
+class OnnxTemplate:
+    """A converted graph that lacks only its weights.
+
+    Whatever depends on weights alone, such as a transposed kernel or the normalizer's float64
+    arithmetic, is split off. `fill` computes that part and stores the results as constants.
+    """
+
+    def __init__(
+        self,
+        decision: tf.types.experimental.ConcreteFunction,
+        spec: BehaviorSpec,
+        memory_size: int,
+        *,
+        opset: int,
+    ) -> None:
+        ports = contract.unity_ports(spec, memory_size)
+        num_weights = len(decision.inputs) - len(decision.captured_inputs) - len(ports)
+        self._weight_names = [weight_name(index) for index in range(num_weights)]
+        results = dict(sorted(decision.structured_outputs.items()))
+        names = [*(port.name for port in ports), *self._weight_names]
+        model = convert_function(decision, names, list(results), opset=opset)
+        model.ir_version = _IR_VERSIONS_BY_OPSET[opset]
+        model.producer_name, model.producer_version = "kerasrl", __version__
+        model.graph.name, model.graph.doc_string = "policy", ""
+        del model.graph.value_info[:]
+        _tidy_random_operators(model.graph)
+        if opset == _UNITY_OPSET:
+            _fuse_clips(model)
+        replace_all(model.graph.node, _without_layout_transposes(model))
+        if spec.target is ExportTarget.UNITY_2:
+            for name, shape in onnx_file.entity_inputs(spec).items():
+                onnx_file.add_unscrambling(model.graph, name, shape)
+        drop_unused(model.graph)
+
+        folding = _split_off_constants(model, set(self._weight_names))
+        self._folded_names = [output.name for output in folding.graph.output]
+        self._folding = onnx_file.open_session(folding)
+
+        outputs = [
+            Port(name, result.dtype.name, (contract.BATCH, *result.shape[1:]))
+            for name, result in results.items()
+        ]
+        replace_all(model.graph.input, map(_declare, ports))
+        replace_all(model.graph.output, map(_declare, outputs))
+        for name, value in contract.unity_constants(spec.actions, memory_size).items():
+            _add_constant_output(model.graph, name, value)
+        self._model = model
+
+    def fill(self, weights: Sequence[np.ndarray], metadata: str) -> onnx.ModelProto:
+        named = dict(zip(self._weight_names, weights, strict=True))
+        inputs = {value.name: named[value.name] for value in self._folding.get_inputs()}
+        constants = self._folding.run(self._folded_names, inputs)
+        model = onnx.ModelProto()
+        model.CopyFrom(self._model)
+        model.graph.initializer.extend(map(numpy_helper.from_array, constants, self._folded_names))
+        model.metadata_props.add(key=ONNX_METADATA_KEY, value=metadata)
+        return model
 
 
 def convert_function(
@@ -74,7 +139,7 @@ def convert_function(
 
 
 def _keep_loops_whole(graph_def: tf.compat.v1.GraphDef) -> None:
-    """Grappler would take loops and branches apart, into a form that tf2onnx cannot read."""
+    """Stops Grappler from taking loops and branches apart, which tf2onnx cannot read."""
     for nodes in (graph_def.node, *(function.node_def for function in graph_def.library.function)):
         for node in nodes:
             if "_lower_using_switch_merge" in node.attr:
@@ -82,7 +147,7 @@ def _keep_loops_whole(graph_def: tf.compat.v1.GraphDef) -> None:
 
 
 def _spell_out_erfc(graph_def: tf.compat.v1.GraphDef) -> None:
-    """GELU is written with erfc, which ONNX lacks. It becomes 1 - erf."""
+    """Replaces erfc, which GELU uses and ONNX lacks, by 1 - erf."""
     for node in [node for node in graph_def.node if node.op == "Erfc"]:
         dtype = node.attr["T"].type
         one = graph_def.node.add(name=f"{node.name}/one", op="Const")
@@ -96,7 +161,7 @@ def _spell_out_erfc(graph_def: tf.compat.v1.GraphDef) -> None:
 def _with_captures_as_constants(
     function: tf.types.experimental.ConcreteFunction,
 ) -> tf.compat.v1.GraphDef:
-    """A tensor that a layer made outside the function arrives as one more placeholder."""
+    """Returns the function's graph, with constants for the tensors that it captured."""
     graph_def = function.graph.as_graph_def()
     captures = function.captured_inputs
     placeholders = function.inputs[len(function.inputs) - len(captures) :]
@@ -113,15 +178,13 @@ def _with_captures_as_constants(
     return graph_def
 
 
-# Each change of layout, as two swaps of neighboring axes.
-_SWAPS: dict[tuple[int, ...], tuple[tuple[int, ...], ...]] = {
-    TO_CHANNELS_LAST: ((0, 2, 1, 3), (0, 1, 3, 2)),
-    (0, 3, 1, 2): ((0, 1, 3, 2), (0, 2, 1, 3)),
-}
+def _without_layout_transposes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+    """Returns equivalent nodes with no Transpose between image layouts.
 
-
-def without_layout_transposes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
-    """Nodes that compute the same as the model's. Their constants are added to the model."""
+    ONNX convolves channels first and Keras flattens channels last, so tf2onnx puts one between the
+    two. On Barracuda, whatever is joined with its result comes out wrong. New constants are added
+    to the model.
+    """
     graph = model.graph
     if not any(onnx_file.permutation(node) in _SWAPS for node in graph.node):
         return list(graph.node)
@@ -145,7 +208,7 @@ def without_layout_transposes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
 def _move_into_kernel(
     transpose: onnx.NodeProto, graph: onnx.GraphProto, ports: Mapping[str, Port]
 ) -> dict[str, list[onnx.NodeProto]]:
-    """Before a flatten and a dense layer: flattens channels first, and reorders the kernel's rows.
+    """Replaces a Transpose before a flatten and a dense layer by reordering the kernel.
 
     Empty if anything else follows the Transpose.
     """
@@ -174,7 +237,7 @@ def _move_into_kernel(
 def _in_two_swaps(
     transpose: onnx.NodeProto, swaps: Sequence[tuple[int, ...]], *, is_float: bool
 ) -> list[onnx.NodeProto]:
-    """For what users' encoders leave. Two negations keep an importer from fusing the swaps."""
+    """Splits a Transpose into two swaps, with negations that keep an importer from fusing them."""
     result = transpose.output[0]
     nodes, name = [], transpose.input[0]
     for index, swap in enumerate(swaps):
@@ -204,71 +267,6 @@ def _with_input(node: onnx.NodeProto, index: int, name: str) -> onnx.NodeProto:
     return changed
 
 
-# Every Unity engine imports opset 9, and the newer ones up to 15. Only a user's encoder needs more.
-_UNITY_OPSET = 9
-_IR_VERSIONS_BY_OPSET = {_UNITY_OPSET: 6, 13: 7, 15: 8, 18: 8}
-OPSETS = tuple(_IR_VERSIONS_BY_OPSET)
-
-
-class OnnxTemplate:
-    """A converted graph that lacks only its weights.
-
-    Whatever depends on weights alone, such as a transposed kernel or the normalizer's float64
-    arithmetic, is split off. `fill` computes that part and stores the results as constants.
-    """
-
-    def __init__(
-        self,
-        decision: tf.types.experimental.ConcreteFunction,
-        spec: BehaviorSpec,
-        memory_size: int,
-        *,
-        opset: int,
-    ) -> None:
-        ports = contract.unity_ports(spec, memory_size)
-        num_weights = len(decision.inputs) - len(decision.captured_inputs) - len(ports)
-        self._weight_names = [weight_name(index) for index in range(num_weights)]
-        results = dict(sorted(decision.structured_outputs.items()))
-        names = [*(port.name for port in ports), *self._weight_names]
-        model = convert_function(decision, names, list(results), opset=opset)
-        model.ir_version = _IR_VERSIONS_BY_OPSET[opset]
-        model.producer_name, model.producer_version = "kerasrl", __version__
-        model.graph.name, model.graph.doc_string = "policy", ""
-        del model.graph.value_info[:]
-        _tidy_random_operators(model.graph)
-        if opset == _UNITY_OPSET:
-            _fuse_clips(model)
-        replace_all(model.graph.node, without_layout_transposes(model))
-        if spec.target is ExportTarget.UNITY_2:
-            for name, shape in entities.entity_inputs(spec).items():
-                entities.add_unscrambling(model.graph, name, shape)
-        drop_unused(model.graph)
-
-        folding = _split_off_constants(model, set(self._weight_names))
-        self._folded_names = [output.name for output in folding.graph.output]
-        self._folding = onnx_file.open_session(folding)
-
-        outputs = [
-            Port(name, result.dtype.name, (contract.BATCH, *result.shape[1:]))
-            for name, result in results.items()
-        ]
-        replace_all(model.graph.input, map(_declare, ports))
-        replace_all(model.graph.output, map(_declare, outputs))
-        for name, value in contract.unity_constants(spec.actions, memory_size).items():
-            _add_constant_output(model.graph, name, value)
-        self._model = model
-
-    def fill(self, weights: Sequence[np.ndarray], metadata: str) -> onnx.ModelProto:
-        named = dict(zip(self._weight_names, weights, strict=True))
-        inputs = {value.name: named[value.name] for value in self._folding.get_inputs()}
-        constants = self._folding.run(self._folded_names, inputs)
-        model = onnx.ModelProto()
-        model.CopyFrom(self._model)
-        model.graph.initializer.extend(map(numpy_helper.from_array, constants, self._folded_names))
-        model.metadata_props.add(key=ONNX_METADATA_KEY, value=metadata)
-        return model
-
-
 def _tidy_random_operators(graph: onnx.GraphProto) -> None:
     producers = {name: node for node in graph.node for name in node.output}
     for node in graph.node:
@@ -285,7 +283,7 @@ def _tidy_random_operators(graph: onnx.GraphProto) -> None:
 
 
 def _fuse_clips(model: onnx.ModelProto) -> None:
-    """Min and Max in a row become a Clip, which Unity's own models prove in every engine."""
+    """Fuses Min and Max into Clip, which Unity's own models use in every engine."""
     producers = {name: node for node in model.graph.node for name in node.output}
     results = {output.name for output in model.graph.output}
     for outer in model.graph.node:
@@ -331,7 +329,7 @@ def _split_off_constants(model: onnx.ModelProto, weights: set[str]) -> onnx.Mode
 
 
 def _add_constant_output(graph: onnx.GraphProto, name: str, value: np.ndarray) -> None:
-    """As an initializer behind an Identity, the one form that every Unity engine can read."""
+    """Adds an output as an initializer behind an Identity, which every engine reads."""
     graph.initializer.append(numpy_helper.from_array(value, f"{name}.value"))
     graph.node.append(helper.make_node("Identity", [f"{name}.value"], [name], name=name))
     graph.output.append(_declare(Port(name, value.dtype.name, value.shape)))

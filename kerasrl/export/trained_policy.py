@@ -1,7 +1,7 @@
 """A trained policy for use in one's own program, for one agent or for a batch."""
 
 import functools
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import attrs
@@ -20,20 +20,160 @@ from kerasrl.data.specs import BehaviorSpec
 from kerasrl.envs.protocol import Actions
 from kerasrl.envs.vector_batches import BatchConverter, given_rows, read_masks
 from kerasrl.errors import ModelError
+from kerasrl.export.contract import Arrays
 from kerasrl.export.runtimes import ExportedModel
 
 if TYPE_CHECKING:
     from kerasrl.models import PolicyModel
     from kerasrl.models.networks import KerasNetworks
 
-Rows = tuple[Sequence[np.ndarray], np.ndarray | None]
+Inputs = tuple[Arrays, np.ndarray | None]
 """Each sensor's [N, *shape], and any masks [N, choices]."""
 Info = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 """One agent's, a vector environment's, or a list with each row's, as Stable-Baselines3 has it."""
 
+Agent = TypeVar("Agent", bound=Hashable)
 
-class Arrays:
-    """A batch has the form that a Gymnasium vector environment gives and takes.
+
+class Distribution(NamedTuple):
+    """What a policy draws its actions from. A part that it lacks has a width of 0.
+
+    Attributes:
+        probabilities: [N, choices], with the branches side by side as in a mask.
+        mean, std: [N, K] of the Gaussians, in the environment's units before clipping. Those of a
+            squashed policy come before its tanh, which is then stretched over the bounds.
+    """
+
+    probabilities: np.ndarray
+    mean: np.ndarray
+    std: np.ndarray
+
+
+class TrainedPolicy:
+    """A trained policy, which takes the environment's own observations and gives its actions.
+
+    For a Unity behavior, an observation is a list with one array per sensor, images being
+    [height, width, channels], and an action is the pair (continuous, discrete). In a batch every
+    array has one more axis in front, and row `i` has the memory of the agent `i`.
+
+    Args:
+        load_networks: Called once more is asked than actions, since it needs TensorFlow.
+    """
+
+    def __init__(
+        self, model: ExportedModel, load_networks: Callable[[], "KerasNetworks"] | None = None
+    ) -> None:
+        self._model = model
+        self._load_networks = load_networks
+        self._memories: dict[Hashable, np.ndarray] = {}
+        self._converter = _NativeConverter(model.spec)
+
+    @property
+    def spec(self) -> BehaviorSpec:
+        return self._converter.spec
+
+    def act(
+        self,
+        observation: Any,
+        info: Info = None,
+        *,
+        agent: Hashable = None,
+        sample: bool = False,
+        batched: bool = False,
+    ) -> Any:
+        """Returns one agent's action, or a batch of actions for a batch of observations.
+
+        Args:
+            info: Its "action_mask", if any, is obeyed, as is one inside the observation. A batch
+                may have a list of them.
+            agent: Whose memory to use, if this policy plays for several. Not for a batch.
+            sample: Draw the action from the policy, instead of taking the likeliest.
+            batched: Even a single row is a batch, not one observation with a stray axis.
+        """
+        count = self._batch_size(observation, agent, batched)
+        if count is None:
+            return self.act_many({agent: observation}, {agent: info}, sample=sample)[agent]
+        rows = self._converter.read_batch(observation, info, count)
+        return self._converter.write_batch(self._act(rows, range(count), sample))
+
+    def act_many(
+        self,
+        observations: Mapping[Agent, Any],
+        infos: Mapping[Agent, Info] | None = None,
+        *,
+        sample: bool = False,
+    ) -> dict[Agent, Any]:
+        """Returns several agents' actions, as PettingZoo's parallel interface takes them."""
+        agents = list(observations)
+        if not agents:
+            return {}
+        rows = self._converter.read_each(
+            list(observations.values()), [(infos or {}).get(agent) for agent in agents]
+        )
+        actions = self._converter.write_each(self._act(rows, agents, sample))
+        return dict(zip(agents, actions, strict=True))
+
+    def distribution(
+        self, observations: Any, info: Info = None, *, agent: Hashable = None, batched: bool = False
+    ) -> Distribution:
+        """Returns what `act` would draw from, a row per observation. No memory changes."""
+        return self._networks.distribution(*self._inputs(observations, info, agent, batched))
+
+    def values(
+        self, observations: Any, info: Info = None, *, agent: Hashable = None, batched: bool = False
+    ) -> np.ndarray:
+        """Returns the [N] discounted returns that the critic expects. No memory changes."""
+        return self._networks.values(*self._inputs(observations, info, agent, batched))
+
+    def keras_model(self) -> "PolicyModel":
+        """Returns a copy of the policy with its normalizer, as a `keras.Model`."""
+        return self._networks.keras_model()
+
+    def reset(self, *agents: Hashable) -> None:
+        """Clears the memory of these agents, or of all. Call it when an episode ends."""
+        for agent in agents or list(self._memories):
+            self._memories.pop(agent, None)
+
+    @functools.cached_property
+    def _networks(self) -> "KerasNetworks":
+        if self._load_networks is None:
+            raise ModelError("This policy has no checkpoint, so it can only act.")
+        return self._load_networks()
+
+    def _act(self, rows: Inputs, agents: Sequence[Hashable], sample: bool) -> Actions:
+        actions, memory = self._model.act(*rows, self._recall(agents), sample=sample)
+        if self._model.memory_size:
+            self._memories.update(zip(agents, memory, strict=True))
+        return actions
+
+    def _recall(self, agents: Sequence[Hashable]) -> np.ndarray:
+        blank = np.zeros(self._model.memory_size, np.float32)
+        return np.array([self._memories.get(agent, blank) for agent in agents])
+
+    def _batch_size(self, observations: Any, agent: Hashable, batched: bool) -> int | None:
+        """Returns the number of rows, or None for the one observation of `agent`."""
+        count = self._converter.batch_size(observations)
+        if count is None or (count == 1 and not batched):
+            return None
+        if agent is not None:
+            raise ModelError(
+                "Row i of a batch is the agent i. Leave out agent=, or give one observation. To "
+                "act for several named agents, call act_many."
+            )
+        return count
+
+    def _inputs(
+        self, observations: Any, info: Info, agent: Hashable, batched: bool
+    ) -> tuple[Arrays, np.ndarray | None, np.ndarray]:
+        count = self._batch_size(observations, agent, batched)
+        if count is None:
+            return *self._converter.read_each([observations], [info]), self._recall([agent])
+        rows = self._converter.read_batch(observations, info, count)
+        return *rows, self._recall(range(count))
+
+
+class _NativeConverter:
+    """Converts between a user's observations and actions and a model's arrays.
 
     Attributes:
         spec: The model's, with the sensors in the game's order.
@@ -41,7 +181,7 @@ class Arrays:
 
     def __init__(self, spec: BehaviorSpec) -> None:
         sensors = spec.sensors
-        self._positions = [i if x.position is None else x.position for i, x in enumerate(sensors)]
+        self._positions = spec.positions
         in_game_order = tuple(sensors[index] for index in np.argsort(self._positions))
         self.spec = attrs.evolve(spec, sensors=in_game_order)
         self._natives = [sensor.native for sensor in sensors if sensor.native]
@@ -51,7 +191,7 @@ class Arrays:
         self._actions = ActionConverter(spec.actions) if spec.actions.native else None
 
     def batch_size(self, observation: Any) -> int | None:
-        """The length of one more axis that each of its arrays has in front, if they do."""
+        """Returns the length of an extra first axis that all its arrays share, or None."""
         try:
             if self._singles:
                 first = self._natives[0].path
@@ -66,21 +206,21 @@ class Arrays:
             return None
         return count if found == [(count, *shape) for shape in shapes] else None
 
-    def read_each(self, observations: Sequence[Any], infos: Sequence[Any]) -> Rows:
+    def read_each(self, observations: Sequence[Any], infos: Sequence[Any]) -> Inputs:
         if self._singles:
-            rows: Sequence[np.ndarray] = self._singles.batch(observations)
+            rows: Arrays = self._singles.batch(observations)
         else:
             each = [self._read_unity(observation, ()) for observation in observations]
             rows = [np.stack(values) for values in zip(*each, strict=True)]
         own = [_each_row(info, 1)[0] if isinstance(info, Sequence) else info for info in infos]
         return rows, self._stack_masks(list(map(find_action_mask, observations, own)))
 
-    def read_batch(self, batch: Any, info: Info, count: int) -> Rows:
+    def read_batch(self, batch: Any, info: Info, count: int) -> Inputs:
         if not count:
             raise ModelError("The batch is empty. Give at least one observation.")
         if self._singles:
             declared = without_undeclared_mask(batch, self._natives[0].path)
-            rows: Sequence[np.ndarray] = self._batches.read(declared, count)
+            rows: Arrays = self._batches.read(declared, count)
         else:
             rows = self._read_unity(batch, (count,))
         if isinstance(info, Sequence):
@@ -109,7 +249,7 @@ class Arrays:
         return np.array([everything if m is None else convert_action_mask(m, spec) for m in masks])
 
     def _read_unity(self, observation: Any, batch: tuple[int, ...]) -> list[np.ndarray]:
-        """As floats, with pixels in 0 to 1, in the model's order."""
+        """Returns Unity's observations as floats, pixels in 0 to 1, in the model's order."""
         values = [np.asarray(value) for value in _per_sensor(observation)]
         found = [value.shape for value in values]
         expected = [(*batch, *sensor.shape) for sensor in self.spec.sensors]
@@ -131,174 +271,15 @@ def _each_row(infos: Sequence[Any], count: int) -> Sequence[Any]:
 
 
 def _per_sensor(observation: Any) -> Sequence[Any]:
-    """A Unity behavior's only sensor needs no list around it."""
+    """Returns a list with each sensor's array. An only sensor may come without one."""
     is_bare = not isinstance(observation, list | tuple) or all(map(np.isscalar, observation))
     return [observation] if is_bare else observation
 
 
 def _stack(actions: Sequence[Any]) -> Any:
-    """Gymnasium's `concatenate` needs the space, which a model does not have."""
+    """Stacks nested actions. Gymnasium's `concatenate` needs the space, which a model lacks."""
     if isinstance(actions[0], dict):
         return {key: _stack([action[key] for action in actions]) for key in actions[0]}
     if isinstance(actions[0], tuple):
         return tuple(map(_stack, zip(*actions, strict=True)))
     return np.array(actions)
-
-
-Agent = TypeVar("Agent", bound=Hashable)
-
-
-class Distribution(NamedTuple):
-    """What a policy draws its actions from. A part that it lacks has a width of 0.
-
-    Attributes:
-        probabilities: [N, choices], with the branches side by side as in a mask.
-        mean, std: [N, K] of the Gaussians, in the environment's units before clipping. Those of a
-            squashed policy come before its tanh, which is then stretched over the bounds.
-    """
-
-    probabilities: np.ndarray
-    mean: np.ndarray
-    std: np.ndarray
-
-
-class TrainedPolicy:
-    """Takes the environment's own observations and gives its own actions.
-
-    For a Unity behavior, an observation is a list with one array per sensor, images being
-    [height, width, channels], and an action is the pair (continuous, discrete). In a batch every
-    array has one more axis in front, and row `i` has the memory of the agent `i`.
-
-    Args:
-        load_networks: Called once more is asked than actions, since it needs TensorFlow.
-    """
-
-    def __init__(
-        self, model: ExportedModel, load_networks: Callable[[], "KerasNetworks"] | None = None
-    ) -> None:
-        self._model = model
-        self._load_networks = load_networks
-        self._memories = Memories(model.memory_size)
-        self._arrays = Arrays(model.spec)
-
-    @property
-    def spec(self) -> BehaviorSpec:
-        return self._arrays.spec
-
-    def act(
-        self,
-        observation: Any,
-        info: Info = None,
-        *,
-        agent: Hashable = None,
-        sample: bool = False,
-        batched: bool = False,
-    ) -> Any:
-        """One agent's action, or a batch of actions for a batch of observations.
-
-        Args:
-            info: Its "action_mask", if any, is obeyed, as is one inside the observation. A batch
-                may have a list of them.
-            agent: Whose memory to use, if this policy plays for several. Not for a batch.
-            sample: Draw the action from the policy, instead of taking the likeliest.
-            batched: Even a single row is a batch, not one observation with a stray axis.
-        """
-        count = self._batch_size(observation, agent, batched)
-        if count is None:
-            return self.act_many({agent: observation}, {agent: info}, sample=sample)[agent]
-        rows = self._arrays.read_batch(observation, info, count)
-        return self._arrays.write_batch(self._act(rows, range(count), sample))
-
-    def act_many(
-        self,
-        observations: Mapping[Agent, Any],
-        infos: Mapping[Agent, Info] | None = None,
-        *,
-        sample: bool = False,
-    ) -> dict[Agent, Any]:
-        """Several agents' actions in one batch, as PettingZoo's parallel interface takes them."""
-        agents = list(observations)
-        if not agents:
-            return {}
-        rows = self._arrays.read_each(
-            list(observations.values()), [(infos or {}).get(agent) for agent in agents]
-        )
-        actions = self._arrays.write_each(self._act(rows, agents, sample))
-        return dict(zip(agents, actions, strict=True))
-
-    def distribution(
-        self, observations: Any, info: Info = None, *, agent: Hashable = None, batched: bool = False
-    ) -> Distribution:
-        """What `act` would draw from, with a row for each observation. No memory changes."""
-        return self._networks.distribution(*self._inputs(observations, info, agent, batched))
-
-    def values(
-        self, observations: Any, info: Info = None, *, agent: Hashable = None, batched: bool = False
-    ) -> np.ndarray:
-        """[N] discounted returns that the critic expects. No memory changes."""
-        return self._networks.values(*self._inputs(observations, info, agent, batched))
-
-    def keras_model(self) -> "PolicyModel":
-        """A copy of the policy with its normalizer, as a `keras.Model`."""
-        return self._networks.keras_model()
-
-    def reset(self, *agents: Hashable) -> None:
-        """Clears the memory of these agents, or of all. Call it when an episode ends."""
-        if agents:
-            self._memories.forget(agents)
-        else:
-            self._memories.clear()
-
-    @functools.cached_property
-    def _networks(self) -> "KerasNetworks":
-        if self._load_networks is None:
-            raise ModelError("This policy has no checkpoint, so it can only act.")
-        return self._load_networks()
-
-    def _act(self, rows: Rows, agents: Sequence[Hashable], sample: bool) -> Actions:
-        actions, memory = self._model.act(*rows, self._memories.recall(agents), sample=sample)
-        self._memories.store(agents, memory)
-        return actions
-
-    def _batch_size(self, observations: Any, agent: Hashable, batched: bool) -> int | None:
-        """None for the one observation of `agent`."""
-        count = self._arrays.batch_size(observations)
-        if count is None or (count == 1 and not batched):
-            return None
-        if agent is not None:
-            raise ModelError(
-                "Row i of a batch is the agent i. Leave out agent=, or give one observation. To "
-                "act for several named agents, call act_many."
-            )
-        return count
-
-    def _inputs(
-        self, observations: Any, info: Info, agent: Hashable, batched: bool
-    ) -> tuple[Sequence[np.ndarray], np.ndarray | None, np.ndarray]:
-        count = self._batch_size(observations, agent, batched)
-        if count is None:
-            return *self._arrays.read_each([observations], [info]), self._memories.recall([agent])
-        rows = self._arrays.read_batch(observations, info, count)
-        return *rows, self._memories.recall(range(count))
-
-
-class Memories:
-    """An agent that is new, or was forgotten, has a memory of zeros."""
-
-    def __init__(self, size: int) -> None:
-        self._blank = np.zeros(size, np.float32)
-        self._rows: dict[Hashable, np.ndarray] = {}
-
-    def recall(self, agents: Sequence[Hashable]) -> np.ndarray:
-        return np.array([self._rows.get(agent, self._blank) for agent in agents])
-
-    def store(self, agents: Sequence[Hashable], rows: np.ndarray) -> None:
-        if self._blank.size:
-            self._rows.update(zip(agents, rows, strict=True))
-
-    def forget(self, agents: Iterable[Hashable]) -> None:
-        for agent in agents:
-            self._rows.pop(agent, None)
-
-    def clear(self) -> None:
-        self._rows.clear()

@@ -1,9 +1,7 @@
-"""Tells which Unity packages play an ONNX file, and makes a variant for each.
-
-What differs between its packages is in `packages`.
-"""
+"""Tells which Unity packages play an ONNX file, and writes the variants that some need."""
 
 import json
+import math
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -14,8 +12,6 @@ import onnx
 
 from kerasrl.data.specs import BehaviorSpec, ExportTarget
 from kerasrl.export import contract, onnx_file
-from kerasrl.export import onnx_file as entities
-from kerasrl.export import onnx_file as operators
 from kerasrl.export.contract import ONNX_METADATA_KEY, Port
 from kerasrl.export.runtimes import recorded_metadata
 from kerasrl.store.folder import DETERMINISTIC, PACKAGE_2, PACKAGE_3
@@ -29,9 +25,14 @@ _ACTION_KINDS = (
     (contract.DISCRETE, contract.DISCRETE_SHAPE, ("int32", "int64")),
 )
 
+PACKAGE_NAMES = {ExportTarget.UNITY_2: "package 2.x", ExportTarget.UNITY_3: "package 3 and later"}
+TO_CHANNELS_LAST = (0, 2, 3, 1)
+
+_PACKAGE_SUFFIXES = {ExportTarget.UNITY_2: PACKAGE_2, ExportTarget.UNITY_3: PACKAGE_3}
+
 
 class UnityVerdict(NamedTuple):
-    """`problems` keep Unity from using a model. `cautions` hold for some versions or settings."""
+    """What Unity makes of a file: `problems` stop it, and `cautions` hold for some versions."""
 
     problems: list[str]
     cautions: list[str]
@@ -46,14 +47,79 @@ def check_for_unity(model: onnx.ModelProto) -> UnityVerdict:
         *_constant_problems(model, inputs, outputs),
         *_action_problems(model, inputs, outputs),
     ]
-    problems = problems or list(_trial_problems(model, inputs))
+    problems = problems or list(_blank_run_problems(model, inputs))
     return UnityVerdict(problems, list(_cautions(model, outputs)))
+
+
+def package_faults(
+    model: onnx.ModelProto, recorded: BehaviorSpec | None
+) -> dict[ExportTarget, list[str]]:
+    """Returns what goes wrong under each package, in a file that `check_for_unity` accepts.
+
+    Args:
+        recorded: The spec in the file's metadata, if kerasrl wrote it.
+    """
+    barracuda: list[str] = []
+    sentis: list[str] = []
+    if missing := onnx_file.missing_operators(model, onnx_file.EVERY_ENGINE):
+        barracuda.append(f"Barracuda lacks {', '.join(missing)}.")
+    if TO_CHANNELS_LAST in map(onnx_file.permutation, model.graph.node):
+        barracuda.append(
+            "Barracuda takes its Transpose (0, 2, 3, 1) for a change of layout. It warns on "
+            "import, and with memory, a goal or entities the model plays wrongly or throws."
+        )
+    for name, is_scrambled in onnx_file.scrambled_inputs(model, recorded).items():
+        other = PACKAGE_NAMES[ExportTarget.UNITY_2 if is_scrambled else ExportTarget.UNITY_3]
+        (sentis if is_scrambled else barracuda).append(
+            f"The entities of {name} would arrive scrambled, without a warning: the input has "
+            f"the form for {other}."
+        )
+    return {ExportTarget.UNITY_2: barracuda, ExportTarget.UNITY_3: sentis}
+
+
+def package_files(path: Path) -> dict[str, Path]:
+    """Returns the files that `write_package_files` made of a model, by their package's name."""
+    paths = _package_paths(path).items()
+    return {PACKAGE_NAMES[target]: newest_model(file) for target, file in paths if file.is_file()}
+
+
+def write_package_files(path: Path) -> None:
+    """Writes a model once for each Unity package, if its own is unknown and they differ.
+
+    Otherwise it removes the files of an earlier model.
+    """
+    original = onnx_file.read_onnx(newest_model(path))
+    recorded = recorded_metadata(original, path)
+    is_unknown = recorded and recorded[1].target is ExportTarget.UNITY
+    inputs = onnx_file.entity_inputs(recorded[1]) if recorded and is_unknown else {}
+    for target, file in _package_paths(path).items():
+        if inputs:
+            write_model(file, _for_package(original, target, inputs).SerializeToString())
+        elif file.is_file() and not file.with_suffix("").is_dir():  # or it is a behavior's own
+            remove(file)
+
+
+def write_deterministic(model: onnx.ModelProto, original: Path) -> Path:
+    """Makes the model's sampled outputs the likeliest actions, and writes it beside `original`.
+
+    Package 2.0 has no Deterministic Inference setting, and always plays the sampled outputs.
+    """
+    graph = model.graph
+    sampled = (contract.CONTINUOUS, contract.DISCRETE)
+    for name in [output.name for output in graph.output if output.name in sampled]:
+        onnx_file.replace_all(graph.node, [node for node in graph.node if name not in node.output])
+        source = contract.DETERMINISTIC + name
+        graph.node.append(onnx.helper.make_node("Identity", [source], [name], name=name))
+    onnx_file.drop_unused(graph)
+    path = original.with_stem(original.stem + DETERMINISTIC)
+    write_model(path, model.SerializeToString())
+    return path
 
 
 def _engine_problems(model: onnx.ModelProto) -> Iterator[str]:
     if (opset := onnx_file.opset(model)) not in _SENTIS_OPSETS:
         yield f"Its opset is {opset}, and Unity imports 7 to 15."
-    if missing := operators.missing_operators(model, operators.SENTIS):
+    if missing := onnx_file.missing_operators(model, onnx_file.SENTIS):
         yield f"Unity lacks these operators: {', '.join(missing)}."
 
 
@@ -67,6 +133,8 @@ def _input_problems(inputs: Mapping[str, Port]) -> Iterator[str]:
             yield f"The input {name} needs a batch axis of variable size, and 1 to 3 more axes."
         elif any(isinstance(size, str) for size in shape[1:]):
             yield f"The input {name} has an axis of variable size besides the batch."
+        elif math.prod(map(int, shape[1:])) > contract.MAX_INPUT_VALUES:
+            yield f"The input {name} has over {contract.MAX_INPUT_VALUES:,} values for one agent."
     sensors = sum(name.startswith("obs_") for name in inputs)
     for name in map(contract.observation_name, range(max(sensors, 1))):
         if name not in inputs:
@@ -110,8 +178,8 @@ def _action_problems(
             yield f"It has discrete actions, so it needs the input {contract.ACTION_MASKS}."
 
 
-def _trial_problems(model: onnx.ModelProto, inputs: Mapping[str, Port]) -> Iterator[str]:
-    """Unity runs a model once as it loads it, on one row of zeros."""
+def _blank_run_problems(model: onnx.ModelProto, inputs: Mapping[str, Port]) -> Iterator[str]:
+    """Runs the model on one row of zeros, as Unity does when it loads one."""
     try:
         blank = {x.name: np.zeros([1, *map(int, x.shape[1:])], np.float32) for x in inputs.values()}
         results = onnx_file.open_session(model).run(None, blank)
@@ -136,7 +204,7 @@ def _cautions(model: onnx.ModelProto, outputs: Mapping[str, Port]) -> Iterator[s
 
 
 def _constant(model: onnx.ModelProto, outputs: Mapping[str, Port], name: str) -> list[int] | None:
-    """Older engines look a constant up by name and newer ones read an output, so it is both."""
+    """Returns a constant that is both stored and an output, as old and new engines need."""
     value = onnx_file.stored_constant(model, name) if name in outputs else None
     if value is None or value.dtype != np.float32 or not value.size:
         return None
@@ -145,78 +213,6 @@ def _constant(model: onnx.ModelProto, outputs: Mapping[str, Port], name: str) ->
 
 def _no_constant(name: str) -> str:
     return f"It needs a valid float32 constant among its outputs, named {name}."
-
-
-PACKAGE_NAMES = {ExportTarget.UNITY_2: "package 2.x", ExportTarget.UNITY_3: "package 3 and later"}
-TO_CHANNELS_LAST = (0, 2, 3, 1)
-
-
-def package_faults(
-    model: onnx.ModelProto, recorded: BehaviorSpec | None
-) -> dict[ExportTarget, list[str]]:
-    """What goes wrong under each package, in a file that `check_for_unity` accepts.
-
-    Args:
-        recorded: The spec in the file's metadata, if kerasrl wrote it.
-    """
-    barracuda: list[str] = []
-    sentis: list[str] = []
-    if missing := operators.missing_operators(model, operators.EVERY_ENGINE):
-        barracuda.append(f"Barracuda lacks {', '.join(missing)}.")
-    if TO_CHANNELS_LAST in map(onnx_file.permutation, model.graph.node):
-        barracuda.append(
-            "Barracuda takes its Transpose (0, 2, 3, 1) for a change of layout. It warns on "
-            "import, and with memory, a goal or entities the model plays wrongly or throws."
-        )
-    for name, is_scrambled in entities.scrambled_inputs(model, recorded).items():
-        other = PACKAGE_NAMES[ExportTarget.UNITY_2 if is_scrambled else ExportTarget.UNITY_3]
-        (sentis if is_scrambled else barracuda).append(
-            f"The entities of {name} would arrive scrambled, without a warning: the input has "
-            f"the form for {other}."
-        )
-    return {ExportTarget.UNITY_2: barracuda, ExportTarget.UNITY_3: sentis}
-
-
-_PACKAGE_SUFFIXES = {ExportTarget.UNITY_2: PACKAGE_2, ExportTarget.UNITY_3: PACKAGE_3}
-
-
-def package_files(path: Path) -> dict[str, Path]:
-    """Returns the files that `write_package_files` made of a model, by their package's name."""
-    paths = _package_paths(path).items()
-    return {PACKAGE_NAMES[target]: newest_model(file) for target, file in paths if file.is_file()}
-
-
-def write_package_files(path: Path) -> None:
-    """Writes a model once for each Unity package, if its own is unknown and they differ.
-
-    Otherwise it removes the files of an earlier model.
-    """
-    original = onnx_file.read_onnx(newest_model(path))
-    recorded = recorded_metadata(original, path)
-    is_unknown = recorded and recorded[1].target is ExportTarget.UNITY
-    inputs = entities.entity_inputs(recorded[1]) if recorded and is_unknown else {}
-    for target, file in _package_paths(path).items():
-        if inputs:
-            write_model(file, _for_package(original, target, inputs).SerializeToString())
-        elif file.is_file() and not file.with_suffix("").is_dir():  # or it is a behavior's own
-            remove(file)
-
-
-def write_deterministic(model: onnx.ModelProto, original: Path) -> Path:
-    """Makes the model's sampled outputs the likeliest actions, and writes it beside `original`.
-
-    Package 2.0 has no Deterministic Inference setting, and always plays the sampled outputs.
-    """
-    graph = model.graph
-    sampled = (contract.CONTINUOUS, contract.DISCRETE)
-    for name in [output.name for output in graph.output if output.name in sampled]:
-        onnx_file.replace_all(graph.node, [node for node in graph.node if name not in node.output])
-        source = contract.DETERMINISTIC + name
-        graph.node.append(onnx.helper.make_node("Identity", [source], [name], name=name))
-    onnx_file.drop_unused(graph)
-    path = original.with_stem(original.stem + DETERMINISTIC)
-    write_model(path, model.SerializeToString())
-    return path
 
 
 def _package_paths(path: Path) -> dict[ExportTarget, Path]:
@@ -230,7 +226,7 @@ def _for_package(
     model.CopyFrom(original)
     if target is ExportTarget.UNITY_2:
         for name, shape in entity_inputs.items():
-            entities.add_unscrambling(model.graph, name, shape)
+            onnx_file.add_unscrambling(model.graph, name, shape)
     entry = next(entry for entry in model.metadata_props if entry.key == ONNX_METADATA_KEY)
     record = json.loads(entry.value)
     record["spec"]["target"] = target.value

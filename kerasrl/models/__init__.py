@@ -1,4 +1,4 @@
-"""Hands trained networks over to the user's program.
+"""Trained networks as Keras models, for the user's program.
 
 Importing this lets `keras.saving.load_model` read a policy's `.keras` file.
 """

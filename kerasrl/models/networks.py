@@ -1,9 +1,9 @@
-"""A behavior's Keras networks, found behind a file and asked in NumPy."""
+"""Loads a behavior's Keras networks from a checkpoint or a .keras file, and runs them."""
 
 import functools
 import json
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from kerasrl.envs.protocol import Actions
 from kerasrl.errors import ConfigError, ModelError
+from kerasrl.export.contract import Arrays
 from kerasrl.export.runtimes import read_origin
 from kerasrl.export.trained_policy import Distribution
 from kerasrl.learners.protocol import LearnerSetup, ValueFunction
@@ -27,9 +28,11 @@ from kerasrl.system.files import meant_path
 Weights = Mapping[str, np.ndarray | tf.Variable]
 """By their names in a checkpoint."""
 
+_MAX_CONFIG_BYTES = 2**24
+
 
 class KerasNetworks:
-    """It plays as an exported model does, and tells what that cannot.
+    """Acts as an exported model does, and also gives distributions and values.
 
     Args:
         settings, weights: Those of the learner, for its critic. Variables are read at each call.
@@ -56,14 +59,9 @@ class KerasNetworks:
         self._step = tf.function(functools.partial(_step, policy), signature, autograph=False)
 
     def act(
-        self,
-        observations: Sequence[np.ndarray],
-        action_masks: np.ndarray | None,
-        memory: np.ndarray,
-        *,
-        sample: bool,
+        self, observations: Arrays, masks: np.ndarray | None, memory: np.ndarray, *, sample: bool
     ) -> tuple[Actions, np.ndarray]:
-        outputs = self._run(observations, action_masks, memory, sample=sample)
+        outputs = self._run(observations, masks, memory, sample=sample)
         logits = outputs["logits"]
         if sample:  # The Gumbel-max trick.
             logits = logits + self._rng.gumbel(size=logits.shape)
@@ -72,12 +70,9 @@ class KerasNetworks:
         return Actions(outputs["continuous"], discrete), outputs["memory"]
 
     def distribution(
-        self,
-        observations: Sequence[np.ndarray],
-        action_masks: np.ndarray | None,
-        memory: np.ndarray,
+        self, observations: Arrays, masks: np.ndarray | None, memory: np.ndarray
     ) -> Distribution:
-        outputs = self._run(observations, action_masks, memory, sample=False)
+        outputs = self._run(observations, masks, memory, sample=False)
         mean, std = outputs["mean"], outputs["std"]
         if not self._policy.squashed:
             scale, offset = self.spec.actions.scaling(self._policy.action_limit)
@@ -85,10 +80,7 @@ class KerasNetworks:
         return Distribution(outputs["probabilities"], mean, std)
 
     def values(
-        self,
-        observations: Sequence[np.ndarray],
-        action_masks: np.ndarray | None,
-        memory: np.ndarray,
+        self, observations: Arrays, masks: np.ndarray | None, memory: np.ndarray
     ) -> np.ndarray:
         critic = self._critic
         for name, variable in state_variables(critic.state).items():
@@ -99,8 +91,8 @@ class KerasNetworks:
                     "its learner saved it, --resume trains a critic."
                 )
             variable.assign(self._weights[name])
-        floats, masks, state = self._tensors(observations, action_masks, memory)
-        return np.asarray(critic(self._policy.preprocessor(floats), masks, state))
+        floats, allowed, state = self._tensors(observations, masks, memory)
+        return np.asarray(critic(self._policy.preprocessor(floats), allowed, state))
 
     def keras_model(self) -> PolicyModel:
         policy = self._policy
@@ -121,42 +113,34 @@ class KerasNetworks:
         return make(LearnerSetup(policy=self._policy, settings=self._settings, rng=self._rng))
 
     def _run(
-        self,
-        observations: Sequence[np.ndarray],
-        action_masks: np.ndarray | None,
-        memory: np.ndarray,
-        *,
-        sample: bool,
+        self, observations: Arrays, masks: np.ndarray | None, memory: np.ndarray, *, sample: bool
     ) -> dict[str, np.ndarray]:
         shape = len(memory), self.spec.actions.continuous_size
         noise = self._rng.standard_normal(shape, np.float32) * np.float32(sample)
-        outputs = self._step(*self._tensors(observations, action_masks, memory), noise)
+        outputs = self._step(*self._tensors(observations, masks, memory), noise)
         return {name: tensor.numpy() for name, tensor in outputs.items()}
 
     def _tensors(
-        self,
-        observations: Sequence[np.ndarray],
-        action_masks: np.ndarray | None,
-        memory: np.ndarray,
+        self, observations: Arrays, masks: np.ndarray | None, memory: np.ndarray
     ) -> tuple[list[tf.Tensor], tf.Tensor, tf.Tensor]:
-        if action_masks is None:
-            action_masks = np.ones((len(memory), self.spec.actions.num_choices))
+        if masks is None:
+            masks = np.ones((len(memory), self.spec.actions.num_choices))
         floats = [x / np.float32(255) if x.dtype == np.uint8 else x for x in observations]
         floats = [x / sensor.divisor for x, sensor in zip(floats, self.spec.sensors, strict=True)]
         return tf.nest.map_structure(
-            lambda x: tf.constant(np.asarray(x, np.float32)), (floats, action_masks, memory)
+            lambda x: tf.constant(np.asarray(x, np.float32)), (floats, masks, memory)
         )
 
 
 def _step(
     policy: Policy,
     observations: list[tf.Tensor],
-    action_masks: tf.Tensor,
+    masks: tf.Tensor,
     memory: tf.Tensor,
     noise: tf.Tensor,
 ) -> dict[str, tf.Tensor]:
-    """What a behavior lacks has a width of 0."""
-    distribution, next_memory = policy(observations, action_masks, memory)
+    """Returns one step's outputs by name. What a behavior lacks has a width of 0."""
+    distribution, next_memory = policy(observations, masks, memory)
     outputs = {
         "logits": distribution.choice_logits,
         "probabilities": distribution.branches.softmax(distribution.choice_logits),
@@ -171,11 +155,8 @@ def _step(
     }
 
 
-_MAX_CONFIG_BYTES = 2**24
-
-
 def networks_behind(model: Path) -> KerasNetworks:
-    """From the checkpoint that an ONNX file or a SavedModel's version was exported from."""
+    """Loads the checkpoint that an ONNX file or a SavedModel's version was exported from."""
     origin = read_origin(model)
     if origin is None:
         raise ModelError(f"kerasrl did not export {model}, so it can only act.")

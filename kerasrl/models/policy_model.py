@@ -19,7 +19,7 @@ _LAYER_NAMES = ("to_sensors", "preprocessor", "body", "to_actions", "memory")
 
 @keras.saving.register_keras_serializable("kerasrl")
 class PolicyModel(keras.Model):
-    """From the environment's own arrays, through the normalizer, to what the policy would do.
+    """A policy as a functional model, from the environment's own arrays to its actions.
 
     The inputs are one float array for each sensor, and last `memory` if there is one. The outputs
     are `continuous_actions`, `probabilities` (with several branches `probabilities_0` and so on)
@@ -27,15 +27,14 @@ class PolicyModel(keras.Model):
     """
 
     def __init__(self, policy: Policy, *, name: str = "policy") -> None:
-        """It shares the weights of `policy`."""
+        """Builds the model around `policy`, whose weights it shares."""
         sensors = policy.spec.sensors
         ports = serving_ports(policy.spec, policy.memory_size)
         arrays = [
             keras.Input((sensor.native or sensor).shape, name=_input_name(port.name))
             for sensor, port in zip(sensors, ports, strict=False)
         ]
-        positions = [i if x.position is None else x.position for i, x in enumerate(sensors)]
-        inputs = [arrays[positions.index(position)] for position in range(len(arrays))]
+        inputs = [arrays[policy.spec.positions.index(place)] for place in range(len(arrays))]
         memory = None
         if policy.memory_size:
             memory = keras.Input((policy.memory_size,), name="memory")
@@ -110,5 +109,5 @@ class _Actions(keras.layers.Layer):
 
 
 def _input_name(name: str) -> str:
-    """Keras takes no slash in a name, and no name twice."""
+    """Returns a name that Keras takes for an input: no slash, and no layer's name."""
     return f"{name}_input" if name in _LAYER_NAMES else name.replace("/", ".")

@@ -27,7 +27,7 @@ from kerasrl.store.folder import (
     subfolders,
 )
 from kerasrl.system.files import rename
-from kerasrl.system.windows_errors import require_room
+from kerasrl.system.windows import require_room
 
 if TYPE_CHECKING:
     from kerasrl.settings import CheckpointSettings

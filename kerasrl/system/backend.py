@@ -15,7 +15,7 @@ from collections.abc import Iterator, Set
 from kerasrl.errors import ConfigError
 from kerasrl.system.internals import disable_thread_spinning
 from kerasrl.system.machine import cpu_count
-from kerasrl.system.windows_errors import explaining_dll_failures
+from kerasrl.system.windows import explaining_dll_failures
 
 logger = logging.getLogger(__name__)
 

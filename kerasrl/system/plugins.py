@@ -23,9 +23,12 @@ from kerasrl.errors import ConfigError, KerasRLError, UntrustedCodeError, UserCo
 _IMPORT_PATH_KEYS = frozenset(
     {"trainer_type", "trainer", "import_path", "wrappers", "side_channels", "stats_writers"}
 )
-# An id in Gymnasium's registry, or one of its wrappers that writes no files.
-_NEEDS_NO_TRUST = re.compile(r"gym:[^:]+|gymnasium\.wrappers(\.\w+)?:(?!RecordVideo)[A-Z]\w*")
+# An id in Gymnasium's registry, and those of its wrappers that write no files.
+_GYMNASIUM_ID = re.compile(r"gym:[^:]+")
+_GYMNASIUM_WRAPPER = re.compile(r"gymnasium\.wrappers(\.vector)?:(?!RecordVideo)[A-Z]\w*")
+# What every shell takes as it is, and what every shell takes between double quotes.
 _PLAIN_NAME = re.compile(r"\w[\w.:/-]*|[./][\w./-]+")
+_QUOTABLE_NAME = re.compile(r"(?!-)(\\?[\w.:/ ()+,=-])+")
 
 _trusted: set[str] = set()
 
@@ -41,7 +44,7 @@ def trust(*names: str) -> None:
 
 def named_code(settings: object) -> list[str]:
     """Returns the import paths and the `env_path` in settings, given as objects or plain data."""
-    return list(dict.fromkeys(_named_code(settings, None, None)))
+    return list(dict.fromkeys(name for name, _ in _named_code(settings, None, None)))
 
 
 def require_trusted(stored: object, source: object) -> None:
@@ -51,29 +54,38 @@ def require_trusted(stored: object, source: object) -> None:
         stored: Any part of a run's settings, under its own keys. Nothing in it is imported.
         source: What holds them, for the message.
     """
-    require_named([x for x in named_code(stored) if not _NEEDS_NO_TRUST.fullmatch(x)], source)
+    found = _named_code(stored, None, None)
+    require_named(dict.fromkeys(name for name, is_harmless in found if not is_harmless), source)
 
 
 def require_named(code: Iterable[str], source: object) -> None:
     """Raises UntrustedCodeError unless `trust` was given each import path or operation."""
     if names := [name for name in code if name not in _trusted]:
-        # The remedy gets pasted into a shell, and no quoting is safe in all of them.
-        shown = [x if _PLAIN_NAME.fullmatch(x) else "NAME" for x in names]
         raise UntrustedCodeError(
             f"{source} would run {', '.join(map(repr, names))}, which no configuration or flag "
             "names today. If you trust that code, add "
-            f"{' '.join(f'--trust {x}' for x in shown)}, or in Python first call "
+            f"{' '.join(f'--trust {_for_shell(x)}' for x in names)}, or in Python first call "
             f"kerasrl.trust({', '.join(map(repr, names))})."
         )
 
 
-def _named_code(value: object, key: object, section: object) -> Iterator[str]:
+def _for_shell(name: str) -> str:
+    """Returns a name as it can be pasted into any shell, or "NAME" if no quoting is safe in all."""
+    if _PLAIN_NAME.fullmatch(name):
+        return name
+    return f'"{name}"' if _QUOTABLE_NAME.fullmatch(name) else "NAME"
+
+
+def _named_code(value: object, key: object, section: object) -> Iterator[tuple[str, bool]]:
+    """Yields each name of code in `value`, and whether it is harmless in its place."""
     if attrs.has(type(value)):
         value = {x.name: getattr(value, x.name) for x in attrs.fields(type(value))}
     if isinstance(value, str):
-        is_import_path = ":" in value and (key in _IMPORT_PATH_KEYS or section == "encoders")
-        if is_import_path or (key == "env_path" and value):
-            yield value
+        if ":" in value and (key in _IMPORT_PATH_KEYS or section == "encoders"):
+            is_wrapper = "wrappers" in (key, section) and section != "encoders"
+            yield value, is_wrapper and bool(_GYMNASIUM_WRAPPER.fullmatch(value))
+        elif key == "env_path" and value:
+            yield value, bool(_GYMNASIUM_ID.fullmatch(value))
     elif isinstance(value, Mapping) and (section, key) != ("env_settings", "env_kwargs"):
         for name, item in value.items():
             yield from _named_code(item, name, key)

@@ -1,24 +1,40 @@
-"""Windows' own system calls: blocked writes, a closing console and job objects.
-
-Windows calls a handler on a thread of its own, and ends the process when that returns, or after
-about 5 s. Python's handler only makes a note for the main thread, and returns at once.
-"""
+"""Windows' own system calls, and plain explanations of its misleading errors."""
 
 import contextlib
 import ctypes
 import os
+import re
 import struct
 import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any, TextIO
 
-import psutil
+from kerasrl.errors import ConfigError, KerasRLError
+
+_CANCEL_SECONDS = 0.05
+
+_CLOSE, _LOGOFF, _SHUTDOWN = 2, 5, 6
+
+_CREATE_SUSPENDED, _CREATE_NEW_PROCESS_GROUP, _CREATE_NO_WINDOW = 0x4, 0x200, 0x8000000
+_EXTENDED_LIMITS, _KILL_ON_JOB_CLOSE = 9, 0x2000
+# JOBOBJECT_EXTENDED_LIMIT_INFORMATION of 64-bit Windows, with nothing but its LimitFlags.
+_LIMITS = struct.pack("<16xI124x", _KILL_ON_JOB_CLOSE)
+
+_MAX_PATH = 259
+_KEY, _VALUE = r"SYSTEM\CurrentControlSet\Control\FileSystem", "LongPathsEnabled"
+HOW_TO_ENABLE = (
+    f"enable long paths, as an administrator: reg add HKLM\\{_KEY} /v {_VALUE} /t REG_DWORD /d 1 /f"
+)
+
+_DLL_FAILURE = re.compile(r"DLL load failed.*|Could not find the DLL\(s\) '.*?'")
+_INSTALLER = "https://aka.ms/vc14/vc_redist.x64.exe"
 
 
 def call(name: str, *arguments: Any, returns: type = ctypes.c_int) -> Any:
-    """For the functions that return zero when they fail, which raises OSError here.
+    """Calls a kernel32 function that returns zero when it fails, and then raises OSError.
 
     A handle must be passed as a `ctypes.c_void_p`, or it would be cut to 32 bits.
     """
@@ -31,17 +47,14 @@ def call(name: str, *arguments: Any, returns: type = ctypes.c_int) -> Any:
     raise ctypes.WinError(ctypes.get_last_error())
 
 
-_CANCEL_SECONDS = 0.05
-
-
 class BlockedWrites:
-    """Windows cannot tell whether a write would wait. So a thread queues up behind the writers."""
+    """Finds and cancels writes that hang, by queueing a thread up behind the writers."""
 
     def __init__(self) -> None:
         self._probes: dict[int, threading.Thread] = {}
 
     def find(self, streams: Iterable[TextIO]) -> set[int]:
-        """The descriptors whose probe has not got through since the last call."""
+        """Returns the descriptors whose probe has not got through since the last call."""
         blocked = {descriptor for descriptor, probe in self._probes.items() if probe.is_alive()}
         for stream in streams:
             with contextlib.suppress(AttributeError, OSError, ValueError):  # Closed, or no file.
@@ -50,7 +63,7 @@ class BlockedWrites:
         return blocked
 
     def free(self, descriptor: int, redirect: Callable[[], None]) -> None:
-        """A writer holds the descriptor's lock, so `redirect` waits until its write has failed."""
+        """Runs `redirect`, and cancels the writes that hold the descriptor's lock."""
         if sys.platform == "win32":
             import msvcrt
 
@@ -75,12 +88,13 @@ def _started(target: Callable[..., None]) -> threading.Thread:
     return thread
 
 
-_CLOSE, _LOGOFF, _SHUTDOWN = 2, 5, 6
-
-
 @contextlib.contextmanager
 def delaying_close(on_close: Callable[[], None]) -> Iterator[None]:
-    """If the window closes, calls `on_close`, and lives on until the block ends or time is up."""
+    """Calls `on_close` if the window closes, and keeps the process until the block ends.
+
+    Windows calls a handler on a thread of its own, and ends the process when that returns, or after
+    about 5 s.
+    """
     if sys.platform != "win32":
         yield
         return
@@ -101,14 +115,11 @@ def delaying_close(on_close: Callable[[], None]) -> Iterator[None]:
         call("SetConsoleCtrlHandler", handle, False)
 
 
-_CREATE_SUSPENDED, _CREATE_NEW_PROCESS_GROUP, _CREATE_NO_WINDOW = 0x4, 0x200, 0x8000000
-_EXTENDED_LIMITS, _KILL_ON_JOB_CLOSE = 9, 0x2000
-# JOBOBJECT_EXTENDED_LIMIT_INFORMATION of 64-bit Windows, with nothing but its LimitFlags.
-_LIMITS = struct.pack("<16xI124x", _KILL_ON_JOB_CLOSE)
-
-
 class JobTree:
-    """A ProcessTree. It has a hidden console of its own, which Ctrl-C does not reach."""
+    """A process and whatever it starts, in a job object that ends them all with this process.
+
+    It has a hidden console of its own, which Ctrl-C does not reach.
+    """
 
     def __init__(self, command: list[str], **options: Any) -> None:
         self._job = ctypes.c_void_p(call("CreateJobObjectW", None, None, returns=ctypes.c_void_p))
@@ -131,6 +142,8 @@ class JobTree:
         self._job = ctypes.c_void_p()  # Windows gives the number to the next handle.
 
     def _admit_leader(self) -> None:
+        import psutil  # Not at the top: a failure to load it is explained from this module.
+
         try:
             handle = ctypes.c_void_p(vars(self.leader)["_handle"])
             call("AssignProcessToJobObject", self._job, handle)
@@ -138,3 +151,44 @@ class JobTree:
         except BaseException:
             self.leader.kill()
             raise
+
+
+def require_room(deepest: Path, *, remedy: str) -> None:
+    """Raises ConfigError if this system could not make the file `deepest`."""
+    length = len(str(deepest).encode("utf-16-le", "surrogatepass")) // 2
+    if length > _MAX_PATH and are_paths_limited():
+        raise ConfigError(
+            f"Windows allows a path {_MAX_PATH} characters, and this run needs {length}, as in "
+            f"{deepest}. {remedy}, or {HOW_TO_ENABLE}"
+        )
+
+
+def are_paths_limited() -> bool:
+    if sys.platform == "win32":
+        import winreg
+
+        with contextlib.suppress(OSError), winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, _KEY) as key:
+            return not winreg.QueryValueEx(key, _VALUE)[0]
+    return sys.platform == "win32"
+
+
+class NativeLibraryError(KerasRLError, ImportError):
+    """Windows could not load a package's compiled code."""
+
+
+@contextlib.contextmanager
+def explaining_dll_failures() -> Iterator[None]:
+    """Turns a failure to load a DLL into an error that says what to install."""
+    try:
+        yield
+    except NativeLibraryError:
+        raise
+    except ImportError as error:
+        if not (failure := _DLL_FAILURE.search(str(error))):
+            raise
+        raise NativeLibraryError(
+            f"Windows could not load a library: {failure[0].strip().rstrip('.')}. Most often the "
+            "Microsoft Visual C++ Redistributable is missing or old. Install the latest, from "
+            f"{_INSTALLER}, and try again. If a name is said to be too long, install kerasrl in "
+            f"a folder with a shorter path, or {HOW_TO_ENABLE}"
+        ) from error

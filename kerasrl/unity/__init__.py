@@ -1,7 +1,7 @@
-"""All that is Unity's: its messages, the server, players and side channels.
+"""Unity's messages, the server that it calls, its players and its side channels.
 
-The names here are the public ones. They are imported on first use, since they load Gymnasium,
-which a worker that serves Unity does without.
+The public names are imported on first use, since they load Gymnasium, which a worker that serves
+Unity does without.
 """
 
 from typing import TYPE_CHECKING

@@ -93,14 +93,17 @@ class UnityEnvironment:
             self._server.close()
 
     def _keep_watch(self) -> None:
-        """Silence is counted in ticks, since the clock also runs while we are suspended."""
+        """Checks that the game is still there.
+
+        Silence is counted in ticks, since the clock also runs while we are suspended.
+        """
         progress = self._session.progress
         is_games_turn = progress % 2 == 0
         is_silent = is_games_turn and progress == self._progress
         self._progress, self._silent_ticks = progress, self._silent_ticks + 1 if is_silent else 0
         connection = self._session.connection
         if connection and self._silent_ticks % _TICKS_PER_LOOK == 1 and connection.is_lost():
-            self._session.part(connection, ConnectionResetError())
+            self._session.disconnect(connection, ConnectionResetError())
         elif self._player and is_games_turn:
             self._check_on(self._player)
 
@@ -112,13 +115,13 @@ class UnityEnvironment:
 
     def _fail(self, player: Player, what_it_did: str) -> NoReturn:
         player.kill()
-        event, last_words = f"{player.name} {what_it_did}", player.last_words()
+        event, log_tails = f"{player.name} {what_it_did}", player.log_tails()
         if self._session.connection is not None:
-            raise EnvCrashError(f"{event}. {last_words}")
+            raise EnvCrashError(f"{event}. {log_tails}")
         raise EnvError(
             f"{event} before it connected. Check that it starts by itself, that its first scene "
             "has an agent whose Behavior Type is Default, and that it has a display or "
-            f"--no-graphics. {last_words}"
+            f"--no-graphics. {log_tails}"
         )
 
 

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import IO, Protocol
+from typing import IO
 
 from kerasrl.envs.protocol import EnvRecipe
 from kerasrl.errors import ConfigError, EnvError
@@ -22,20 +22,8 @@ _TAIL_BYTES = 8192
 _SYSTEM_BY_SUFFIX = {".x86_64": "Linux", ".x86": "Linux", ".app": "macOS", ".exe": "Windows"}
 
 
-class ProcessTree(Protocol):
-    """A process and whatever it starts. None of them outlives this process, however that ends."""
-
-    leader: subprocess.Popen[bytes]
-
-    def kill(self) -> None:
-        """Ends them all."""
-
-    def close(self) -> None:
-        """Called last, after `kill`."""
-
-
 class Player:
-    """Starts the game at once. It outlives neither `close` nor this process."""
+    """A built game's process. It starts at once, and outlives neither `close` nor this process."""
 
     def __init__(self, executable: Path, recipe: EnvRecipe, port: int) -> None:
         self.name = f"The Unity player {executable} (worker {recipe.worker_id})"
@@ -45,7 +33,7 @@ class Player:
             try:
                 self._output = resources.enter_context(_open_output(recipe))
                 start = JobTree if sys.platform == "win32" else WatchedTree
-                self._tree: ProcessTree = start(
+                self._tree: JobTree | WatchedTree = start(
                     [str(executable), *arguments],
                     stdin=subprocess.DEVNULL,
                     stdout=self._output,
@@ -61,7 +49,7 @@ class Player:
             self._resources = resources.pop_all()
 
     def ending(self, wait_seconds: float = 0.0) -> str | None:
-        """How the process ended, as the rest of a sentence. None if it is still running."""
+        """Returns how the process ended, as the rest of a sentence, or None if it still runs."""
         try:
             code = self._process.wait(wait_seconds)
         except subprocess.TimeoutExpired:
@@ -76,8 +64,8 @@ class Player:
         self._process.kill()
         self._process.wait()
 
-    def last_words(self) -> str:
-        """The ends of its log and of its console output. Call it after `kill`."""
+    def log_tails(self) -> str:
+        """Returns the ends of its log and of its console output. Call it after `kill`."""
         tails = {}
         if self._log:
             with contextlib.suppress(OSError), self._log.open("rb") as log:
@@ -107,7 +95,7 @@ def player_arguments(recipe: EnvRecipe, port: int) -> list[str]:
 
 
 def bypass_proxies(variables: Mapping[str, str]) -> dict[str, str]:
-    """The environment variables, with loopback added to the hosts that no proxy may handle."""
+    """Returns the environment variables, with loopback exempt from any proxy."""
     names = ["no_proxy", "NO_PROXY", "no_grpc_proxy"]
     # Windows ignores case in these names, so each gets the same list.
     hosts = [host for name in names for host in variables.get(name, "").split(",") if host]
@@ -116,7 +104,7 @@ def bypass_proxies(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def _open_output(recipe: EnvRecipe) -> IO[bytes]:
-    """Makes room for this start's logs. Those of the start before may explain a crash."""
+    """Opens a file for the player's output, and keeps the logs of the start before."""
     if recipe.log_dir is None:
         return tempfile.TemporaryFile()
     recipe.log_dir.mkdir(parents=True, exist_ok=True)
@@ -145,7 +133,7 @@ def _tail(file: IO[bytes]) -> str:
 
 
 def find_executable(env_path: str, *, platform: str = sys.platform) -> Path:
-    """The absolute path of the player that `env_path` names, with or without its suffix."""
+    """Returns the absolute path of the player that `env_path` names, suffix or not."""
     given = Path(os.path.abspath(user_path(env_path.strip())))
     stem = given.with_suffix("") if given.suffix.lower() in _SYSTEM_BY_SUFFIX else given
     system = {"win32": "Windows", "darwin": "macOS"}.get(platform, "Linux")

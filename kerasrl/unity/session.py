@@ -1,4 +1,4 @@
-"""The conversation with one game, held on the thread that handles its call."""
+"""Answers a game's calls: first its handshake, then each step."""
 
 import logging
 import threading
@@ -9,15 +9,36 @@ from google.protobuf.message import DecodeError
 from kerasrl.envs.protocol import Controller, EnvRecipe, Exchange, Postponing
 from kerasrl.errors import EnvError
 from kerasrl.settings import Sampler
-from kerasrl.unity import replies
 from kerasrl.unity.checks import SilenceWatch
-from kerasrl.unity.replies import CLOSING, OK, RESET_COMMAND, reply
 from kerasrl.unity.server import Connection, ProtocolError
-from kerasrl.unity.side_channels import SideChannel, SideChannels
-from kerasrl.unity.team_codecs import TeamCodecs
-from kerasrl.unity.wire.messages import UnityMessageProto
+from kerasrl.unity.side_channels import SideChannel, SideChannels, as_seed
+from kerasrl.unity.team_codecs import Peer, TeamCodecs
+from kerasrl.unity.wire.generated.unity_pb2 import (
+    CommandProto,
+    UnityMessageProto,
+    UnityRLCapabilitiesProto,
+    UnityRLInputProto,
+)
 
 logger = logging.getLogger(__name__)
+
+OK = 200
+CLOSING = UnityMessageProto(header={"status": 400}).SerializeToString()
+RESET_COMMAND = UnityRLInputProto(command=CommandProto.RESET)
+MAX_REPLY_BYTES = 4 * 2**20  # Unity keeps gRPC's default limit
+
+_COMMUNICATION_VERSION = "1.5.0"
+# The release of ML-Agents' Python package that speaks it. Old games compare theirs with it.
+_PACKAGE_VERSION = "1.1.0"
+_CAPABILITIES = UnityRLCapabilitiesProto(
+    baseRLCapabilities=True,
+    concatenatedPngObservations=True,
+    compressedChannelMapping=True,
+    hybridActions=True,
+    trainingAnalytics=False,
+    variableLengthObservation=True,
+    multiAgentGroups=True,
+)
 
 
 class GameQuitError(Exception):
@@ -25,17 +46,17 @@ class GameQuitError(Exception):
 
 
 class Session:
-    """Answers the first client that greets like Unity, and turns every other away.
+    """Answers the first client that sends Unity's handshake, and refuses every other.
 
     While a controller is attached, each call is decoded, decided and answered right in its
     handler. Without one, the handler waits, and Unity with it.
 
     Attributes:
-        connection: The game's, once it has greeted.
+        connection: The game's, after its handshake.
         has_begun: Whether the game has been reset. Only from then on does it quit when told to.
         failure: What ended the conversation.
         progress: Rises when a call of the game's arrives and when it is answered, so it is even
-            while the game has the word.
+            while we wait for the game.
     """
 
     def __init__(
@@ -98,7 +119,7 @@ class Session:
         with self._lock:
             self.progress += 1
             try:
-                return self._converse(request)
+                return self._respond(request)
             except BaseException as error:  # even SystemExit belongs to the thread that runs us
                 self._fail(error)
                 return CLOSING
@@ -113,7 +134,7 @@ class Session:
             except BaseException as error:
                 self._fail(error)
 
-    def part(self, connection: Connection, cause: OSError | ProtocolError) -> None:
+    def disconnect(self, connection: Connection, cause: OSError | ProtocolError) -> None:
         if connection is self.connection:
             self._fail(GameQuitError() if isinstance(cause, OSError) else cause)
 
@@ -130,7 +151,7 @@ class Session:
 
     def _admit(self, request: bytes, connection: Connection) -> bool:
         try:
-            if not replies.is_greeting(UnityMessageProto.FromString(request)):
+            if not _is_handshake(UnityMessageProto.FromString(request)):
                 return False
         except DecodeError:
             return False
@@ -142,7 +163,7 @@ class Session:
                 logger.warning("A second game called on the port of the first, and was refused.")
             return self.connection is connection
 
-    def _converse(self, data: bytes) -> bytes:
+    def _respond(self, data: bytes) -> bytes:
         if self._is_closed:
             return CLOSING
         try:
@@ -152,9 +173,9 @@ class Session:
         if request.header.status != OK:
             raise GameQuitError
         if self.progress == 1:
-            peer = replies.read_greeting(request)
+            peer = _read_handshake(request)
             self._teams = TeamCodecs(peer, self._recipe.settings.image_order)
-            return replies.welcome(self._recipe)
+            return _handshake_reply(self._recipe)
         return self._step(request)
 
     def _step(self, request: UnityMessageProto) -> bytes:
@@ -181,11 +202,64 @@ class Session:
             else:
                 self._silence.start()
             self._wants_reset, self.has_begun = False, True
-            return reply(RESET_COMMAND, self._side_channels.outgoing())
-        return reply(self._teams.write(controller.decide(exchange)), self._side_channels.outgoing())
+            return encode_reply(RESET_COMMAND, self._side_channels.outgoing())
+        actions = self._teams.write(controller.decide(exchange))
+        return encode_reply(actions, self._side_channels.outgoing())
 
     def _wait_for_controller(self) -> Controller | None:
-        """None if the session is closed first."""
+        """Returns the controller once there is one, or None if the session closes."""
         while (controller := self._controller) is None and not self._is_closed:
             self._attached.wait()
         return controller
+
+
+def encode_reply(rl_input: UnityRLInputProto, side_channel: bytes) -> bytes:
+    """Returns a whole UnityMessageProto around a command or the actions."""
+    whole = UnityMessageProto()
+    whole.header.status = OK
+    whole.unity_input.rl_input.CopyFrom(rl_input)
+    whole.unity_input.rl_input.side_channel = side_channel
+    whole.unity_input.rl_input.SetInParent()  # Unity needs it even when it is empty.
+    message = whole.SerializeToString()
+    if len(message) > MAX_REPLY_BYTES:
+        raise EnvError(
+            f"A reply to the game has {len(message):,} bytes, {len(side_channel):,} of them from "
+            f"side channels, and Unity accepts {MAX_REPLY_BYTES:,}. Spread large messages over "
+            "several steps, or the agents over more players."
+        )
+    return message
+
+
+def _is_handshake(request: UnityMessageProto) -> bool:
+    handshake = request.unity_output.rl_initialization_output
+    return request.header.status == OK and bool(handshake.communication_version)
+
+
+def _read_handshake(request: UnityMessageProto) -> Peer:
+    handshake = request.unity_output.rl_initialization_output
+    version, package = handshake.communication_version, handshake.package_version
+    major, minor, *_ = [*version.split("."), ""]
+    if major != "1":
+        raise EnvError(
+            f"The game speaks version {version} of Unity's protocol (ML-Agents package "
+            f"{package or 'unknown'}), and kerasrl speaks {_COMMUNICATION_VERSION}. Build it with "
+            "a com.unity.ml-agents package that speaks 1.x, such as 2.0 or 3.0."
+        )
+    if not handshake.capabilities.baseRLCapabilities:
+        logger.warning(
+            "The game does not say that it supports training. If training fails, update its "
+            "ML-Agents package."
+        )
+    logger.info("Connected to Unity: ML-Agents package %s, protocol %s.", package, version)
+    return Peer(package or None, reads_deprecated_actions=minor in ("0", "1", "2"))
+
+
+def _handshake_reply(recipe: EnvRecipe) -> bytes:
+    message = UnityMessageProto(header={"status": OK})
+    start = message.unity_input.rl_initialization_input
+    start.seed = as_seed(recipe.seed)
+    start.num_areas = recipe.settings.num_areas
+    start.communication_version = _COMMUNICATION_VERSION
+    start.package_version = _PACKAGE_VERSION
+    start.capabilities.CopyFrom(_CAPABILITIES)
+    return message.SerializeToString()

@@ -1,4 +1,4 @@
-"""What travels beside agents and actions: settings, parameters, statistics and users' messages."""
+"""Unity's side channels: engine settings, parameters, statistics and users' own messages."""
 
 import inspect
 import logging
@@ -27,6 +27,95 @@ from kerasrl.system.statistics import Aggregation, Statistic
 logger = logging.getLogger(__name__)
 
 _BOOL, _INT, _FLOAT = struct.Struct("<?"), struct.Struct("<i"), struct.Struct("<f")
+
+_ENGINE = uuid.UUID("e951342c-4f7e-11ea-b238-784f4387d1f7")
+_PARAMETERS = uuid.UUID("534c891e-810f-11ea-a9d0-822485860400")
+STATISTICS_CHANNEL = uuid.UUID("a1d8f7b7-cec8-50f9-b78b-d3e165a78520")
+_STATISTICS_ON_WIRE = STATISTICS_CHANNEL.bytes_le
+_FRAME_HEADER = struct.Struct("<16si")  # the channel's id, the message's size
+_AGGREGATIONS = {aggregation.value: aggregation for aggregation in Aggregation}
+_SETTING = "env_settings.side_channels"
+
+
+@runtime_checkable
+class SideChannel(Protocol):
+    """The Python end of one of a game's own side channels. Each worker makes its own.
+
+    The constructor gets the options from the config, and `worker_id` if it has that parameter.
+    """
+
+    @property
+    def channel_id(self) -> uuid.UUID:
+        """The ChannelId of the C# class."""
+
+    def receive(self, message: bytes) -> None:
+        """Takes one message from the game."""
+
+    def outgoing(self) -> Iterable[bytes | SupportsBytes]:
+        """Returns the messages to send now. Called for every reply, the first reset included."""
+
+
+class SideChannels:
+    """All the channels of one game: Unity's, those of the settings, and `channels`."""
+
+    def __init__(self, recipe: EnvRecipe, channels: Iterable[SideChannel] = ()) -> None:
+        self._queued = b"".join(_frame(_ENGINE, m) for m in _engine_messages(recipe.engine))
+        self._game = (recipe.worker_id, recipe.resumes, recipe.restarts)
+        self._times_sent: Counter[tuple[str, int]] = Counter()
+        self._unknown: set[bytes] = set()
+        self._channels = {channel.channel_id.bytes_le: channel for channel in channels}
+        for plugin in recipe.settings.side_channels:
+            channel = _load_channel(plugin, recipe.worker_id)
+            identity = channel.channel_id
+            if identity == STATISTICS_CHANNEL or identity.bytes_le in self._channels:
+                raise ConfigError(
+                    f"{_SETTING}: the channel_id {identity} of {plugin.import_path!r} is in use. "
+                    "Give each channel its own."
+                )
+            self._channels[identity.bytes_le] = channel
+
+    def send_parameters(self, parameters: Mapping[str, Sampler]) -> None:
+        for name, sampler in parameters.items():
+            seed = self._next_seed(name, as_seed(sampler.seed))
+            self._queued += _frame(_PARAMETERS, _parameter_message(name, sampler, seed))
+
+    def outgoing(self) -> bytes:
+        """Returns everything that waits to be sent, framed."""
+        data, self._queued = self._queued, b""
+        for channel in self._channels.values():
+            with user_code(f"The side channel {type(channel).__name__}"):
+                data += b"".join(_frame(channel.channel_id, m) for m in channel.outgoing())
+        return data
+
+    def receive(self, data: bytes) -> list[Statistic]:
+        """Hands users' channels their messages, and returns the game's statistics."""
+        statistics = []
+        for identity, message in split_frames(data):
+            if identity == _STATISTICS_ON_WIRE:
+                statistics.append(_read_statistic(message))
+            elif (channel := self._channels.get(identity)) is not None:
+                with user_code(f"The side channel {type(channel).__name__}"):
+                    channel.receive(message)
+            elif identity not in self._unknown:
+                self._unknown.add(identity)
+                logger.warning(
+                    "The game sends messages on the unknown side channel %s, which are ignored. "
+                    "To read them, add a class with that channel_id to %s.",
+                    uuid.UUID(bytes_le=identity),
+                    _SETTING,
+                )
+        return statistics
+
+    def _next_seed(self, name: str, seed: int) -> int:
+        """Returns a seed that was not sent before, since Unity restarts the draws at each.
+
+        A run's first game is first sent the seed as the settings have it, as by ML-Agents.
+        """
+        occasion = (*self._game, self._times_sent[name, seed])
+        self._times_sent[name, seed] += 1
+        if not any(occasion):
+            return seed
+        return int(np.random.default_rng([seed, *occasion]).integers(2**31))
 
 
 class MessageWriter:
@@ -105,99 +194,8 @@ class MessageReader:
         return self._data[start:end]
 
 
-_ENGINE = uuid.UUID("e951342c-4f7e-11ea-b238-784f4387d1f7")
-_PARAMETERS = uuid.UUID("534c891e-810f-11ea-a9d0-822485860400")
-STATISTICS_CHANNEL = uuid.UUID("a1d8f7b7-cec8-50f9-b78b-d3e165a78520")
-_STATISTICS_ON_WIRE = STATISTICS_CHANNEL.bytes_le
-_FRAME_HEADER = struct.Struct("<16si")  # the channel's id, the message's size
-_AGGREGATIONS = {aggregation.value: aggregation for aggregation in Aggregation}
-_SETTING = "env_settings.side_channels"
-
-
-@runtime_checkable
-class SideChannel(Protocol):
-    """The Python end of one of a game's own side channels. Each worker makes its own.
-
-    The constructor gets the options from the config, and `worker_id` if it has that parameter.
-    """
-
-    @property
-    def channel_id(self) -> uuid.UUID:
-        """The ChannelId of the C# class."""
-
-    def receive(self, message: bytes) -> None:
-        """Takes one message from the game."""
-
-    def outgoing(self) -> Iterable[bytes | SupportsBytes]:
-        """The messages to send now. Called for every reply, the first reset included."""
-
-
-class SideChannels:
-    """All the channels of one game."""
-
-    def __init__(self, recipe: EnvRecipe, channels: Iterable[SideChannel] = ()) -> None:
-        """`channels` are served beside those that the settings name."""
-        self._queued = b"".join(_frame(_ENGINE, m) for m in _engine_messages(recipe.engine))
-        self._game = (recipe.worker_id, recipe.resumes, recipe.restarts)
-        self._times_sent: Counter[tuple[str, int]] = Counter()
-        self._unknown: set[bytes] = set()
-        self._channels = {channel.channel_id.bytes_le: channel for channel in channels}
-        for plugin in recipe.settings.side_channels:
-            channel = _load_channel(plugin, recipe.worker_id)
-            identity = channel.channel_id
-            if identity == STATISTICS_CHANNEL or identity.bytes_le in self._channels:
-                raise ConfigError(
-                    f"{_SETTING}: the channel_id {identity} of {plugin.import_path!r} is in use. "
-                    "Give each channel its own."
-                )
-            self._channels[identity.bytes_le] = channel
-
-    def send_parameters(self, parameters: Mapping[str, Sampler]) -> None:
-        for name, sampler in parameters.items():
-            seed = self._next_seed(name, as_seed(sampler.seed))
-            self._queued += _frame(_PARAMETERS, _parameter_message(name, sampler, seed))
-
-    def outgoing(self) -> bytes:
-        """Everything that waits to be sent, framed."""
-        data, self._queued = self._queued, b""
-        for channel in self._channels.values():
-            with user_code(f"The side channel {type(channel).__name__}"):
-                data += b"".join(_frame(channel.channel_id, m) for m in channel.outgoing())
-        return data
-
-    def receive(self, data: bytes) -> list[Statistic]:
-        """Hands users' channels their messages, and returns the game's statistics."""
-        statistics = []
-        for identity, message in split_frames(data):
-            if identity == _STATISTICS_ON_WIRE:
-                statistics.append(_read_statistic(message))
-            elif (channel := self._channels.get(identity)) is not None:
-                with user_code(f"The side channel {type(channel).__name__}"):
-                    channel.receive(message)
-            elif identity not in self._unknown:
-                self._unknown.add(identity)
-                logger.warning(
-                    "The game sends messages on the unknown side channel %s, which are ignored. "
-                    "To read them, add a class with that channel_id to %s.",
-                    uuid.UUID(bytes_le=identity),
-                    _SETTING,
-                )
-        return statistics
-
-    def _next_seed(self, name: str, seed: int) -> int:
-        """Unity starts a sampler's draws over each time it is sent, so no seed is sent twice.
-
-        A run's first game is first sent the seed as the settings have it, as by ML-Agents.
-        """
-        occasion = (*self._game, self._times_sent[name, seed])
-        self._times_sent[name, seed] += 1
-        if not any(occasion):
-            return seed
-        return int(np.random.default_rng([seed, *occasion]).integers(2**31))
-
-
 def split_frames(data: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """Each message with its channel's id, in .NET's byte order."""
+    """Yields each message with its channel's id, in .NET's byte order."""
     position = 0
     while position + _FRAME_HEADER.size <= len(data):
         identity, size = _FRAME_HEADER.unpack_from(data, position)
@@ -214,7 +212,7 @@ def split_frames(data: bytes) -> Iterator[tuple[bytes, bytes]]:
 
 
 def as_seed(seed: int) -> int:
-    """The seed within the 31 bits that Unity takes."""
+    """Returns the seed within the 31 bits that Unity takes."""
     return seed % 2**31
 
 
@@ -224,7 +222,7 @@ def _frame(identity: uuid.UUID, message: bytes | SupportsBytes) -> bytes:
 
 
 def _engine_messages(engine: EngineSettings) -> list[MessageWriter]:
-    """Each begins with the number of its kind."""
+    """Returns the engine's settings as messages, each led by the number of its kind."""
     return [
         MessageWriter().write_int(0).write_int(engine.width).write_int(engine.height),
         MessageWriter().write_int(1).write_int(engine.quality_level),

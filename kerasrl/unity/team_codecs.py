@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import attrs
 import numpy as np
@@ -10,28 +11,33 @@ from kerasrl.data.specs import ActionSpec, BehaviorSpec, ExportTarget, TeamKey, 
 from kerasrl.envs.protocol import Actions, Records
 from kerasrl.errors import EnvError
 from kerasrl.unity.checks import StillCameraCheck
-from kerasrl.unity.replies import ActionEncoder, Peer
-from kerasrl.unity.wire.messages import (
+from kerasrl.unity.wire.generated.unity_pb2 import (
     AgentInfoProto,
     UnityOutputProto,
-    WireError,
-    parse_team_key,
-    read_action_spec,
+    UnityRLInputProto,
 )
+from kerasrl.unity.wire.messages import WireError, parse_team_key, read_action_spec
 from kerasrl.unity.wire.observations import ObservationDecoder, decode_action_masks
 
 _SCALARS = operator.attrgetter("done", "id", "reward", "group_id", "group_reward")
 _NONE_TRUNCATED = np.zeros(0, bool)
 
 
+class Peer(NamedTuple):
+    """What a game's handshake tells about it."""
+
+    package_version: str | None
+    reads_deprecated_actions: bool
+
+
 class TeamCodecs:
-    """Every team that one game has shown so far."""
+    """Reads the records and writes the actions of every team of one game."""
 
     def __init__(self, peer: Peer, image_order: str) -> None:
         self._peer, self._image_order = peer, image_order
         self._announced: dict[str, ActionSpec] = {}
         self._teams: dict[str, _TeamCodec] = {}
-        self._waiting: list[tuple[_TeamCodec, int]] = []
+        self._waiting: list[tuple[str, int]] = []  # each team's name, and how many of it wait
         self._was_reset = False
 
     def note_reset(self) -> None:
@@ -60,14 +66,23 @@ class TeamCodecs:
                     team = self._teams.get(name) or self._meet(name, infos[0])
                     records[team.key] = table = team.read(infos)
                     if count := len(table.agent_ids) - table.num_ended:
-                        self._waiting.append((team, count))
+                        self._waiting.append((name, count))
         except WireError as error:
             raise EnvError(f"Behavior {parse_team_key(name).behavior!r}: {error}") from None
         return records
 
-    def write(self, actions: Mapping[TeamKey, Actions]) -> bytes:
-        """The fields of a UnityRLInputProto that answer the output read last."""
-        return b"".join([team.encoder.encode(actions[team.key], n) for team, n in self._waiting])
+    def write(self, actions: Mapping[TeamKey, Actions]) -> UnityRLInputProto:
+        """Returns the answer to the output read last."""
+        rl_input = UnityRLInputProto()
+        for name, count in self._waiting:
+            add = rl_input.agent_actions[name].value.add
+            values, choices = actions[self._teams[name].key]
+            rows = zip(range(count), values.tolist(), choices.tolist(), strict=True)
+            for _, continuous, discrete in rows:
+                action = add(continuous_actions=continuous, discrete_actions=discrete)
+                if self._peer.reads_deprecated_actions:  # one list of floats, before protocol 1.3
+                    action.vector_actions_deprecated.extend(continuous + discrete)
+        return rl_input
 
     def _meet(self, name: str, first: AgentInfoProto) -> "_TeamCodec":
         if name not in self._announced:
@@ -75,29 +90,19 @@ class TeamCodecs:
                 f"The game sent agents of {name!r} without ever describing their actions. "
                 "Update its ML-Agents package."
             )
-        decoder = ObservationDecoder(
-            first, package_version=self._peer.package_version, image_order=self._image_order
-        )
-        actions = self._announced[name]
-        encoder = ActionEncoder(name, actions, deprecated=self._peer.reads_deprecated_actions)
         version = self._peer.package_version
+        decoder = ObservationDecoder(first, package_version=version, image_order=self._image_order)
         target = ExportTarget.of_package(version)
-        spec = BehaviorSpec(decoder.sensors, actions, target, package_version=version)
-        self._teams[name] = _TeamCodec(parse_team_key(name), spec, decoder, encoder, first)
+        spec = BehaviorSpec(decoder.sensors, self._announced[name], target, package_version=version)
+        self._teams[name] = _TeamCodec(parse_team_key(name), spec, decoder, first)
         return self._teams[name]
 
 
 class _TeamCodec:
     def __init__(
-        self,
-        key: TeamKey,
-        spec: BehaviorSpec,
-        decoder: ObservationDecoder,
-        encoder: ActionEncoder,
-        first: AgentInfoProto,
+        self, key: TeamKey, spec: BehaviorSpec, decoder: ObservationDecoder, first: AgentInfoProto
     ) -> None:
-        self.key, self.encoder, self._decoder = key, encoder, decoder
-        self._spec = spec
+        self.key, self._spec, self._decoder = key, spec, decoder
         self._has_decided = False
         self._cameras = StillCameraCheck(key.behavior, decoder.sensors, decoder.decode([first]))
 
@@ -133,7 +138,7 @@ class _TeamCodec:
 
 
 def _ended_and_waiting(done: Sequence[bool], ids: Sequence[int]) -> tuple[list[int], list[int]]:
-    """Both kinds of row, in Unity's order. An agent's second end closes no episode of ours."""
+    """Returns the rows that end an episode and those that wait, less any second ends."""
     ended: dict[int, int] = {}
     waiting = []
     for row, is_done in enumerate(done):

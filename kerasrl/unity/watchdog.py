@@ -14,7 +14,10 @@ from typing import Any
 
 
 class WatchedTree:
-    """A ProcessTree. It is a session of its own, which the terminal's Ctrl-C does not reach."""
+    """A process and whatever it starts, none of which outlives this process.
+
+    It is a session of its own, which the terminal's Ctrl-C does not reach.
+    """
 
     def __init__(self, command: list[str], **options: Any) -> None:
         self._watchdog = subprocess.Popen(

@@ -23,7 +23,7 @@ CLOSE_SECONDS = 5
 
 def main() -> None:
     given = json.loads(sys.argv[1])
-    request, output = os.fdopen(os.dup(0)), os.dup(1)
+    lines, output = os.fdopen(os.dup(0)), os.dup(1)
     call("FreeConsole")
     call("AllocConsole")
     call("SetConsoleCtrlHandler", None, False)  # A background job inherits that Ctrl-C is ignored.
@@ -37,18 +37,18 @@ def main() -> None:
         stderr=output,
         env=os.environ | given["variables"],
     )
-    threading.Thread(target=obey, args=[request], daemon=True).start()
+    threading.Thread(target=obey, args=[lines], daemon=True).start()
     os._exit(min(process.wait(), 255))
 
 
-def obey(request: Iterable[str]) -> None:
-    for order in map(str.strip, request):
-        if order == "ctrl-c":
+def obey(lines: Iterable[str]) -> None:
+    for key in map(str.strip, lines):
+        if key == "ctrl-c":
             call("GenerateConsoleCtrlEvent", 0, 0)
             continue
         # Wine cannot make the others, so each process gets what a console would give it.
         for pid in on_the_console():
-            if order == "close":
+            if key == "close":
                 signals.close_window(pid, CLOSE_SECONDS)
             else:
                 signals.terminate(pid)

@@ -46,11 +46,11 @@ def run(trained, tmp_path, monkeypatch):
     return shutil.copytree(trained, tmp_path / "results") / "run"
 
 
-def step_of(path):
+def step_of(path, sample=False):
     """The model's action is tanh(bias)."""
     model = load_model(path)
     observations, memory = [np.zeros((1, 3), np.float32)], np.zeros((1, 0), np.float32)
-    actions, _ = model.act(observations, None, memory, sample=False)
+    actions, _ = model.act(observations, None, memory, sample=sample)
     return round(100 * float(np.arctanh(actions.continuous[0, 0])))
 
 
@@ -76,6 +76,17 @@ def test_a_checkpoint_is_exported_and_an_old_one_served_if_asked(run, flags, exp
 
     assert {model.name: step_of(model) for model in run.rglob("*.onnx")} == expected
     assert step_of(run / "A/saved_model") == served
+
+
+def test_an_old_checkpoint_in_a_copied_folder_is_not_served_either(run, tmp_path):
+    copy = shutil.copytree(run / "A", tmp_path / "server" / "A")
+    assert main(["export", str(copy), "--step", "20"]) == 0
+    assert step_of(copy / "saved_model") == 30
+
+
+def test_the_best_models_file_gets_a_deterministic_one_of_its_own(run):
+    assert main(["export", str(run / "A-best.onnx"), "--deterministic"]) == 0
+    assert step_of(run / "A-best-deterministic.onnx", sample=True) == 10
 
 
 def test_to_adds_a_version_and_leaves_a_running_run_alone(run, tmp_path, capsys):

@@ -2,7 +2,7 @@
 
 from google.protobuf import proto
 
-from kerasrl.unity.wire.messages import (
+from kerasrl.unity.wire.generated.unity_pb2 import (
     AgentInfoActionPairProto,
     BrainParametersProto,
     DemonstrationMetaProto,

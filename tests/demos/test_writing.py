@@ -14,7 +14,7 @@ from kerasrl.demos.writer import TeamRecorder
 from kerasrl.envs.protocol import Actions, Exchange, Records
 from kerasrl.envs.spaces import describe_spaces
 from kerasrl.errors import DemoError
-from kerasrl.unity.wire.messages import (
+from kerasrl.unity.wire.generated.unity_pb2 import (
     AgentInfoActionPairProto,
     BrainParametersProto,
     DemonstrationMetaProto,

@@ -18,9 +18,8 @@ from kerasrl.networks.variables import named_variables
 from kerasrl.settings import MemorySettings, Plugin, behavior_from_dict, settings_to_dict
 from kerasrl.store.checkpoint import BehaviorState
 from kerasrl.store.saves import CheckpointStore
-from kerasrl.unity.replies import Peer
-from kerasrl.unity.team_codecs import TeamCodecs
-from kerasrl.unity.wire.messages import UnityMessageProto
+from kerasrl.unity.team_codecs import Peer, TeamCodecs
+from kerasrl.unity.wire.generated.unity_pb2 import UnityMessageProto
 from tests.export.policies import disturb, export, make_policy, random_observations
 from tests.player.unity_model import UnityModel
 from tests.store.runs import folder_of
@@ -109,8 +108,8 @@ def test_package_2_plays_a_camera_with_memory_a_goal_and_entities(encoders, tmp_
 
     assert is_played_right(path, policy, barracuda=True)
     assert not is_played_right(path, policy, barracuda=False)
-    request = [a.ints for node in onnx.load(path).graph.node for a in node.attribute]
-    assert [0, 3, 1, 2] not in request
+    orders = [a.ints for node in onnx.load(path).graph.node for a in node.attribute]
+    assert [0, 3, 1, 2] not in orders
 
 
 @pytest.mark.slow

@@ -72,6 +72,14 @@ def test_a_runtimes_own_operator_is_not_run(tmp_path):
         load_model(tmp_path / "model.onnx")
 
 
+def test_an_operator_inside_a_function_is_checked_too(tmp_path):
+    model = onnx_model()
+    model.functions.add(name="Identity").node.add(op_type="EPContext", domain="com.microsoft")
+    onnx.save(model, "model.onnx")
+    with pytest.raises(UntrustedCodeError, match="EPContext"):
+        load_model(tmp_path / "model.onnx")
+
+
 def with_outside_weights():
     model = onnx_model()
     tensor = model.graph.node[0].attribute.add(name="value").t
@@ -90,9 +98,10 @@ def with_metadata(**changes):
         (onnx_model("[" * 200_000).SerializeToString(), "metadata is damaged"),
         (with_metadata(settings=json.loads("[" * 400 + "]" * 400)), "nested too deeply"),
         (with_metadata(step=float("inf")), "metadata is damaged"),
+        (with_metadata(memory_size=-1), "negative or too large"),
         (onnx_model().SerializeToString().replace(b"Identity", b"Identit\xff"), "no ONNX model"),
     ],
-    ids=["outside", "too deep to read", "too deep to show", "infinite", "not text"],
+    ids=["outside", "too deep to read", "too deep to show", "infinite", "negative", "not text"],
 )
 def test_an_odd_file_gets_a_plain_error(content, complaint, tmp_path, capsys):
     (tmp_path / "model.onnx").write_bytes(content)
@@ -102,9 +111,10 @@ def test_an_odd_file_gets_a_plain_error(content, complaint, tmp_path, capsys):
 
 def test_a_files_text_does_not_steer_the_terminal(capsys):
     model = onnx_model()
-    model.producer_name = model.graph.output[0].name = "a\x1b[31m"
+    model.producer_name = model.graph.output[0].name = "a\x1b[31m\nforged"
     onnx.save(model, "model.onnx")
     main(["inspect", "model.onnx"])
     shown = capsys.readouterr().out
     assert "\x1b" not in shown
-    assert r"by a\x1b[31m" in shown
+    assert r"by a\x1b[31m\nforged" in shown
+    assert "\nforged" not in shown

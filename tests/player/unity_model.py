@@ -39,9 +39,9 @@ class UnityModel:
         seeded = {n.op_type for n in model.graph.node if any(a.name == "seed" for a in n.attribute)}
         require(not seeded, f"{sorted(seeded)} has a seed, so its noise may repeat")
         transposes = [n for n in model.graph.node if n.op_type == "Transpose"]
-        request = [list(a.ints) for n in transposes for a in n.attribute]
+        orders = [list(a.ints) for n in transposes for a in n.attribute]
         require(
-            not barracuda or [0, 2, 3, 1] not in request,
+            not barracuda or [0, 2, 3, 1] not in orders,
             "Barracuda takes Transpose(0,2,3,1) for a change of layout",
         )
         options = onnxruntime.SessionOptions()

@@ -12,7 +12,7 @@ import pytest
 
 from kerasrl.errors import CheckpointError, ConfigError
 from kerasrl.store.saves import CheckpointStore
-from kerasrl.system import windows_errors
+from kerasrl.system import windows
 from tests.locks import held_open
 from tests.store.runs import (
     Crash,
@@ -244,7 +244,7 @@ def test_paths_too_long_for_windows_are_refused_before_they_are_used(tmp_path, m
     def results_of(length):
         return tmp_path / ("x" * (length - len(str(tmp_path)) - 1))
 
-    monkeypatch.setattr(windows_errors, "are_paths_limited", lambda: True)
+    monkeypatch.setattr(windows, "are_paths_limited", lambda: True)
     # /run/A/saved_model/.draft-12345678/variables/variables.data-00000-of-00001 has 74 characters.
     with pytest.raises(ConfigError, match=r"needs 260.*--results-dir.*LongPathsEnabled"):
         enter(results_of(260 - 74))

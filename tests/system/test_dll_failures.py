@@ -1,7 +1,7 @@
 import pytest
 
 from kerasrl.errors import KerasRLError
-from kerasrl.system.windows_errors import explaining_dll_failures
+from kerasrl.system.windows import explaining_dll_failures
 
 
 @pytest.mark.parametrize(

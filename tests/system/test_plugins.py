@@ -1,4 +1,5 @@
 import pickle
+import re
 import sys
 
 import pytest
@@ -93,9 +94,27 @@ def test_stored_settings_name_code_only_once_it_is_trusted(stored, monkeypatch):
     [
         ("gymnasium.wrappers:RecordVideo", "gymnasium.wrappers:RecordVideo"),
         ("gymnasium.wrappers:importlib.import_module", "gymnasium.wrappers:importlib"),
+        ("gymnasium.wrappers.utils:Any", "gymnasium.wrappers.utils:Any"),
+        (r"C:\My Builds\Game (2).exe", r'"C:\My Builds\Game (2).exe"'),
         ("a:b; touch marker", "NAME"),
+        ("a:$(touch marker)", "NAME"),
+        ("a:b\\", "NAME"),
     ],
 )
 def test_only_harmless_wrappers_pass_and_a_remedy_is_safe_to_paste(name, remedy):
-    with pytest.raises(UntrustedCodeError, match=f"add --trust {remedy}"):
+    with pytest.raises(UntrustedCodeError, match=re.escape(f"add --trust {remedy}")):
         require_trusted({"wrappers": [name]}, "The run")
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        {"trainer_type": "gym:Code"},  # It would import a gym.py that came with the run.
+        {"wrappers": ["gym:Code"]},
+        {"network_settings": {"encoders": {"env_path": "gym:Code"}}},
+        {"env_path": "gymnasium.wrappers:TimeLimit"},  # It would start a program of that name.
+    ],
+)
+def test_a_harmless_name_is_harmless_only_in_its_own_place(stored):
+    with pytest.raises(UntrustedCodeError):
+        require_trusted(stored, "The run")

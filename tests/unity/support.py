@@ -11,7 +11,7 @@ import psutil
 
 from kerasrl.envs.protocol import Actions
 from kerasrl.unity.server import tcp_links
-from kerasrl.unity.wire.messages import UnityMessageProto
+from kerasrl.unity.wire.generated.unity_pb2 import UnityMessageProto
 from tests.player import wire
 from tests.player.wire import blob, number, real
 

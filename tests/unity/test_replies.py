@@ -3,15 +3,25 @@ import struct
 import numpy as np
 import pytest
 
-from kerasrl.data.specs import ActionSpec
+from kerasrl.data.specs import TeamKey
 from kerasrl.envs.protocol import Actions
 from kerasrl.errors import EnvError
-from kerasrl.unity.replies import ActionEncoder, reply
+from kerasrl.unity.session import encode_reply
+from kerasrl.unity.team_codecs import Peer, TeamCodecs
+from kerasrl.unity.wire.generated.unity_pb2 import UnityMessageProto, UnityRLInputProto
 from tests.player.wire import blob, number
+from tests.unity.support import agent, step
 
-SPEC = ActionSpec(2, (3, 400))
+NAME = "Ü?team=0"
 ACTIONS = Actions(np.float32([[0.5, -1], [0.1, 0]]), np.int32([[2, 300], [0, 0]]))
 HEADER = blob(1, number(1, 200))
+
+
+def answer(agents, *, deprecated=False):
+    request = step({NAME: [agent(number) for number in range(agents)]}, announce=[NAME])
+    codecs = TeamCodecs(Peer("2.0.1", deprecated), "auto")
+    codecs.read(UnityMessageProto.FromString(request).unity_output)
+    return codecs.write({TeamKey("Ü"): ACTIONS})
 
 
 @pytest.mark.parametrize("deprecated", [False, True])
@@ -24,19 +34,19 @@ def test_each_agent_gets_its_row_in_unitys_fields(deprecated):
         second = blob(1, struct.pack("<4f", 0.1, 0, 0, 0)) + second
     team = blob(1, blob(1, "Ü?team=0".encode()) + blob(2, blob(1, first) + blob(1, second)))
 
-    fields = ActionEncoder("Ü?team=0", SPEC, deprecated=deprecated).encode(ACTIONS, 2)
-    assert reply(fields, b"side") == HEADER + blob(3, blob(1, team + blob(5, b"side")))
+    reply = encode_reply(answer(2, deprecated=deprecated), b"side")
+    assert reply == HEADER + blob(3, blob(1, team + blob(5, b"side")))
 
 
 def test_a_reply_without_actions_still_has_its_input():
-    assert reply(b"", b"") == HEADER + blob(3, blob(1, b""))
+    assert encode_reply(UnityRLInputProto(), b"") == HEADER + blob(3, blob(1, b""))
 
 
 def test_actions_for_another_number_of_agents_are_not_sent():
     with pytest.raises(ValueError, match="zip"):
-        ActionEncoder("A", SPEC).encode(ACTIONS, 3)
+        answer(3)
 
 
 def test_a_reply_that_unity_would_refuse_is_an_error():
     with pytest.raises(EnvError, match="4,194,304"):
-        reply(b"", bytes(4 * 2**20))
+        encode_reply(UnityRLInputProto(), bytes(4 * 2**20))

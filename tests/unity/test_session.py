@@ -7,7 +7,7 @@ import pytest
 from kerasrl.data.specs import TeamKey
 from kerasrl.errors import ConfigError, EditorStoppedError, EnvError
 from kerasrl.unity import checks
-from kerasrl.unity.wire.messages import CommandProto
+from kerasrl.unity.wire.generated.unity_pb2 import CommandProto
 from tests.player import wire
 from tests.unity.support import (
     Game,

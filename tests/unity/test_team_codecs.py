@@ -6,9 +6,8 @@ import pytest
 from kerasrl.data.alignment import align, as_fed_by, as_mlagents_read, in_order_of
 from kerasrl.data.specs import ActionSpec, BehaviorSpec, SensorSpec
 from kerasrl.errors import EnvError
-from kerasrl.unity.replies import Peer
-from kerasrl.unity.team_codecs import TeamCodecs
-from kerasrl.unity.wire.messages import UnityMessageProto
+from kerasrl.unity.team_codecs import Peer, TeamCodecs
+from kerasrl.unity.wire.generated.unity_pb2 import UnityMessageProto
 from tests.player.wire import Sensor, number
 from tests.unity.support import agent, step
 

@@ -25,9 +25,19 @@ ParameterValues = Mapping[str, float | Sampler | Mapping[str, Any]]
 
 PARAMETERS_KEY = "environment_parameters"
 
+_ENV_SETTINGS = (
+    "env_args",
+    "base_port",
+    "seed",
+    "num_areas",
+    "timeout_wait",
+    "bind",
+    "image_order",
+)
+
 
 class GameOptions(TypedDict, total=False):
-    """One that is left out, or None, has its default."""
+    """The options of a view. One that is left out, or None, has its default."""
 
     env_args: Sequence[str] | None
     base_port: int | None
@@ -42,17 +52,6 @@ class GameOptions(TypedDict, total=False):
     engine_settings: EngineSettings | Mapping[str, Any] | None
     environment_parameters: ParameterValues | None
     side_channels: Sequence[SideChannel] | None
-
-
-_ENV_SETTINGS = (
-    "env_args",
-    "base_port",
-    "seed",
-    "num_areas",
-    "timeout_wait",
-    "bind",
-    "image_order",
-)
 
 
 def read_recipe(path: GamePath, options: GameOptions) -> EnvRecipe:
@@ -71,6 +70,15 @@ def read_recipe(path: GamePath, options: GameOptions) -> EnvRecipe:
         seed=secrets.randbelow(2**31) if settings.seed == UNSEEDED else settings.seed,
         log_dir=user_path(os.fspath(given["log_dir"])) if "log_dir" in given else None,
     )
+
+
+def _refuse_unknown(options: GameOptions) -> None:
+    known = list(GameOptions.__annotations__)
+    for name in options:
+        if name not in known:
+            close = closest(name, known)
+            remedy = f"Rename it to {close!r}" if close else f"Use {', '.join(known)}"
+            raise ConfigError(f"A Unity environment has no option {name!r}. {remedy}.")
 
 
 def read_parameters(values: ParameterValues) -> dict[str, Sampler]:
@@ -100,15 +108,6 @@ def read_channels(channels: Sequence[SideChannel]) -> Sequence[SideChannel]:
             )
         taken.add(channel.channel_id)
     return channels
-
-
-def _refuse_unknown(options: GameOptions) -> None:
-    known = list(GameOptions.__annotations__)
-    for name in options:
-        if name not in known:
-            close = closest(name, known)
-            remedy = f"Rename it to {close!r}" if close else f"Use {', '.join(known)}"
-            raise ConfigError(f"A Unity environment has no option {name!r}. {remedy}.")
 
 
 def _structure(value: Any, kind: Any, *keys: str) -> Any:

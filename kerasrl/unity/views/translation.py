@@ -1,15 +1,9 @@
-"""One behavior in Gymnasium's terms: its spaces, its values, and a fixed number for each agent.
-
-In PettingZoo an agent that has finished never returns, while in Unity it begins again at once.
-"""
-
-from __future__ import annotations
+"""One behavior in Gymnasium's terms: its spaces, its values, and a fixed number for each agent."""
 
 import itertools
 import logging
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -20,93 +14,6 @@ from kerasrl.envs.protocol import Exchange
 from kerasrl.errors import EnvError
 
 logger = logging.getLogger(__name__)
-
-
-class Seat(NamedTuple):
-    team: TeamKey
-    number: int
-
-
-class Seats:
-    """Gives an agent the seat that it had last, if that is free, or else its team's lowest."""
-
-    def __init__(self) -> None:
-        self._last_holders: dict[Seat, int] = {}
-        self._taken: set[Seat] = set()
-
-    def take(self, reports: Iterable[AgentRecord]) -> dict[Seat, AgentRecord]:
-        former = {(seat.team, holder): seat for seat, holder in self._last_holders.items()}
-        seated, newcomers = {}, []
-        for report in sorted(reports, key=lambda report: (report.group_id, report.agent_id)):
-            seat = former.get((report.team, report.agent_id))
-            if seat is None or seat in self._taken:
-                newcomers.append(report)
-            else:
-                self._taken.add(seat)
-                seated[seat] = report
-        for report in newcomers:
-            seats = (Seat(report.team, number) for number in itertools.count())
-            seat = next(seat for seat in seats if seat not in self._taken)
-            self._taken.add(seat)
-            seated[seat] = report
-        self._last_holders |= {seat: report.agent_id for seat, report in seated.items()}
-        return dict(sorted(seated.items()))
-
-    def free_all_but(self, kept: Iterable[Seat]) -> None:
-        self._taken = set(kept)
-
-
-class Roster(Protocol):
-    def clear(self) -> None:
-        """The game has been reset."""
-
-    def admit(
-        self, beginners: Sequence[AgentRecord], ends: Sequence[AgentRecord]
-    ) -> dict[Seat, AgentRecord]:
-        """Seats those who take part, of the agents that begin an episode in one exchange."""
-
-
-class OneEpisodeEach:
-    """An agent that begins again stays out, and so does one that replaces an agent that ended."""
-
-    def __init__(self) -> None:
-        self._seats = Seats()
-        self._vacancies: Counter[TeamKey] = Counter()
-        self._ended: set[int] = set()
-
-    def clear(self) -> None:
-        self._seats.free_all_but(())
-        self._vacancies.clear()
-        self._ended.clear()
-
-    def admit(
-        self, beginners: Sequence[AgentRecord], ends: Sequence[AgentRecord]
-    ) -> dict[Seat, AgentRecord]:
-        self._vacancies.update(report.team for report in ends)
-        self._ended.update(report.agent_id for report in ends)
-        newcomers = []
-        # Those who return come first, since each vacancy may be their own.
-        for report in sorted(beginners, key=lambda report: report.agent_id not in self._ended):
-            if self._vacancies[report.team]:
-                self._vacancies[report.team] -= 1
-            elif report.agent_id not in self._ended:
-                newcomers.append(report)
-        return self._seats.take(newcomers) if newcomers else {}
-
-
-class EveryEpisode:
-    """Each episode of each agent has a seat of its own."""
-
-    def __init__(self) -> None:
-        self._numbers: defaultdict[TeamKey, itertools.count[int]] = defaultdict(itertools.count)
-
-    def clear(self) -> None:
-        self._numbers.clear()
-
-    def admit(
-        self, beginners: Sequence[AgentRecord], ends: Sequence[AgentRecord]
-    ) -> dict[Seat, AgentRecord]:
-        return {Seat(report.team, next(self._numbers[report.team])): report for report in beginners}
 
 
 _CONTINUOUS, _DISCRETE = "continuous", "discrete"
@@ -134,7 +41,7 @@ class AgentRecord(NamedTuple):
     def reward(self) -> float:
         return self.own_reward + self.group_reward
 
-    def unpaid(self) -> AgentRecord:
+    def unpaid(self) -> "AgentRecord":
         return self._replace(own_reward=0.0, group_reward=0.0)
 
 
@@ -146,20 +53,20 @@ class AgentAction(NamedTuple):
 
 
 def split_exchange(exchange: Exchange) -> Iterator[AgentRecord]:
-    """Each team's ends, and then its waiting agents in the order that their actions take."""
-    for team, records in exchange.records.items():
-        everything = np.ones(records.spec.actions.num_choices, bool)
-        masks, groups, shared = records.action_masks, records.group_ids, records.group_rewards
-        for row, agent_id in enumerate(records.agent_ids.tolist()):
-            has_ended = row < records.num_ended
-            truncated = has_ended and bool(records.truncated[row])
+    """Yields each team's ends, then its waiting agents in the order of their actions."""
+    for team, table in exchange.records.items():
+        everything = np.ones(table.spec.actions.num_choices, bool)
+        masks, groups, shared = table.action_masks, table.group_ids, table.group_rewards
+        for row, agent_id in enumerate(table.agent_ids.tolist()):
+            has_ended = row < table.num_ended
+            truncated = has_ended and bool(table.truncated[row])
             yield AgentRecord(
                 team=team,
                 agent_id=agent_id,
                 group_id=0 if groups is None else int(groups[row]),
-                observations=tuple(sensor[row] for sensor in records.observations),
+                observations=tuple(sensor[row] for sensor in table.observations),
                 mask=everything if masks is None or has_ended else masks[row],
-                own_reward=float(records.rewards[row]),
+                own_reward=float(table.rewards[row]),
                 group_reward=0.0 if shared is None else float(shared[row]),
                 terminated=has_ended and not truncated,
                 truncated=truncated,
@@ -167,7 +74,7 @@ def split_exchange(exchange: Exchange) -> Iterator[AgentRecord]:
 
 
 class Translator:
-    """What it returns shares no memory with anything else, so the user may write to it."""
+    """Converts between a behavior's arrays and its spaces. What it returns is a copy."""
 
     def __init__(self, behavior: str, spec: BehaviorSpec) -> None:
         self.spec = spec
@@ -191,25 +98,25 @@ class Translator:
             return spaces.Dict({_CONTINUOUS: continuous, _DISCRETE: discrete})
         return discrete
 
-    def observation(self, report: AgentRecord) -> Any:
-        arrays = {key: report.observations[index].copy() for key, index in self._sensors.items()}
+    def observation(self, record: AgentRecord) -> Any:
+        arrays = {key: record.observations[index].copy() for key, index in self._sensors.items()}
         return arrays.popitem()[1] if len(arrays) == 1 else arrays
 
-    def info(self, report: AgentRecord, *, flat_mask: bool = False) -> dict[str, Any]:
-        """Unless it is flat, the mask is nested as the action space's `sample` takes it."""
+    def info(self, record: AgentRecord, *, flat_mask: bool = False) -> dict[str, Any]:
+        """Returns an agent's `info`. Unless flat, the mask is nested as `sample` takes it."""
         info: dict[str, Any] = {
-            "agent_id": report.agent_id,
-            "team": report.team.team,
-            "group_id": report.group_id,
-            "group_reward": report.group_reward,
+            "agent_id": record.agent_id,
+            "team": record.team.team,
+            "group_id": record.group_id,
+            "group_reward": record.group_reward,
         }
         if self._branches:
-            mask = report.mask.astype(np.int8)
+            mask = record.mask.astype(np.int8)
             info[MASK_KEY] = mask if flat_mask else self._nested(mask)
         return info
 
-    def choice(self, action: Any, report: AgentRecord) -> AgentAction:
-        """Makes a member of the action space one that the game expects from a trainer."""
+    def read_action(self, action: Any, record: AgentRecord) -> AgentAction:
+        """Converts a member of the action space to an action within bounds and mask."""
         try:
             continuous, discrete = self._parts(action)
         except (LookupError, TypeError, ValueError):
@@ -218,14 +125,14 @@ class Translator:
                 f"{self.action_space()}."
             ) from None
         for index, branch in enumerate(self._branches):
-            if not report.mask[branch][discrete[index]]:
+            if not record.mask[branch][discrete[index]]:
                 self._warn_of_mask(index, discrete[index])
-                discrete[index] = report.mask[branch].argmax()
+                discrete[index] = record.mask[branch].argmax()
         return AgentAction(continuous.clip(-1, 1), discrete)
 
-    def idle_choice(self, report: AgentRecord) -> AgentAction:
-        """Zeros, as Unity gives an agent that gets no action, but within the mask."""
-        first_allowed = [report.mask[branch].argmax() for branch in self._branches]
+    def idle_action(self, record: AgentRecord) -> AgentAction:
+        """Returns zeros, as Unity gives an agent without an action, but within the mask."""
+        first_allowed = [record.mask[branch].argmax() for branch in self._branches]
         return AgentAction(
             np.zeros(self._actions.continuous_size, np.float32), np.array(first_allowed, np.int64)
         )
@@ -260,7 +167,7 @@ class Translator:
 
 
 def _name_sensors(sensors: tuple[SensorSpec, ...]) -> dict[str, int]:
-    """The place of each sensor that holds anything, by its key in an observation."""
+    """Returns the place of each sensor that holds anything, by its key in an observation."""
     filled = {index: sensor.name for index, sensor in enumerate(sensors) if all(sensor.shape)}
     # PettingZoo's tools take an observation under MASK_KEY for the mask.
     names_serve = len(set(filled.values()) - {"", MASK_KEY}) == len(filled)
@@ -271,3 +178,37 @@ def _box(sensor: SensorSpec) -> spaces.Box:
     if sensor.dtype == "uint8":
         return spaces.Box(0, 255, sensor.shape, np.uint8)
     return spaces.Box(-np.inf, np.inf, sensor.shape, np.float32)
+
+
+class Slot(NamedTuple):
+    team: TeamKey
+    number: int
+
+
+class Slots:
+    """Numbers a team's agents. Each gets the slot that it had last, or else the lowest free."""
+
+    def __init__(self) -> None:
+        self._last_holders: dict[Slot, int] = {}
+        self._taken: set[Slot] = set()
+
+    def take(self, records: Iterable[AgentRecord]) -> dict[Slot, AgentRecord]:
+        former = {(slot.team, holder): slot for slot, holder in self._last_holders.items()}
+        placed, newcomers = {}, []
+        for record in sorted(records, key=lambda record: (record.group_id, record.agent_id)):
+            slot = former.get((record.team, record.agent_id))
+            if slot is None or slot in self._taken:
+                newcomers.append(record)
+            else:
+                self._taken.add(slot)
+                placed[slot] = record
+        for record in newcomers:
+            slots = (Slot(record.team, number) for number in itertools.count())
+            slot = next(slot for slot in slots if slot not in self._taken)
+            self._taken.add(slot)
+            placed[slot] = record
+        self._last_holders |= {slot: record.agent_id for slot, record in placed.items()}
+        return dict(sorted(placed.items()))
+
+    def free_all_but(self, kept: Iterable[Slot]) -> None:
+        self._taken = set(kept)

@@ -10,24 +10,24 @@ from gymnasium.vector.utils import batch_space, concatenate, create_empty_array,
 
 from kerasrl.errors import EnvError
 from kerasrl.unity.views.stepping import GameAccess, SteppedGame
-from kerasrl.unity.views.translation import AgentAction, AgentRecord, Seat, Seats
+from kerasrl.unity.views.translation import AgentAction, AgentRecord, Slot, Slots
 
 _Info = dict[str, Any]
 
 
 class UnityVectorEnv(GameAccess, VectorEnv[Any, Any, np.ndarray]):
-    """Made by `kerasrl.unity.vector_env`.
+    """A Unity game as a `VectorEnv`, made by `kerasrl.unity.vector_env`.
 
     Unity begins an agent's next episode at once, and does not wait for one agent while the others
     play. So a copy can only be reset in the step that ends it.
     """
 
     def __init__(self, game: SteppedGame) -> None:
-        self._game, self._seats = game, Seats()
-        self._first_team = game.cast[0].team
+        self._game, self._slots = game, Slots()
+        self._first_team = game.first_records[0].team
         self._translator = game.translators[self._first_team]
-        self._require_one_behavior(game.cast)
-        self._waiting = self._seats.take(game.cast)  # in the order of the copies
+        self._require_one_behavior(game.first_records)
+        self._waiting = self._slots.take(game.first_records)  # in the order of the copies
         self.num_envs = len(self._waiting)
         self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
         self.single_observation_space = self._translator.observation_space()
@@ -44,33 +44,33 @@ class UnityVectorEnv(GameAccess, VectorEnv[Any, Any, np.ndarray]):
             raise EnvError(f"A Unity game has one seed, and got {seed!r}. Give a single int.")
         super().reset(seed=seed)
         with self._game.moving():
-            self._seat(self._game.reset(seed, options), vacated=self._waiting.keys())
+            self._place(self._game.reset(seed, options), vacated=self._waiting.keys())
         return self._observations(), self._infos({})
 
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, _Info]:
         self._game.require_episode()
-        seats = {report.agent_id: seat for seat, report in self._waiting.items()}
-        choices = self._choices(actions)
+        slots = {record.agent_id: slot for slot, record in self._waiting.items()}
+        chosen = self._read_actions(actions)
         with self._game.moving():
-            reports = self._game.step(choices)
+            records = self._game.step(chosen)
             # Episodes also end between decisions.
-            while all(report.has_ended for report in reports):
-                reports += self._game.play_on()
-            ends = {seats[report.agent_id]: report for report in reports if report.has_ended}
-            self._seat([report for report in reports if not report.has_ended], vacated=ends.keys())
+            while all(record.has_ended for record in records):
+                records += self._game.play_on()
+            ends = {slots[record.agent_id]: record for record in records if record.has_ended}
+            self._place([record for record in records if not record.has_ended], vacated=ends.keys())
         outcomes = (self._waiting | ends).values()
         return (
             self._observations(),
-            np.array([report.reward for report in outcomes]),
-            np.array([report.terminated for report in outcomes]),
-            np.array([report.truncated for report in outcomes]),
+            np.array([record.reward for record in outcomes]),
+            np.array([record.terminated for record in outcomes]),
+            np.array([record.truncated for record in outcomes]),
             self._infos(ends),
         )
 
     def close_extras(self, **_: Any) -> None:
         self._game.close()
 
-    def _choices(self, actions: Any) -> dict[int, AgentAction]:
+    def _read_actions(self, actions: Any) -> dict[int, AgentAction]:
         try:
             pairs = list(
                 zip(iterate(self.action_space, actions), self._waiting.values(), strict=True)
@@ -80,47 +80,47 @@ class UnityVectorEnv(GameAccess, VectorEnv[Any, Any, np.ndarray]):
                 f"The actions {actions!r} cannot be played. Give one for each of the "
                 f"{self.num_envs} agents, as in {self.action_space}."
             ) from None
-        return {last.agent_id: self._translator.choice(action, last) for action, last in pairs}
+        return {last.agent_id: self._translator.read_action(action, last) for action, last in pairs}
 
-    def _seat(self, reports: list[AgentRecord], *, vacated: Collection[Seat]) -> None:
-        """An agent that plays on keeps its copy. Those that begin take the `vacated` ones."""
-        self._require_one_behavior(reports)
-        if len(reports) != self.num_envs:
+    def _place(self, records: list[AgentRecord], *, vacated: Collection[Slot]) -> None:
+        """Keeps each playing agent in its copy, and gives new episodes the `vacated` ones."""
+        self._require_one_behavior(records)
+        if len(records) != self.num_envs:
             self._refuse(
-                f"{len(reports)} of its agents asked for a decision where {self.num_envs} did "
+                f"{len(records)} of its agents asked for a decision where {self.num_envs} did "
                 "before, so they come and go, or decide at different times"
             )
         staying = {
-            last.agent_id: seat for seat, last in self._waiting.items() if seat not in vacated
+            last.agent_id: slot for slot, last in self._waiting.items() if slot not in vacated
         }
-        self._seats.free_all_but(staying.values())
-        seated = self._seats.take(report for report in reports if report.agent_id not in staying)
-        seated |= {
-            staying[report.agent_id]: report for report in reports if report.agent_id in staying
+        self._slots.free_all_but(staying.values())
+        placed = self._slots.take(record for record in records if record.agent_id not in staying)
+        placed |= {
+            staying[record.agent_id]: record for record in records if record.agent_id in staying
         }
-        if seated.keys() != self._waiting.keys():
+        if placed.keys() != self._waiting.keys():
             self._refuse("its agents take turns, or the sizes of its teams change")
-        self._waiting = {seat: seated[seat] for seat in self._waiting}
+        self._waiting = {slot: placed[slot] for slot in self._waiting}
 
     def _observations(self) -> Any:
         space = self.single_observation_space
-        rows = [self._translator.observation(report) for report in self._waiting.values()]
+        rows = [self._translator.observation(record) for record in self._waiting.values()]
         batch: Any = create_empty_array(space, self.num_envs)
         return concatenate(space, rows, batch)
 
-    def _infos(self, ends: dict[Seat, AgentRecord]) -> _Info:
+    def _infos(self, ends: dict[Slot, AgentRecord]) -> _Info:
         infos: _Info = {}
-        for index, (seat, report) in enumerate(self._waiting.items()):
-            info = self._translator.info(report, flat_mask=True)
-            if end := ends.get(seat):
+        for index, (slot, record) in enumerate(self._waiting.items()):
+            info = self._translator.info(record, flat_mask=True)
+            if end := ends.get(slot):
                 info["final_obs"] = self._translator.observation(end)
                 info["final_info"] = self._translator.info(end, flat_mask=True)
             infos = self._add_info(infos, info, index)
         return infos
 
-    def _require_one_behavior(self, reports: list[AgentRecord]) -> None:
+    def _require_one_behavior(self, records: list[AgentRecord]) -> None:
         first = self._first_team
-        for team in {report.team for report in reports} - {first}:
+        for team in {record.team for record in records} - {first}:
             if team.behavior != first.behavior:
                 self._refuse(f"it has the behaviors {first.behavior!r} and {team.behavior!r}")
             if self._game.translators[team].spec != self._translator.spec:
@@ -134,13 +134,13 @@ class UnityVectorEnv(GameAccess, VectorEnv[Any, Any, np.ndarray]):
 
 
 class UnityGymEnv(GameAccess, gymnasium.Env[Any, Any]):
-    """Made by `kerasrl.unity.gym_env`."""
+    """A Unity game with one agent as a `gymnasium.Env`, made by `kerasrl.unity.gym_env`."""
 
     def __init__(self, game: SteppedGame) -> None:
         self._game = game
-        self._last = game.cast[0]
+        self._last = game.first_records[0]
         self._behavior = self._last.team.behavior
-        self._require_one(game.cast)
+        self._require_one(game.first_records)
         self._translator = game.translators[self._last.team]
         self.observation_space = self._translator.observation_space()
         self.action_space = self._translator.action_space()
@@ -150,33 +150,33 @@ class UnityGymEnv(GameAccess, gymnasium.Env[Any, Any]):
     ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         with self._game.moving():
-            reports = self._game.reset(seed, options)
-            self._require_one(reports)
-            self._last = report = reports[0]
-        return self._translator.observation(report), self._translator.info(report)
+            records = self._game.reset(seed, options)
+            self._require_one(records)
+            self._last = record = records[0]
+        return self._translator.observation(record), self._translator.info(record)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         self._game.require_episode()
-        choice = self._translator.choice(action, self._last)
+        chosen = self._translator.read_action(action, self._last)
         with self._game.moving():
-            reports = self._game.step({self._last.agent_id: choice})
-            while not reports:
-                reports = self._game.play_on()
-            report = reports[0]
-            if report.has_ended:  # Whoever follows it belongs to the next episode.
+            records = self._game.step({self._last.agent_id: chosen})
+            while not records:
+                records = self._game.play_on()
+            record = records[0]
+            if record.has_ended:  # Whoever follows it belongs to the next episode.
                 self._game.end_episode()
             else:
-                self._require_one([self._last, *reports])
-            self._last = report
-        observation, info = self._translator.observation(report), self._translator.info(report)
-        return observation, report.reward, report.terminated, report.truncated, info
+                self._require_one([self._last, *records])
+            self._last = record
+        observation, info = self._translator.observation(record), self._translator.info(record)
+        return observation, record.reward, record.terminated, record.truncated, info
 
     def close(self) -> None:
         self._game.close()
 
-    def _require_one(self, reports: list[AgentRecord]) -> None:
-        count = len({report.agent_id for report in reports})
-        behaviors = sorted({self._behavior, *(report.team.behavior for report in reports)})
+    def _require_one(self, records: list[AgentRecord]) -> None:
+        count = len({record.agent_id for record in records})
+        behaviors = sorted({self._behavior, *(record.team.behavior for record in records)})
         if count > 1 or len(behaviors) > 1:
             raise EnvError(
                 f"gym_env plays one agent, and the game has {max(count, len(behaviors))}, of "

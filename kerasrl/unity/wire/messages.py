@@ -1,31 +1,18 @@
-"""Unity's protobuf messages, and a behavior's name and actions as Unity announces them."""
+"""Reads a behavior's name and actions as Unity announces them."""
 
 import re
 
 from kerasrl.data.specs import ActionSpec, TeamKey
 from kerasrl.errors import KerasRLError
 from kerasrl.unity.wire.generated.unity_pb2 import (
-    ActionSpecProto,
-    AgentActionProto,
-    AgentInfoActionPairProto,
-    AgentInfoProto,
     BrainParametersProto,
-    CommandProto,
-    CompressionTypeProto,
-    DemonstrationMetaProto,
-    HeaderProto,
-    ObservationProto,
-    ObservationTypeProto,
     SpaceTypeProto,
-    UnityInputProto,
-    UnityMessageProto,
-    UnityOutputProto,
-    UnityRLCapabilitiesProto,
-    UnityRLInitializationInputProto,
-    UnityRLInitializationOutputProto,
-    UnityRLInputProto,
-    UnityRLOutputProto,
 )
+
+MAX_ACTION_OUTPUTS = 2**20
+"""Continuous actions and discrete choices together."""
+
+_TEAM_SUFFIX = re.compile(r"\?team=(-?[0-9]{1,10})\Z")
 
 
 class WireError(KerasRLError):
@@ -37,36 +24,6 @@ class WireError(KerasRLError):
         self.remedy = remedy
 
 
-__all__ = [
-    "ActionSpecProto",
-    "AgentActionProto",
-    "AgentInfoActionPairProto",
-    "AgentInfoProto",
-    "BrainParametersProto",
-    "CommandProto",
-    "CompressionTypeProto",
-    "DemonstrationMetaProto",
-    "HeaderProto",
-    "ObservationProto",
-    "ObservationTypeProto",
-    "SpaceTypeProto",
-    "UnityInputProto",
-    "UnityMessageProto",
-    "UnityOutputProto",
-    "UnityRLCapabilitiesProto",
-    "UnityRLInitializationInputProto",
-    "UnityRLInitializationOutputProto",
-    "UnityRLInputProto",
-    "UnityRLOutputProto",
-]
-
-
-MAX_ACTION_OUTPUTS = 2**20
-"""Continuous actions and discrete choices together."""
-
-_TEAM_SUFFIX = re.compile(r"\?team=(-?[0-9]{1,10})\Z")
-
-
 def parse_team_key(key: str) -> TeamKey:
     """Splits `Behavior?team=1`. Any other text, `?` and `#` included, belongs to the name."""
     suffix = _TEAM_SUFFIX.search(key)
@@ -74,7 +31,7 @@ def parse_team_key(key: str) -> TeamKey:
 
 
 def read_action_spec(brain: BrainParametersProto) -> ActionSpec:
-    """Reads today's description of the actions, or else that of packages before 1.7."""
+    """Reads the description of the actions, or else that of packages before 1.7."""
     continuous_size = brain.action_spec.num_continuous_actions
     branches = tuple(brain.action_spec.discrete_branch_sizes)
     if not continuous_size and not brain.action_spec.num_discrete_actions:

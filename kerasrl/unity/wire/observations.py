@@ -9,23 +9,25 @@
 A WireError from a sensor's decoder is a clause, which `ObservationDecoder` makes a sentence.
 """
 
+import io
 import itertools
 import math
 import re
-from collections.abc import Sequence
-from typing import Literal, NamedTuple, Protocol
+import struct
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
 
 import attrs
 import numpy as np
+from PIL import Image
 
 from kerasrl.data.specs import ActionSpec, SensorKind, SensorSpec
-from kerasrl.unity.wire.messages import (
+from kerasrl.unity.wire.generated.unity_pb2 import (
     AgentInfoProto,
     ObservationProto,
     ObservationTypeProto,
-    WireError,
 )
-from kerasrl.unity.wire.png import PLANES_PER_FILE, split_pngs
+from kerasrl.unity.wire.messages import WireError
 
 MAX_OBSERVATION_VALUES = 2**26
 
@@ -34,6 +36,101 @@ VECTOR_AXES = (1,)
 ENTITY_AXES = (4, 1)
 CHANNELS_FIRST_AXES = (1, 2, 2)
 CHANNELS_LAST_AXES = (2, 2, 1)
+
+_DISCARD = -1
+_SQUARE_GRID = (
+    "That is a fault of Unity's Grid Sensor whenever its grid is not square, and not of your "
+    "scene. Give its Grid Size the same X and Z."
+)
+
+PLANES_PER_FILE = 3
+"""Unity's own sensors write RGB."""
+
+_PNG_START = b"\x89PNG\r\n\x1a\n\x00\x00\x00\x0dIHDR"
+_PNG_HEADER = struct.Struct(">IIBBxxB4x")  # width, height, bit depth, colour type, interlacing
+_PNG_CHUNK = struct.Struct(">I4s")  # length, kind
+_CHECKSUM_BYTES = 4
+_PNG_MODES = {0: "L", 2: "RGB", 4: "LA", 6: "RGBA"}  # by colour type; a letter for each plane
+_BEST_DEFLATE_RATIO = 1032
+
+
+class ObservationDecoder:
+    """Decodes the observations of one behavior. Unity declares them only in its records.
+
+    Args:
+        first: Any record of the behavior. All others must have the same sensors.
+        package_version: That of the Unity package, which decides how images are laid out.
+        image_order: "channels_first" or "channels_last" overrules the package.
+
+    Attributes:
+        sensors: In Unity's order, empty vectors included. Images have their channels last.
+    """
+
+    def __init__(
+        self, first: AgentInfoProto, *, package_version: str | None, image_order: str = "auto"
+    ) -> None:
+        self._decoders: list[FloatDecoder | PngDecoder] = []
+        sensors = []
+        for index, observation in enumerate(first.observations):
+            is_png = observation.HasField("compressed_data")
+            try:
+                layout = read_layout(observation, package_version, image_order)
+                if is_png and len(layout.shape) != 3:
+                    raise WireError("it is compressed, which only an image can be")
+                decoder = (PngDecoder if is_png else FloatDecoder)(observation, layout)
+            except WireError as cause:
+                raise _about_sensor(index, observation.name, cause) from None
+            is_goal = observation.observation_type == ObservationTypeProto.GOAL_SIGNAL
+            sensor = SensorSpec(observation.name, layout.shape, decoder.dtype, is_goal)
+            if package_version and sensor.kind is SensorKind.IMAGE:
+                sensor = attrs.evolve(sensor, floats_channels_first=layout.floats_channels_first)
+            sensors.append(sensor)
+            self._decoders.append(decoder)
+        self.sensors = tuple(sensors)
+
+    def decode(self, infos: Sequence[AgentInfoProto]) -> tuple[np.ndarray, ...]:
+        """Returns [N, *shape] for each sensor, in its dtype, as new arrays."""
+        per_agent = [info.observations for info in infos]
+        for observations in per_agent:
+            if len(observations) != len(self.sensors):
+                raise WireError(
+                    f"An agent sent {len(observations)} observations where the first of its "
+                    f"behavior sent {len(self.sensors)}. Give all its agents the same sensors."
+                )
+        arrays = []
+        for index, decoder in enumerate(self._decoders):
+            try:
+                arrays.append(decoder.decode([observations[index] for observations in per_agent]))
+            except WireError as cause:
+                raise _about_sensor(index, self.sensors[index].name, cause) from None
+        return tuple(arrays)
+
+
+def decode_action_masks(infos: Sequence[AgentInfoProto], actions: ActionSpec) -> np.ndarray | None:
+    """Returns [N, choices], True where allowed; None if no record has a fitting mask.
+
+    A branch with nothing allowed has everything allowed, since some choice has to be made.
+    """
+    width = actions.num_choices
+    if not width:
+        return None
+    masks = [info.action_mask[:] for info in infos]
+    if all(len(mask) != width for mask in masks):
+        return None
+    joined = b"".join([bytes(mask) if len(mask) == width else bytes(width) for mask in masks])
+    allowed = ~np.ndarray((len(masks), width), bool, joined)
+    sizes = np.array(actions.branches)
+    has_choice = np.logical_or.reduceat(allowed, sizes.cumsum() - sizes, axis=1)
+    return allowed | ~has_choice.repeat(sizes, axis=1)
+
+
+def _about_sensor(index: int, name: str, cause: WireError) -> WireError:
+    label = f"Observation {index} ({name!r})" if name else f"Observation {index}"
+    remedy = cause.remedy or (
+        "Check that the sensor writes what its ObservationSpec declares, alike in every agent of "
+        "the behavior."
+    )
+    return WireError(f"{label} cannot be decoded: {cause}. {remedy}")
 
 
 class AxisOrder(NamedTuple):
@@ -92,101 +189,8 @@ def _declares_channels_first(
     return version >= (3,) if image_order == "auto" else image_order == "channels_first"
 
 
-_DISCARD = -1
-_SQUARE_GRID = (
-    "That is a fault of Unity's Grid Sensor whenever its grid is not square, and not of your "
-    "scene. Give its Grid Size the same X and Z."
-)
-
-
-class ObservationDecoder:
-    """Decodes the observations of one behavior. Unity declares them only in its records.
-
-    Args:
-        first: Any record of the behavior. All others must have the same sensors.
-        package_version: That of the Unity package, which decides how images are laid out.
-        image_order: "channels_first" or "channels_last" overrules the package.
-
-    Attributes:
-        sensors: In Unity's order, empty vectors included. Images have their channels last.
-    """
-
-    def __init__(
-        self, first: AgentInfoProto, *, package_version: str | None, image_order: str = "auto"
-    ) -> None:
-        self._decoders: list[SensorDecoder] = []
-        sensors = []
-        for index, observation in enumerate(first.observations):
-            is_png = observation.HasField("compressed_data")
-            try:
-                layout = read_layout(observation, package_version, image_order)
-                if is_png and len(layout.shape) != 3:
-                    raise WireError("it is compressed, which only an image can be")
-                decoder = (PngDecoder if is_png else FloatDecoder)(observation, layout)
-            except WireError as cause:
-                raise _about_sensor(index, observation.name, cause) from None
-            is_goal = observation.observation_type == ObservationTypeProto.GOAL_SIGNAL
-            sensor = SensorSpec(observation.name, layout.shape, decoder.dtype, is_goal)
-            if package_version and sensor.kind is SensorKind.IMAGE:
-                sensor = attrs.evolve(sensor, floats_channels_first=layout.floats_channels_first)
-            sensors.append(sensor)
-            self._decoders.append(decoder)
-        self.sensors = tuple(sensors)
-
-    def decode(self, infos: Sequence[AgentInfoProto]) -> tuple[np.ndarray, ...]:
-        """Per sensor [N, *shape] in its dtype. No array shares memory with the messages."""
-        per_agent = [info.observations for info in infos]
-        for observations in per_agent:
-            if len(observations) != len(self.sensors):
-                raise WireError(
-                    f"An agent sent {len(observations)} observations where the first of its "
-                    f"behavior sent {len(self.sensors)}. Give all its agents the same sensors."
-                )
-        arrays = []
-        for index, decoder in enumerate(self._decoders):
-            try:
-                arrays.append(decoder.decode([observations[index] for observations in per_agent]))
-            except WireError as cause:
-                raise _about_sensor(index, self.sensors[index].name, cause) from None
-        return tuple(arrays)
-
-
-def decode_action_masks(infos: Sequence[AgentInfoProto], actions: ActionSpec) -> np.ndarray | None:
-    """[N, choices], True where allowed; None if no record has a mask of the right length.
-
-    A branch with nothing allowed has everything allowed, since some choice has to be made.
-    """
-    width = actions.num_choices
-    if not width:
-        return None
-    masks = [info.action_mask[:] for info in infos]
-    if all(len(mask) != width for mask in masks):
-        return None
-    joined = b"".join([bytes(mask) if len(mask) == width else bytes(width) for mask in masks])
-    allowed = ~np.ndarray((len(masks), width), bool, joined)
-    sizes = np.array(actions.branches)
-    has_choice = np.logical_or.reduceat(allowed, sizes.cumsum() - sizes, axis=1)
-    return allowed | ~has_choice.repeat(sizes, axis=1)
-
-
-def _about_sensor(index: int, name: str, cause: WireError) -> WireError:
-    label = f"Observation {index} ({name!r})" if name else f"Observation {index}"
-    remedy = cause.remedy or (
-        "Check that the sensor writes what its ObservationSpec declares, alike in every agent of "
-        "the behavior."
-    )
-    return WireError(f"{label} cannot be decoded: {cause}. {remedy}")
-
-
-class SensorDecoder(Protocol):
-    dtype: Literal["float32", "uint8"]
-
-    def decode(self, observations: Sequence[ObservationProto]) -> np.ndarray:
-        """[N, *shape], contiguous."""
-
-
 class FloatDecoder:
-    """Uncompressed values.
+    """Decodes uncompressed values.
 
     Serialized again, they are a prefix that states their size, then little-endian floats, even
     if they arrived unpacked. On vector sensors, handing the field to NumPy takes up to five times
@@ -222,7 +226,7 @@ class FloatDecoder:
 
 
 class PngDecoder:
-    """Compressed images. They stay uint8 unless planes are averaged, which gives fractions."""
+    """Decodes compressed images. They stay uint8 unless planes are averaged."""
 
     def __init__(self, first: ObservationProto, layout: AxisOrder) -> None:
         self._shape = layout.shape
@@ -267,7 +271,7 @@ class PngDecoder:
         return images
 
     def _planes(self, data: bytes) -> np.ndarray:
-        """[height, width, planes]: one plane for each entry of the mapping."""
+        """Returns [height, width, planes]: one plane for each entry of the mapping."""
         height, width, _ = self._shape
         files = []
         missing = self._num_planes
@@ -294,3 +298,83 @@ class PngDecoder:
             files.insert(0, np.zeros((height, width, missing), np.uint8))
         planes = files[0] if len(files) == 1 else np.concatenate(files, axis=-1)
         return planes[..., : self._num_planes]
+
+
+class Png(NamedTuple):
+    """One file, still compressed, so that its size is checked before RAM is spent on it."""
+
+    height: int
+    width: int
+    mode: str
+    compressed_rows: bytes
+
+    @property
+    def num_planes(self) -> int:
+        return len(self.mode)
+
+    def pixels(self) -> np.ndarray:
+        """Returns [height, width, planes] uint8, read-only."""
+        shape = (self.height, self.width, self.num_planes)
+        if shape[0] * shape[1] * shape[2] > _BEST_DEFLATE_RATIO * len(self.compressed_rows):
+            raise WireError("a PNG holds too few bytes for its size")
+        # Pillow's PNG decoder, without Image.open: that adds 30% at 84×84, and doubles 20×20.
+        try:
+            image = Image.frombytes(
+                self.mode, (self.width, self.height), self.compressed_rows, "zip", self.mode
+            )
+        except (ValueError, OSError) as error:
+            raise WireError(f"a PNG is damaged ({error})") from error
+        return np.ndarray(shape, np.uint8, image.tobytes())
+
+
+def split_pngs(data: bytes) -> Iterator[Png]:
+    """Yields the one or more PNG files that Unity lays back to back for an image's channels.
+
+    It walks the chunks itself, since Pillow does not say where a file ends.
+    """
+    position = 0
+    while True:
+        try:
+            png, position = _read_png(data, position)
+        except struct.error:
+            raise WireError("a PNG is cut short") from None
+        yield png
+        if position >= len(data):
+            return
+
+
+def join_pngs(pixels: np.ndarray) -> tuple[bytes, list[int]]:
+    """Encodes [height, width, channels] uint8, and returns its channel mapping too."""
+    channels = pixels.shape[-1]
+    if channels == 1:
+        files, mapping = [pixels[..., 0]], [0]
+    else:
+        spare = -channels % PLANES_PER_FILE
+        planes = np.pad(pixels, [(0, 0), (0, 0), (0, spare)])
+        files = np.split(planes, planes.shape[-1] // PLANES_PER_FILE, axis=-1)
+        mapping = [*range(channels), *[-1] * spare]
+    output = io.BytesIO()
+    for file in files:
+        Image.fromarray(file).save(output, format="PNG")
+    return output.getvalue(), mapping
+
+
+def _read_png(data: bytes, position: int) -> tuple[Png, int]:
+    """Returns the file that begins at `position`, and where it ends."""
+    if not data.startswith(_PNG_START, position):
+        raise WireError("its compressed data is not a PNG")
+    position += len(_PNG_START)
+    width, height, bit_depth, colour_type, interlaced = _PNG_HEADER.unpack_from(data, position)
+    if bit_depth != 8 or interlaced or colour_type not in _PNG_MODES:
+        raise WireError("a PNG is not 8-bit grey or colour, or has a palette or interlacing")
+    position += _PNG_HEADER.size
+
+    parts = []
+    kind = b""
+    while kind != b"IEND":
+        length, kind = _PNG_CHUNK.unpack_from(data, position)
+        position += _PNG_CHUNK.size
+        if kind == b"IDAT":
+            parts.append(data[position : position + length])
+        position += length + _CHECKSUM_BYTES
+    return Png(height, width, _PNG_MODES[colour_type], b"".join(parts)), position

@@ -50,8 +50,8 @@ def test_the_space_samples_within_the_mask(continuous, branches, allowed, expect
 
     action = behavior.action_space().sample(mask=behavior.info(last)["action_mask"])
 
-    assert behavior.choice(action, last).discrete.tolist() == expected
-    assert behavior.idle_choice(last).discrete.tolist() == expected
+    assert behavior.read_action(action, last).discrete.tolist() == expected
+    assert behavior.idle_action(last).discrete.tolist() == expected
     assert not caplog.records
 
 
@@ -59,7 +59,7 @@ def test_actions_are_clipped_and_masked_ones_replaced_with_one_warning(caplog):
     behavior, last = translator(2, (3, 2)), report([0, 1, 1, 1, 1])
 
     for _ in range(2):
-        choice = behavior.choice({"continuous": [-4, 0.5], "discrete": [0, 1]}, last)
+        choice = behavior.read_action({"continuous": [-4, 0.5], "discrete": [0, 1]}, last)
 
     assert (choice.continuous.tolist(), choice.discrete.tolist()) == ([-1, 0.5], [1, 1])
     assert caplog.text.count("choice 0 of branch 0 is masked") == 1
@@ -81,4 +81,4 @@ def test_actions_are_clipped_and_masked_ones_replaced_with_one_warning(caplog):
 )
 def test_an_action_outside_the_space_is_refused(continuous, branches, action):
     with pytest.raises(EnvError, match=r"cannot be played\. Give one from"):
-        translator(continuous, branches).choice(action, report([1] * sum(branches)))
+        translator(continuous, branches).read_action(action, report([1] * sum(branches)))

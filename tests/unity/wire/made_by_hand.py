@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import strategies as st
 from PIL import Image
 
-from kerasrl.unity.wire.messages import AgentInfoProto, ObservationProto
+from kerasrl.unity.wire.generated.unity_pb2 import AgentInfoProto, ObservationProto
 
 
 def floats(values, shape=None, axes=(), **fields):

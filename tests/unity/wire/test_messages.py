@@ -1,13 +1,8 @@
 import pytest
 
 from kerasrl.data.specs import ActionSpec, TeamKey
-from kerasrl.unity.wire.messages import (
-    BrainParametersProto,
-    UnityMessageProto,
-    WireError,
-    parse_team_key,
-    read_action_spec,
-)
+from kerasrl.unity.wire.generated.unity_pb2 import BrainParametersProto, UnityMessageProto
+from kerasrl.unity.wire.messages import WireError, parse_team_key, read_action_spec
 
 
 def test_a_reply_has_the_bytes_that_unity_expects():

@@ -10,9 +10,9 @@ from hypothesis.extra.numpy import arrays
 from PIL import Image
 
 from kerasrl.data.specs import ActionSpec, SensorSpec
-from kerasrl.unity.wire.messages import AgentInfoProto, ObservationProto, WireError
-from kerasrl.unity.wire.observations import ObservationDecoder, decode_action_masks
-from kerasrl.unity.wire.png import join_pngs
+from kerasrl.unity.wire.generated.unity_pb2 import AgentInfoProto, ObservationProto
+from kerasrl.unity.wire.messages import WireError
+from kerasrl.unity.wire.observations import ObservationDecoder, decode_action_masks, join_pngs
 from tests.unity.wire.made_by_hand import agent, damaged, floats, noise, png_file, pngs
 
 FIRST, LAST = (1, 2, 2), (2, 2, 1)
