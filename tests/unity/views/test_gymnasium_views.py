@@ -170,3 +170,16 @@ def test_the_right_answers_to_entities_earn_each_copy_the_full_reward(build):
         observations, *_, infos = env.step({"continuous": marked[:, :1], "discrete": choices})
 
         np.testing.assert_allclose(infos["episode"]["r"], np.ones(16))
+
+
+@pytest.mark.slow
+def test_no_episode_is_lost_in_a_scene_that_swaps_its_model_as_one_begins(build):
+    env, returns = build(gym_env, "Swap", seed=1), []
+    for _ in range(20):
+        (seen, _), total, is_over = env.reset(), 0.0, False
+        while not is_over:  # Heading straight for the target always earns 1.
+            way = seen[[3, 5]] - seen[[0, 2]]
+            seen, reward, terminated, truncated, _ = env.step(0.3 * way / np.linalg.norm(way))
+            total, is_over = total + reward, terminated or truncated
+        returns.append(total)
+    assert returns == [1] * 20
