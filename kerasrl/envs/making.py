@@ -11,7 +11,7 @@ import pkgutil
 import re
 from collections.abc import Callable
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -36,8 +36,6 @@ _FAMILIES = (
     "mpe2",
 )
 
-if TYPE_CHECKING:
-    from pettingzoo import EnvSpec
 
 _Interface = Literal["parallel", "aec"]
 _INTERFACES: tuple[_Interface, ...] = ("parallel", "aec")  # in the order of preference
@@ -127,12 +125,9 @@ def make_vector(env_id: str | EnvSpec, /, **kwargs: Any) -> VectorEnv:
         for x in specs
     )
     clips = is_ale and kwargs.get("reward_clipping", True)
+    kwargs |= {"reward_clipping": False} if clips else {}
     try:
-        made = gymnasium.make_vec(
-            env_id,
-            vectorization_mode="vector_entry_point",
-            **kwargs | ({"reward_clipping": False} if clips else {}),
-        )
+        made = gymnasium.make_vec(env_id, vectorization_mode="vector_entry_point", **kwargs)
     except gymnasium.error.Error as error:
         if "doesn't have a vector entry point" not in str(error):
             raise
@@ -279,7 +274,7 @@ def _has_registries() -> bool:
     return importlib.util.find_spec("pettingzoo.env_registry") is not None
 
 
-def _find_entry(env_id: str) -> tuple[_Interface, "EnvSpec"] | None:
+def _find_entry(env_id: str) -> tuple[_Interface, Any] | None:
     """Looks up an id, which may lack its version, and its namespace if that is unambiguous."""
     namespaces = {known.rpartition("/")[0] for known in _known_ids()} - {""}
     for candidates in ([env_id], [f"{namespace}/{env_id}" for namespace in namespaces]):
@@ -289,7 +284,7 @@ def _find_entry(env_id: str) -> tuple[_Interface, "EnvSpec"] | None:
     return None
 
 
-def _entry(env_id: str) -> tuple[_Interface, "EnvSpec"] | None:
+def _entry(env_id: str) -> tuple[_Interface, Any] | None:
     import pettingzoo
     from pettingzoo.env_registry.exceptions import PettingZooRegistryError
 

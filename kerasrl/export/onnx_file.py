@@ -186,8 +186,8 @@ def port(value: onnx.ValueInfoProto) -> Port:
 def missing_operators(model: onnx.ModelProto, supported: frozenset[str]) -> list[str]:
     used = {
         node.op_type if node.domain in DEFAULT_DOMAINS else f"{node.domain}.{node.op_type}"
-        for body in (model.graph, *model.functions)
-        for node in all_nodes(body.node)
+        for nodes in (model.graph.node, *(function.node for function in model.functions))
+        for node in all_nodes(nodes)
     }
     return sorted(used - supported)
 

@@ -76,7 +76,7 @@ def _for_shell(name: str) -> str:
     return f'"{name}"' if _QUOTABLE_NAME.fullmatch(name) else "NAME"
 
 
-def _named_code(value: object, key: object, section: object) -> Iterator[tuple[str, bool]]:
+def _named_code(value: Any, key: object, section: object) -> Iterator[tuple[str, bool]]:
     """Yields each name of code in `value`, and whether it is harmless in its place."""
     if attrs.has(type(value)):
         value = {x.name: getattr(value, x.name) for x in attrs.fields(type(value))}

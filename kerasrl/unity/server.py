@@ -103,7 +103,7 @@ class Server:
         # A port that is free on the first host may be taken on another.
         for _ in range(1 if port else _FREE_PORT_ATTEMPTS):
             with contextlib.suppress(PortTakenError):
-                self.port = _require_free(hosts, port)
+                self.port = require_free(hosts, port)
                 self._server = self._start(hosts)
                 return
         raise PortTakenError(f"Port {port} is taken, perhaps by another trainer.")
@@ -177,7 +177,7 @@ def _usable(hosts: Sequence[str]) -> list[str]:
     return usable
 
 
-def _require_free(hosts: Sequence[str], port: int) -> int:
+def require_free(hosts: Sequence[str], port: int) -> int:
     """Returns `port`, or for 0 one that the system picks. grpcio would not say why it failed."""
     try:
         for host in hosts:

@@ -51,7 +51,7 @@ def test_a_picture_of_fractions_in_a_uint8_space_is_refused_even_after_a_black_o
 @pytest.mark.parametrize(
     ("space", "observation", "complaint"),
     [
-        (PICTURE, np.full((8, 8, 1), 300), "wrap around.*to be uint8, actual type: int64"),
+        (PICTURE, np.full((8, 8, 1), 300), "int64 values.*uint8 Box.*wrap around"),
         (PICTURE, np.full((8, 8, 1), 7.5), "Fractions are cut off"),
         (spaces.Discrete(3), 0.5, "Fractions are cut off"),
         (spaces.Discrete(3, start=1), 0, "holds 0, outside 1 to 3"),
