@@ -13,6 +13,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 COMMANDS = {
     "learn": ("learn", "scores, steps to the goal and CPU a step, for a table of tasks by seeds"),
     "seeded": ("seeded", "checks that seeded runs keep their weights between two checkouts"),
+    "edits": ("edits", "steps to the goal after an edit of the game, and false alarms"),
     "speed": ("speed", "rates, waits and memory beside other trainers"),
     "race": ("race", "minutes to a goal at a real game's pace, beside mlagents-learn"),
     "vector": ("vector", "rates on vector environments, beside Stable-Baselines3"),

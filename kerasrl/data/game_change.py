@@ -1,12 +1,10 @@
 """The event that a behavior's game has changed, and what a learner may keep of the old one."""
 
 from collections.abc import Callable
-from typing import Literal, Self
+from typing import Literal
 
 import attrs
 import numpy as np
-
-from kerasrl.data.trajectories import Trajectories
 
 
 @attrs.frozen(eq=False, kw_only=True)
@@ -20,19 +18,6 @@ class PlayedSteps:
     terminated: np.ndarray  # [N] bool; a true end, not a time limit
     rewards: np.ndarray  # [N] own plus group reward, unscaled
 
-    @classmethod
-    def of(cls, table: Trajectories) -> Self:
-        """The table's steps, in its order."""
-        rows, at = table.rows, np.flatnonzero(table.is_step)
-        return cls(
-            observations=tuple(sensor[at] for sensor in rows.observations),
-            continuous_actions=rows.continuous_actions[at],
-            discrete_actions=rows.discrete_actions[at],
-            next_observations=tuple(sensor[at + 1] for sensor in rows.observations),
-            terminated=table.terminates[at],
-            rewards=rows.rewards[at] + rows.group_rewards[at],
-        )
-
 
 Relabel = Callable[[PlayedSteps], tuple[np.ndarray, np.ndarray]]
 """Takes old steps. Returns their [N] rewards in the new game, and a [N] mask of those to trust."""
@@ -40,7 +25,7 @@ Relabel = Callable[[PlayedSteps], tuple[np.ndarray, np.ndarray]]
 
 @attrs.frozen(kw_only=True)
 class GameChange:
-    """One behavior's earlier scores no longer compare, and its earlier steps may be stale.
+    """A change of one behavior's game. Its old scores do not compare, and its steps may be stale.
 
     Attributes:
         cause: "play" if its steps have shown the change, or the user has stated it. "lesson" if

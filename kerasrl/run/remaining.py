@@ -19,7 +19,7 @@ from kerasrl.store.status import TrainingStatus
 
 @attrs.frozen(kw_only=True)
 class Remaining:
-    """The saved behaviors under today's settings. One that those have dropped is nowhere.
+    """The saved behaviors, by how far they are under today's settings, which may drop some.
 
     Attributes:
         at_max_steps: Each one's `max_steps`.
@@ -38,11 +38,12 @@ class Remaining:
 
 
 def without_outdated_targets(settings: RunSettings, folder: RunFolder, saved: SavedRun) -> SavedRun:
-    """A `target_reward` that was reached on another task has to be reached again."""
+    """Returns the save without a `target_reward` or a plateau that was reached on another task."""
     if not has_other_goal(saved.run_state, folder, settings):
         return saved
+    reopened = {"reward_at_target": None, "has_plateaued": False}
     behaviors = {
-        name: attrs.evolve(behavior, counters=behavior.counters | {"reward_at_target": None})
+        name: attrs.evolve(behavior, counters=behavior.counters | reopened)
         for name, behavior in saved.behaviors.items()
     }
     return attrs.evolve(saved, behaviors=behaviors)
@@ -50,8 +51,7 @@ def without_outdated_targets(settings: RunSettings, folder: RunFolder, saved: Sa
 
 def find_remaining(settings: RunSettings, saved: SavedRun) -> Remaining:
     is_only = _has_only_one(settings, saved)
-    unfinished, at_max_steps, at_target = set(), {}, set()
-    at_plateau = set()
+    unfinished, at_max_steps, at_target, at_plateau = set(), {}, set(), set()
     for name, behavior in saved.behaviors.items():
         given = _settings_of(name, settings, is_only=is_only)
         if given is None or given.frozen or settings.checkpoint_settings.inference:
@@ -76,20 +76,20 @@ def find_remaining(settings: RunSettings, saved: SavedRun) -> Remaining:
 
 
 def check_networks(settings: RunSettings, saved: SavedRun, left: Remaining) -> None:
-    """Those that are to train on. Any other is checked if the game shows it."""
+    """Refuses other network settings for a behavior that is to train on."""
     for name in sorted(left.unfinished & saved.behaviors.keys()):
         if given := _settings_of(name, settings, is_only=_has_only_one(settings, saved)):
             check_same_network(saved.behaviors[name], given, settings.checkpoint_settings)
 
 
 def how_to_train_on(limits: Sequence[str], *, at_plateau: bool) -> str:
-    """What to change, given the names of the limits that a finished run has reached."""
+    """Returns what to change, given the names of the limits that a finished run has reached."""
     remedies = [f"raise {' or '.join(limits)}"] if limits else []
     return " or ".join([*remedies, "turn off stop_on_plateau"] if at_plateau else remedies)
 
 
 def is_exported(folder: RunFolder, store: CheckpointStore, behavior: str) -> bool:
-    """False if the run was killed before its last save's exports, or has lost a model since."""
+    """Whether all of a behavior's models are there. A kill may have come before its exports."""
     newest = store.newest(behavior)
     return (
         newest is not None
@@ -102,7 +102,7 @@ def is_exported(folder: RunFolder, store: CheckpointStore, behavior: str) -> boo
 def unexported(
     folder: RunFolder, store: CheckpointStore, status: TrainingStatus, behavior: str
 ) -> list[Entry]:
-    """The checkpoints with a model that is missing, or not known to be theirs. Oldest first."""
+    """Returns the checkpoints whose model is missing, or not known to be theirs. Oldest first."""
 
     def is_listed(key: str, model: Path, field: str, value: object) -> bool:
         listed = status.get(behavior, key)

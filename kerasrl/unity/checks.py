@@ -9,10 +9,12 @@ import numpy as np
 from kerasrl.data.specs import SensorKind, SensorSpec
 
 silence_logger = logging.getLogger(f"{__name__}.silence")
+camera_logger = logging.getLogger(f"{__name__}.cameras")
 
 TICK_SECONDS = 1.0
 FIRST_TICKS = 15
 LATER_TICKS = 60
+STILL_EXCHANGES = 200
 
 
 class SilenceWatch:
@@ -44,7 +46,7 @@ class SilenceWatch:
             )
 
     def tick(self) -> None:
-        """Ticks are counted, not timed, so a sleeping laptop is no silence."""
+        """Counts a tick of waiting. The clock is not read, so a sleeping laptop is no silence."""
         if not self._is_awaited():
             return
         self._ticks += 1
@@ -73,13 +75,8 @@ class SilenceWatch:
             self.tick()
 
 
-camera_logger = logging.getLogger(f"{__name__}.cameras")
-
-STILL_EXCHANGES = 200
-
-
 class StillCameraCheck:
-    """Watches each camera only until its picture first changes, so it soon costs nothing."""
+    """Warns of a camera whose picture never changes. It watches each until its first change."""
 
     def __init__(
         self, behavior: str, sensors: tuple[SensorSpec, ...], first: tuple[np.ndarray, ...]
@@ -115,5 +112,5 @@ class StillCameraCheck:
 
 
 def _shows_nothing_new(pictures: np.ndarray, first: np.ndarray) -> bool:
-    """Blank pictures are never new: a stack of them changes, as it starts each episode black."""
+    """Whether the pictures equal the first, or are blank. A stack of blank ones starts black."""
     return bool((pictures == first).all() or (pictures == pictures[:, :1, :1]).all())

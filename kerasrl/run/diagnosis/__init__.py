@@ -1,1 +1,1 @@
-"""Why a run is not learning, and whether its game has changed. All of it only watches."""
+"""Checks that tell why a run is not learning. They only watch. Start with `watch.py`."""

@@ -1,4 +1,4 @@
-"""What a check is, and how its finding is said: once at first, and again as the run ends."""
+"""The protocol of a check, and the findings, which are logged once and again as the run ends."""
 
 import logging
 from collections.abc import Callable
@@ -16,8 +16,7 @@ logger = logging.getLogger(__name__)
 _SILENCE = "kerasrl.unity.checks.silence"
 _WORKERS_CHECKS = ("kerasrl.unity.checks.cameras", _SILENCE)
 
-FEWEST_STEPS = 1000
-"""That something has never happened in fewer says nothing."""
+FEWEST_STEPS = 1000  # before it means anything that something has never happened
 
 
 class Check(Protocol):
@@ -34,7 +33,7 @@ class Check(Protocol):
         """Sees each rollout while the behavior trains, and changes nothing in it."""
 
     def finding(self, *, is_over: bool) -> str | None:
-        """The evidence and the remedy, for as long as they hold.
+        """Returns the evidence and the remedy, for as long as they hold.
 
         Args:
             is_over: No more evidence will come, so there is no use in waiting for it.
@@ -66,11 +65,11 @@ class Subject:
     is_unity: bool
 
     def terms(self, *, unity: str, python: str) -> str:
-        """The remedy that fits the user's kind of environment."""
+        """Returns the remedy that fits the user's kind of environment."""
         return unity if self.is_unity else python
 
     def patience(self, steps: int) -> int:
-        """How long to wait for something rare. A short run is told half way through."""
+        """Returns the steps to wait for something rare: `steps`, or half of a shorter run."""
         return max(FEWEST_STEPS, min(steps, self.settings.max_steps // 2))
 
 
@@ -79,16 +78,14 @@ def _resume_step_setting(step: int) -> str:
 
 
 class Findings:
-    """Leaving the context repeats those that still hold, however the run has ended.
+    """Logs what the checks find. Leaving the context repeats the findings that still hold.
 
     Attributes:
         go_back: What the user would write to resume from the checkpoint of a step.
-        ignores_num_areas: Unity has not made the copies that `num_areas` asked for.
     """
 
     def __init__(self, go_back: Callable[[int], str] = _resume_step_setting) -> None:
         self.go_back = go_back
-        self.ignores_num_areas = False
         self._dead_ends: set[tuple[str, str]] = set()
         self._standing: dict[tuple[str, str], str] = {}
         self._said: set[tuple[str, str]] = set()
@@ -128,8 +125,13 @@ class Findings:
             self._withdrawn.add(key)
             logger.info("The warning about %s of '%s' no longer holds.", topic, behavior)
 
+    def forget(self, behavior: str, topic: str) -> None:
+        """Drops a finding in silence, as its check starts anew. A dead end may be logged again."""
+        self._standing.pop((behavior, topic), None)
+        self._said -= self._dead_ends & {(behavior, topic)}
+
     def end_silence(self) -> None:
-        """A game asks for decisions, though an earlier one, or an earlier Play, may not have."""
+        """Drops the warning of a silent game, since one has asked for a decision."""
         self._from_workers.pop(_SILENCE, None)
 
     def _overhear(self, record: logging.LogRecord) -> bool:

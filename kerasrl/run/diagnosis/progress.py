@@ -1,4 +1,4 @@
-"""Runs that go nowhere: episodes that never end or only run out, and a policy that collapses."""
+"""Finds runs that go nowhere: episodes that never end or only time out, and a collapse."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 
 from kerasrl.data.scores import Score, ScoreHistory
-from kerasrl.data.trajectories import Episodes
+from kerasrl.data.trajectories import Episodes, Trajectories
 from kerasrl.rollout.requests import Rollout
 from kerasrl.run.diagnosis.findings import Subject, TrainerView
 
@@ -18,6 +18,7 @@ STALL_STEPS = 25_000
 STALL_EPISODES = 10
 SHORTEST_TIMER = 50  # decisions. A game's own timer calls EndEpisode, which is no truncation.
 SAME_RETURN = 0.005  # as a share of its size
+STEADY_SHARE, STEADY_MARGIN = 0.9, 0.25  # So many steps cost the same within this, if time costs.
 PRIZE_FACTOR = 5.0  # times the mean size of the episode's other rewards
 FEWEST_PRIZES = 3
 EXCEPTIONS = 2.0  # that a stall outlasts, and it earns one back
@@ -30,7 +31,7 @@ RISE_ERRORS = 3.0  # Fewer, as the start rests on few episodes, and the fall mus
 
 
 class EndlessEpisodes:
-    """None has ever ended, or all agents have learned to last, and nothing limits their time."""
+    """Finds that no episode has ever ended, or that all agents have learned to last for ever."""
 
     topic = "the endless episodes"
     is_dead_end = False
@@ -88,10 +89,10 @@ class _Streak:
 
 
 class Stall:
-    """Episodes keep running into the time limit with nothing won, and the score does not rise.
+    """Finds that episodes keep timing out with nothing won, while the score does not rise.
 
     Many healthy games always end that way. So these episodes must also all pay the same penalty,
-    or fall short of a prize that earlier ones have ended with.
+    or little but the cost of time, or fall short of a prize that has ended earlier ones.
 
     Args:
         has_rivals: Whether it plays against others that learn. A draw is then what wins nothing.
@@ -119,14 +120,21 @@ class Stall:
         returns, has_rivals = ended.rewards + ended.group_rewards, self._has_rivals()
         last = np.abs(ended.last_rewards) if has_rivals else ended.last_rewards
         is_prize = last * ended.lengths > PRIZE_FACTOR * np.abs(returns - ended.last_rewards) + 1e-6
-        self._prizes += int(is_prize.sum())
-        self._prize_returns += float(returns[is_prize].sum())
+        wins = returns[is_prize & ~ended.truncated]  # Or it only happened to come last.
+        self._prizes, self._prize_returns = (
+            self._prizes + len(wins),
+            self._prize_returns + wins.sum(),
+        )
 
         if not (scored := ~ended.explored).any():
             return
         ended, returns, is_prize = ended[scored], returns[scored], is_prize[scored]
         streak = self._streak or _Streak(self._trainer.step, ended.lengths[-1], returns[-1])
-        is_idle = _have_run_out(ended, streak.length) & ~is_prize & self._are_poor(returns, streak)
+        time_costs = _cost_of_time(rollout.trajectories.get(self._subject.name)) * ended.lengths
+        is_poor = self._are_poor(returns, streak) | (
+            np.abs(returns + time_costs) < STEADY_MARGIN * time_costs
+        )
+        is_idle = _have_run_out(ended, streak.length) & ~is_prize & is_poor
         streak.episodes += int(is_idle.sum())
         earned = streak.exceptions_left + is_idle.sum() / EPISODES_PER_EXCEPTION
         streak.exceptions_left = min(earned, EXCEPTIONS) - (~is_idle).sum()
@@ -187,19 +195,29 @@ class Stall:
         return "Demonstrations, or curiosity under reward_signals, can show the way too."
 
 
+def _cost_of_time(table: Trajectories | None) -> float:
+    """Returns the penalty that nearly every step pays, or 0."""
+    if table is None:
+        return 0.0
+    costs = -table.rows.rewards[table.is_step]
+    usual = float(np.median(costs))
+    return usual if (np.abs(costs - usual) < STEADY_MARGIN * usual).mean() >= STEADY_SHARE else 0.0
+
+
 def _have_run_out(ended: Episodes, length: int) -> np.ndarray:
-    """An episode may begin between two decisions, so one limit gives two lengths."""
+    """Returns which episodes have ended at a time limit of `length` decisions."""
     is_timed = ended.truncated | (length >= SHORTEST_TIMER)
+    # An episode may begin between two decisions, so one limit gives two lengths.
     return np.asarray(is_timed & (np.abs(ended.lengths - length) <= 1))
 
 
 class Collapse:
-    """The score has fallen more than half of the way from its peak back to its start, or to 0.
+    """Finds a score that has fallen over half of the way from its peak to its start, or to 0.
 
     Args:
-        best_step: That of the best checkpoint on disk, which is kept until there is a better one.
-        go_back: What resumes from the checkpoint of a step.
-        has_rivals: Against those that improve, a falling score says nothing.
+        best_step: Gives the step of the best checkpoint, which is kept until there is a better one.
+        go_back: Gives the command that resumes from the checkpoint of a step.
+        has_rivals: Whether it plays against others that learn. A fall then says nothing.
         connections: The steps at which the game was connected to anew, as far as they are known.
         is_pretrained: It has a skill to lose, though no rise has been seen.
     """
@@ -223,7 +241,7 @@ class Collapse:
         self._is_pretrained = is_pretrained
 
     def look(self, rollout: Rollout) -> None:
-        """The history says it all."""
+        """Does nothing: the finding rests on the history."""
 
     def finding(self, *, is_over: bool) -> str | None:
         steps, scores = self._history.steps, self._history.scores
@@ -242,7 +260,7 @@ class Collapse:
         )
 
     def _remedy(self, before: int, fall: int) -> str:
-        """`before` is a step at which the fall had not begun."""
+        """Returns the advice for a fall that began between these two steps."""
         if any(before <= step < fall for step in self._connections):
             return (
                 "It fell as the game connected anew. If you edited the game then, resume with "

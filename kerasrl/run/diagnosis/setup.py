@@ -16,7 +16,7 @@ FIRST_REPLICATOR = (2, 2, 1)  # the version of Unity's package
 
 
 def introduce(key: TeamKey, spec: BehaviorSpec, *, agents: int, games: int) -> str:
-    """`agents` are those of one game that ask for its first decision."""
+    """Describes a team for the console. `agents` ask for one game's first decision."""
     team = f", team {key.team}," if key.team else ""
     each = f" in each of {games} games" if games > 1 else ""
     sensors = [
@@ -35,7 +35,7 @@ def introduce(key: TeamKey, spec: BehaviorSpec, *, agents: int, games: int) -> s
 
 
 def require_senses_and_actions(name: str, spec: BehaviorSpec) -> None:
-    """Raises ConfigError. Only Unity gets this far: Python's empty spaces are refused as read."""
+    """Raises ConfigError for a Unity behavior that has no actions or no observations."""
     if not spec.actions.continuous_size and not spec.actions.branches:
         raise ConfigError(
             f"'{name}' has no actions, so there is nothing to learn. In its Behavior Parameters, "
@@ -50,7 +50,7 @@ def require_senses_and_actions(name: str, spec: BehaviorSpec) -> None:
 
 
 def ignored_num_areas(areas: int, *, agents: int, package: str | None) -> str | None:
-    """For a Unity game in which `agents` ask for the first decision."""
+    """Returns a warning if a Unity game of that many agents has ignored `--num-areas`."""
     version = tuple(map(int, re.findall("[0-9]{1,9}", package or "")[:3]))
     if areas > 1 and version and version < FIRST_REPLICATOR:
         evidence = f"package {'.'.join(map(str, version))} never reads it"
@@ -66,7 +66,7 @@ def ignored_num_areas(areas: int, *, agents: int, package: str | None) -> str | 
 
 
 def deterministic_learning(subject: Subject) -> str | None:
-    """A greedy head explores by other means than sampling, and cloning does not play."""
+    """Returns a warning if `deterministic` keeps the learner from exploring."""
     settings, algorithm = subject.settings, subject.settings.algorithm
     explores_by_sampling = algorithm.head != "greedy" and not algorithm.is_offline
     if not (settings.network_settings.deterministic and explores_by_sampling):
@@ -83,7 +83,7 @@ def deterministic_learning(subject: Subject) -> str | None:
 
 
 class UnfilledBuffer:
-    """`max_steps` comes before the first update."""
+    """Finds that `max_steps` comes before the first update."""
 
     topic = "the buffer"
     is_dead_end = False
@@ -93,7 +93,7 @@ class UnfilledBuffer:
         self._first_updates = trainer.updates
 
     def look(self, rollout: Rollout) -> None:
-        """The settings and the trainer's counts say it all."""
+        """Does nothing: the finding rests on the settings and the trainer's counts."""
 
     def finding(self, *, is_over: bool) -> str | None:
         trainer, settings = self._trainer, self._trainer.settings
@@ -125,7 +125,7 @@ class UnfilledBuffer:
 
 
 class Absence:
-    """The run plays on only for behaviors that have stopped asking for decisions.
+    """Finds that the run plays on only for behaviors that have stopped asking for decisions.
 
     While another still learns, a behavior may rest as long as it likes.
 
@@ -167,7 +167,7 @@ class Absence:
 def never_appeared(
     expected: Collection[str], shown: Mapping[str, int], listed: Collection[str]
 ) -> dict[str, str]:
-    """By behavior, for the end of a Unity run.
+    """Returns a warning for each listed behavior that a finished Unity run has never seen.
 
     A file that lists more behaviors than the game has serves several games. If the game has one
     that is not listed, a name is misspelt, and the registry has said so.

@@ -8,6 +8,8 @@ from kerasrl.data.specs import SensorKind, SensorSpec
 from kerasrl.rollout.requests import Rollout
 from kerasrl.run.diagnosis.findings import FEWEST_STEPS, Subject
 
+# Well-known tasks pay up to about 100 at an episode's end, and 20 a step, and are learned.
+HUGE_REWARD, HUGE_MEAN_REWARD = 250.0, 50.0
 HUGE_READING = 100.0
 HUGE_SHARE = 0.1  # of the rows. A rare spike, as of a contact force, does little harm.
 ROWS_PER_VERDICT = 256
@@ -16,6 +18,8 @@ ROW_STRIDE = 7  # A prime, so that it does not keep meeting the same moment of s
 PATIENCE = 50_000  # steps
 RAY_PATIENCE = 20_000
 BLANK_PATIENCE = 5000  # where there is nothing but zeros
+GUIDED_PATIENCE = 250_000  # where demonstrations or curiosity are to lead the way to a reward
+ENOUGH_AT_THE_END = 5000
 FEWEST_DEAD_READINGS = 3  # A smaller sensor may be a flag that has yet to be earned.
 
 
@@ -24,7 +28,7 @@ def sensor_label(sensors: Sequence[SensorSpec], index: int) -> str:
 
 
 class HugeReadings:
-    """Samples the sensors that reach the network as they are."""
+    """Finds large values in the sensors that reach the network without being scaled."""
 
     topic = "the huge readings"
     is_dead_end = False
@@ -96,11 +100,10 @@ class HugeReadings:
 
 
 class ConstantReadings:
-    """Watches each sensor only until it first changes, so it soon costs nothing.
+    """Finds a behavior that sees no change at all, or a whole vector sensor of zeros.
 
     Single readings stay the same in healthy games: a height, padding, a tag that no ray meets. So
-    may a sensor that names the agent's role or its goal. What counts is a behavior that sees no
-    change at all, or a whole vector sensor of zeros.
+    may a sensor that names the agent's role or its goal. A sensor is watched until it changes.
 
     Args:
         has_lessons: A later lesson may bring a sensor to life.
@@ -148,7 +151,7 @@ class ConstantReadings:
         return None
 
     def _has_other_check(self) -> bool:
-        """Unity's still cameras are told of in `unity/cameras.py`, and its rays by `BlindRays`."""
+        """Whether `StillCameraCheck` or `BlindRays` reports every sensor."""
         return self._subject.is_unity and all(
             sensor.kind is SensorKind.IMAGE
             or (not self._has_lessons and _are_misses(self._unchanged[index].ravel(), sensor.name))
@@ -175,7 +178,7 @@ class ConstantReadings:
 
 
 class BlindRays:
-    """A ray sensor of Unity's in which no ray has ever hit.
+    """Finds a ray sensor of Unity's in which no ray has ever hit.
 
     Unity writes a miss as a zero for each tag and then 1, 1. Its name is the user's to choose, so a
     ray sensor is known by that pattern. Stacked frames from before an episode's start are zeros.
@@ -211,7 +214,7 @@ class BlindRays:
 
     def finding(self, *, is_over: bool) -> str | None:
         subject, sensors = self._subject, self._subject.spec.sensors
-        if self._steps < subject.patience(RAY_PATIENCE):
+        if self._steps < subject.patience(ENOUGH_AT_THE_END if is_over else RAY_PATIENCE):
             return None
         blind = [x for x, highest in self._highest.items() if _are_misses(highest, sensors[x].name)]
         if not blind:
@@ -235,17 +238,8 @@ def _are_misses(readings: np.ndarray, name: str) -> bool:
     return bool(is_pattern and ((width > 2 and len(rays) >= 3) or "ray" in name.lower()))
 
 
-PATIENCE = 50_000  # steps
-GUIDED_PATIENCE = 250_000  # where demonstrations or curiosity are to lead the way to a reward
-ENOUGH_AT_THE_END = 5000
-
-# Well-known tasks pay up to about 100 at an episode's end, and 20 a step, and are learned.
-HUGE_REWARD = 250.0
-HUGE_MEAN_REWARD = 50.0
-
-
 class NoReward:
-    """A sparse reward looks the same until it is first found, so this waits long."""
+    """Finds that no reward ever comes. It waits long, since a sparse reward looks the same."""
 
     topic = "the missing reward"
     is_dead_end = True
@@ -291,7 +285,7 @@ class NoReward:
 
 
 class HugeRewards:
-    """Judges them as the learner gets them: after `strength`, and unless it scales them."""
+    """Finds rewards that are huge after `strength`, unless the learner scales them."""
 
     topic = "the huge rewards"
     is_dead_end = False
@@ -343,7 +337,7 @@ class HugeRewards:
 
 
 class GroupReward:
-    """Every learner adds it to the agent's own, but not all can tell who has earned it."""
+    """Finds group rewards under a learner that cannot tell who has earned them."""
 
     topic = "the group reward"
     is_dead_end = False

@@ -27,9 +27,10 @@ logger = logging.getLogger(__name__)
 
 
 class Diagnosis:
-    """Only behaviors that learn are checked, and only on what the present Play has shown.
+    """Runs the checks of every behavior that learns.
 
-    So a mistake that was mended before it is forgotten. Scores alone are the whole task's.
+    Most checks start anew with each Play and each change of the game, so a mended mistake is
+    forgotten.
 
     Args:
         unfinished: Saved behaviors with steps left to train.
@@ -63,7 +64,7 @@ class Diagnosis:
         self._connections: dict[str, list[int]] = {}  # by behavior: its steps then
 
     def meet(self, rollout: Rollout) -> None:
-        """Call before new teams get their trainers. Raises ConfigError for one that cannot."""
+        """Introduces new teams. Raises ConfigError for one that cannot be given a trainer."""
         self._findings.end_silence()
         games = self._settings.env_settings.num_envs
         if self._is_unity and not self._introduced:
@@ -78,7 +79,7 @@ class Diagnosis:
     def add_learner(
         self, trainer: TrainerView, spec: BehaviorSpec, demonstrations: Mapping[str, Demonstrations]
     ) -> None:
-        """`spec` is the policy's, and `demonstrations` are those that it learns from, by path."""
+        """Starts to check a behavior, and the demonstrations that it learns from, by path."""
         name, settings = trainer.name, trainer.settings
         if not trainer.is_training:
             return
@@ -113,7 +114,7 @@ class Diagnosis:
         self._report(name, is_over=False)
 
     def adapt(self, name: str) -> None:
-        """The behavior's game has changed, or may have, so earlier play says nothing of it."""
+        """Starts the checks of play anew, since the behavior's game has changed, or may have."""
         if not (subject := self._subjects.get(name)):
             return
         parameters = self._settings.environment_parameters.values()
@@ -129,10 +130,12 @@ class Diagnosis:
             EndlessEpisodes(subject),
             Stall(subject, trainer, self._history(name), lambda: self.has_rivals(name)),
         ]
+        for check in self._play_checks[name]:
+            self._findings.forget(name, check.topic)
         self._stopped.discard(name)
 
     def look(self, rollout: Rollout) -> None:
-        """Call with each rollout, before it is learned from."""
+        """Shows a rollout to the checks. Call it before the rollout is learned from."""
         if rollout.editor_stopped:  # The scene may be another at the next Play.
             self._introduced.clear()
             self._stopped = set(self._checks)
@@ -156,7 +159,7 @@ class Diagnosis:
         )
 
     def close(self) -> None:
-        """Call after the last save, so that a finding names a checkpoint which is left."""
+        """Takes the final findings. Call it after the last save, whose checkpoints they name."""
         for name in self._checks:
             self._report(name, is_over=True)
         if self._is_unity and self._trainers:
@@ -177,7 +180,6 @@ class Diagnosis:
             agents=sum(rollout.new_agents.values()),
             package=spec.package_version,
         )
-        self._findings.ignores_num_areas = text is not None
         self._findings.update(key.behavior, "--num-areas", text)
 
     def _learns_from(self, key: TeamKey) -> bool:

@@ -1,7 +1,7 @@
-"""Tests whether like steps earn like rewards and lead to like places, in two samples of play.
+"""Tests whether similar steps earn the same rewards and lead to the same places, in two samples.
 
 A policy that learns visits other places and earns more, so averages say nothing. Instead a tree
-sorts half of the episodes into ever more alike steps, until it finds some whose outcome depends
+sorts half of the episodes into groups of similar steps, until it finds some whose outcome depends
 on the sample, and on no reading or action. The other half must then confirm that very claim, as
 in Athey and Imbens' honest trees (2016, arXiv:1504.01132).
 """
@@ -28,30 +28,32 @@ from kerasrl.run.same_game.sample import (
 MAX_DEPTH = 6
 FEWEST_EPISODES = 8  # Each episode is one piece of evidence. With fewer, each stretch of one is.
 STRETCH = 256  # steps
+RECENT_STEPS = 2048
 FEATURE_SHARE = 0.5  # A feature that explains this much of a difference is taken for its cause.
-SUSPICION = 1e-2  # the p-value at which the first half makes a claim
-CONFIRMATION = 1e-4  # and at which the second half confirms it
-FEWEST_ORDERS = 70  # of a half's old and new episodes, as four of each can be mixed
-SUSPECT_ERRORS, STANDARD_ERRORS = 2.0, 5.0  # between episodes, in the first and the second half
+SUSPICION, CONFIRMATION = 1e-2, 1e-4  # p-values, in the first and the second half
+SUSPECT_ERRORS, STANDARD_ERRORS = 2.0, 5.0  # between episodes, likewise
+FEWEST_PERMUTATIONS = 70  # of a half's old and new episodes, which four of each have
 STUDENT_WIDENING = 12  # over the degrees of freedom: about Student's t against the normal, at 5
 FEWEST_FOR_RARE = 200  # old steps
 RARITY = 0.05  # An outcome that is this much rarer in one sample has appeared or vanished.
 ABRUPTNESS = 0.6  # the share of a difference that must be there right at the connection
 ABRUPT_STEPS = 32
-RECENT_STEPS = 2048
+ROUNDING = 1e-4  # as a share of the rewards' size
 
 DYNAMICS_STEPS = 4096
 PROBES = 2  # readings whose changes are tested
 SURPRISE = 1.3  # times the old steps' error, from which a reading is worth a test
-CONSTANT_SHARE = 0.15  # of the steps
 SMALLEST_MOVE = 0.03  # as a share of how far a reading usually moves in a step
-ROUNDING = 1e-4  # as a share of the rewards' size
+EFFECT_STRETCH = 8  # steps that are one piece of evidence of an action's effect
+EFFECT_ERRORS = 4.0
 
 
 class Demands(NamedTuple):
-    """The share of like steps whose outcome must have moved past one value.
+    """How large a difference between similar steps must be to count.
 
     Attributes:
+        to_rise: The share of the steps whose outcome must have risen past one value.
+        to_fall: Or fallen past it.
         notices_rare: An outcome that has appeared or vanished counts too, however rare.
         deviations: The least difference of the means, in standard deviations of the old steps.
     """
@@ -70,27 +72,46 @@ DYNAMICS = Demands(to_rise=0.5, to_fall=0.5, deviations=2.5)
 AMONG_OTHERS = Demands(to_rise=0.9, to_fall=0.9, deviations=2.5)
 
 
-def rewards_differ(old: StepSample, new: StepSample, *, has_rivals: bool = False) -> bool:
-    """Whether like steps earn other rewards. Both samples must hold steps."""
+def rewards_differ(old: StepTable, new: StepTable, *, has_rivals: bool) -> bool:
+    """Whether similar steps earn other rewards."""
     demands = AMONG_OTHERS if has_rivals else REWARDS
-    floor = max(old.event_floor, new.event_floor)
-    for tables in (old.events(floor), new.events(floor)), (old.steps, new.steps):
-        for halves in _halves(*tables):
-            if any(_differs(x, demands, size) for x, size in _reward_outcomes(halves)):
-                return True
-    return False
+    outcomes = (each for halves in _halves(old, new) for each in _reward_outcomes(halves))
+    return any(_differs(x, demands, size) for x, size in outcomes)
 
 
-def dynamics_differ(old: StepSample, new: StepSample, *, has_rivals: bool = False) -> bool:
-    """Whether like actions in like places lead elsewhere, or end the episode where they did not."""
+def dynamics_differ(old: StepTable, new: StepTable, *, has_rivals: bool) -> bool:
+    """Whether similar actions in similar places lead elsewhere, or end the episode differently."""
     demands = AMONG_OTHERS if has_rivals else DYNAMICS
-    for halves in _halves(old.steps, new.steps[:DYNAMICS_STEPS]):
+    for halves in _halves(old, new[:DYNAMICS_STEPS]):
         if any(_differs(x, demands, size) for x, size in _move_outcomes(halves)):
             return True
         ends = [_Outcomes.of(x, [x.before, x.actions, x.after], x.terminated) for x in halves]
         if _differs(ends, AMONG_OTHERS, 0.0):
             return True
-    return False
+    return _is_action_reversed(old, new[:DYNAMICS_STEPS])
+
+
+def has_lost_its_earnings(old: StepTable, new: StepTable) -> bool:
+    """Whether the policy earns less than half of what it did, from the first new steps on.
+
+    It is the same policy, so this reveals a change that the readings are too coarse to show.
+    """
+    old, new = _in_pieces(old[-DYNAMICS_STEPS:]), _in_pieces(new[:DYNAMICS_STEPS])
+    # At a connection all episodes begin at once, so a step is held against those of its age.
+    old_ages, new_ages = (np.log2(x.times + 1).astype(np.intp) for x in (old, new))
+    counts = np.bincount(old_ages, minlength=new_ages.max() + 1)
+    usual = np.bincount(old_ages, old.rewards, len(counts)) / np.maximum(counts, 1)
+    is_known = counts[new_ages] > 0
+    new, expected = new[is_known], usual[new_ages[is_known]]
+    if len(new) < ABRUPT_STEPS or expected.mean() <= 0:
+        return False
+    losses = expected - new.rewards
+    error = _standard_error(
+        _Outcomes.of(old, [], usual[old_ages] - old.rewards), _Outcomes.of(new, [], losses)
+    )
+    first = slice(len(new) // 4)
+    is_abrupt = losses[first].sum() > expected[first].sum() / 2
+    return bool(is_abrupt and losses.mean() > max(expected.mean() / 2, STANDARD_ERRORS * error))
 
 
 def time_limits_differ(old: StepSample, new: StepSample) -> bool:
@@ -102,16 +123,9 @@ def time_limits_differ(old: StepSample, new: StepSample) -> bool:
 
 
 def reward_features(steps: StepTable) -> list[np.ndarray]:
-    """All that a reward may depend on, as [N, any] blocks."""
+    """Returns all that a reward may depend on, as [N, any] blocks."""
     moves = steps.after - steps.before
     return [steps.terminated[:, None], steps.actions, steps.after, moves, steps.before]
-
-
-class _Halves(NamedTuple):
-    old_first: StepTable
-    new_first: StepTable
-    old_second: StepTable
-    new_second: StepTable
 
 
 @attrs.frozen(eq=False)
@@ -147,23 +161,30 @@ def _in_pieces(steps: StepTable) -> StepTable:
     """Numbers the episodes from 0, and counts each stretch as one if there are too few."""
     numbers, episodes = np.unique(steps.episodes, return_inverse=True)
     if len(numbers) < FEWEST_EPISODES:
-        episodes = np.unique((episodes << 32) + steps.times // STRETCH, return_inverse=True)[1]
+        episodes = _stretches(steps, STRETCH)
     return attrs.evolve(steps, episodes=episodes)
 
 
-def _halves(old: StepTable, new: StepTable) -> Iterator[_Halves]:
-    """Splits both samples by episode, and lets each half go first."""
+def _stretches(steps: StepTable, length: int) -> np.ndarray:
+    """Cuts the episodes into stretches of `length`, and returns each step's, numbered from 0."""
+    keys = (steps.episodes << 24) + steps.times // length
+    return np.asarray(np.unique(keys, return_inverse=True)[1])
+
+
+def _halves(old: StepTable, new: StepTable) -> Iterator[tuple[StepTable, ...]]:
+    """Yields (old, new, other old, other new) halves of the episodes, with each half first."""
     old, new = _in_pieces(old), _in_pieces(new)
     odd = [x.episodes % 2 == 1 for x in (old, new)]
     first, second = (old[odd[0]], new[odd[1]]), (old[~odd[0]], new[~odd[1]])
     if min(map(len, first + second)) >= 2:
-        yield _Halves(*first, *second)
-        yield _Halves(*second, *first)
+        yield first + second
+        yield second + first
 
 
-def _reward_outcomes(halves: _Halves) -> Iterator[tuple[list[_Outcomes], float]]:
-    """The rewards, with the smallest difference that counts. Then, if a linear model explains
-    most of them, what it leaves, where a small added term stands out.
+def _reward_outcomes(halves: tuple[StepTable, ...]) -> Iterator[tuple[list[_Outcomes], float]]:
+    """Yields the rewards, with the smallest difference that counts.
+
+    If a linear model explains most of them, its residuals follow, in which a small term stands out.
     """
     outcomes = [_Outcomes.of(x, reward_features(x), x.rewards) for x in halves]
     old = outcomes[0]
@@ -176,8 +197,8 @@ def _reward_outcomes(halves: _Halves) -> Iterator[tuple[list[_Outcomes], float]]
             yield rests, SMALLEST_MOVE * size
 
 
-def _move_outcomes(halves: _Halves) -> Iterator[tuple[list[_Outcomes], float]]:
-    """For the readings that surprise most: how their moves differ from the old game's model."""
+def _move_outcomes(halves: tuple[StepTable, ...]) -> Iterator[tuple[list[_Outcomes], float]]:
+    """Yields the errors of a model of the old game, for the readings that surprise it most."""
     # An episode's last observation may be taken between two decisions, or after a reset.
     tables = [x[~x.terminated] for x in halves]
     if min(map(len, tables)) < 2 or len(tables[0]) < 2 * tables[0].before.shape[1]:
@@ -195,25 +216,10 @@ def _move_outcomes(halves: _Halves) -> Iterator[tuple[list[_Outcomes], float]]:
                 for x, error in zip(tables, errors, strict=True)
             ]
             yield outcomes, float(smallest[reading])
-    moves = [x.after - x.before for x in tables]
-    if (reading := _lost_constant(moves[0], moves[1], smallest)) is not None:
-        outcomes = [
-            _Outcomes.of(x, [x.actions, x.before], move[:, reading])
-            for x, move in zip(tables, moves, strict=True)
-        ]
-        yield outcomes, float(smallest[reading])
-
-
-def _lost_constant(old: np.ndarray, new: np.ndarray, margins: np.ndarray) -> int | None:
-    """A reading that often moved by one amount, as a speed in free fall does, and has stopped."""
-    amounts = np.quantile(old, np.linspace(0.05, 0.95, 10), axis=0)[:, None]
-    before, now = ((np.abs(x - amounts) < margins / 10).mean(axis=1) for x in (old, new))
-    lost = np.where(now < RARITY * before, before, 0).max(axis=0)
-    return int(lost.argmax()) if lost.max() > CONSTANT_SHARE else None
 
 
 def _move_errors(tables: list[StepTable]) -> list[np.ndarray]:
-    """[N, F] for each table: what a linear model of the first leaves of each reading's move.
+    """Returns each table's [N, F] errors, under a linear model of the first one's moves.
 
     The model has slopes of its own for each choice that is common enough.
     """
@@ -233,8 +239,35 @@ def _move_errors(tables: list[StepTable]) -> list[np.ndarray]:
     return errors
 
 
+def _is_action_reversed(old: StepTable, new: StepTable) -> bool:
+    """Whether an action moves the readings the other way than it did.
+
+    Single rays are too erratic to show that, so all readings count together. Actions and moves are
+    taken net of what the readings predict (Frisch and Waugh 1933), which removes the policy's part.
+    """
+    old, new = (_in_pieces(x[~x.terminated]) for x in (old[-DYNAMICS_STEPS:], new))
+    tables = [old[old.episodes % 2 == 0], old[old.episodes % 2 == 1], new]
+    if min(map(len, tables)) < 4 * old.before.shape[1]:
+        return False
+    scale, width = (old.after - old.before).std(axis=0) + 1e-12, old.actions.shape[1]
+    actions, moves = [], []
+    for x in tables:
+        both = np.hstack([x.actions, ((x.after - x.before) / scale).clip(-3, 3)])
+        both = both - Linear.fit(x.before, both)(x.before)
+        actions.append(both[:, :width])
+        moves.append(both[:, width:])
+    effects = moves[0].T @ actions[0]  # [F, A]
+    scores = []  # [A] for the old and the new steps: their agreement with those, in standard errors
+    for x, action, move in zip(tables[1:], actions[1:], moves[1:], strict=True):
+        stretches = _stretches(x, EFFECT_STRETCH)
+        sums = np.zeros((stretches.max() + 1, width))
+        np.add.at(sums, stretches, action * (move @ effects))
+        scores.append(sums.sum(axis=0) / np.sqrt((sums**2).sum(axis=0) + 1e-12))
+    return bool(((scores[0] > EFFECT_ERRORS) & (scores[1] < -EFFECT_ERRORS)).any())
+
+
 def _differs(outcomes: list[_Outcomes], demands: Demands, smallest: float) -> bool:
-    """Takes the outcomes of `_Halves`, and the smallest difference of means that counts."""
+    """Whether a claim from the first halves holds in the second, by more than `smallest`."""
     bins = Bins.fit(np.concatenate([x.features for x in outcomes[:2]]))
     old, new, *second = (attrs.evolve(x, features=bins(x.features)) for x in outcomes)
     for claim in _find_claims(old, new, demands, smallest, ()):
@@ -251,7 +284,7 @@ def _find_claims(
     smallest: float,
     path: tuple[tuple[Split, bool], ...],
 ) -> Iterator[_Claim]:
-    """Grows the tree, depth first."""
+    """Grows the tree depth first, and yields a claim for each node where the samples differ."""
     if min(len(old.values), len(new.values)) < 2:
         return
     values = np.concatenate([old.values, new.values])
@@ -279,7 +312,7 @@ def _find_claims(
 
 
 def _recent(old: _Outcomes, new: _Outcomes) -> _Outcomes:
-    """The newest old steps, since their policy is most like the new steps'."""
+    """Returns the newest old steps, since their policy is most like the new steps'."""
     return old[-max(4 * len(new.values), RECENT_STEPS) :]
 
 
@@ -290,7 +323,7 @@ def _follow(claim: _Claim, outcomes: _Outcomes) -> _Outcomes:
 
 
 def _widest_gap(old: np.ndarray, new: np.ndarray) -> tuple[float, bool]:
-    """The value at which the two distributions lie furthest apart, and whether `new` is higher."""
+    """Returns where the two distributions lie furthest apart, and whether `new` is higher."""
     values = np.unique(np.concatenate([old, new]))
     old_below, new_below = (np.sort(x).searchsorted(values, "right") / len(x) for x in (old, new))
     gaps = old_below - new_below
@@ -314,7 +347,7 @@ def _stands_out(
         return False
     if abs(new.mean() - old.mean()) < demands.deviations * old.std():
         return False
-    return fisher_exact(int(were.sum()), len(old), int(are.sum()), len(new)) < chance
+    return _fisher_exact(int(were.sum()), len(old), int(are.sum()), len(new)) < chance
 
 
 def _is_confirmed(
@@ -341,7 +374,7 @@ def _is_confirmed(
 
 
 def _standard_error(old: _Outcomes, new: _Outcomes) -> float:
-    """Of the difference of the means, given that the steps of an episode share their luck.
+    """Returns the standard error of the difference of the means, clustered by episode.
 
     A few new episodes may be alike by chance, so they are taken to vary at least as old ones do.
     """
@@ -351,14 +384,14 @@ def _standard_error(old: _Outcomes, new: _Outcomes) -> float:
         sums = np.bincount(episodes, outcomes.values - outcomes.values.mean())
         counts.append(len(sums))
         variances.append(sums @ sums / len(episodes) ** 2 * len(sums) / max(len(sums) - 1, 1))
-    if min(counts) < 2 or math.comb(sum(counts), min(*counts, 8)) < FEWEST_ORDERS:
+    if min(counts) < 2 or math.comb(sum(counts), min(*counts, 8)) < FEWEST_PERMUTATIONS:
         return math.inf
     variance = variances[0] + max(variances[1], variances[0] * counts[0] / counts[1])
     return math.sqrt(variance) * (1 + STUDENT_WIDENING / (sum(counts) - 2))
 
 
-def fisher_exact(old_hits: int, old_count: int, new_hits: int, new_count: int) -> float:
-    """The chance of at least `new_hits` among the new, were the hits dealt out at random."""
+def _fisher_exact(old_hits: int, old_count: int, new_hits: int, new_count: int) -> float:
+    """Returns the chance of at least `new_hits` among the new, were hits dealt out at random."""
     hits, count = old_hits + new_hits, old_count + new_count
     log_factorials = np.concatenate([[0.0], np.log(np.arange(1, count + 1)).cumsum()])
 

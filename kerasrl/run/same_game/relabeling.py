@@ -6,12 +6,11 @@ from typing import NamedTuple
 import attrs
 import numpy as np
 
-from kerasrl.data.game_change import PlayedSteps
 from kerasrl.run.same_game.comparison import ROUNDING, reward_features
 from kerasrl.run.same_game.sample import Bins, Linear, Split, StepSample, StepTable, split_for_both
 
 MAX_DEPTH = 7
-FEWEST_STEPS = 3  # of each game, among like steps
+FEWEST_STEPS = 3  # of each game, among similar steps
 SURELY_MET = 8  # times that new play would have met an old value, were the game the same
 LEAST_GAIN = 0.15  # the share of the variance that a split must explain
 FEW_VALUES = 8  # Rewards with no more distinct values are matched one by one.
@@ -19,7 +18,7 @@ TOLERANCE = 0.15  # as a share of the median size of a new reward
 
 
 class _Rule(NamedTuple):
-    """For like steps: new reward = scale * old reward + shift, plus the linear model if asked.
+    """For similar steps: new reward = scale * old reward + shift, plus the linear model if asked.
 
     Attributes:
         ranges: [R, 2], the lowest and highest of the old rewards that it is known to hold for.
@@ -39,15 +38,16 @@ class _Fork:
 
 
 class Relabeler:
-    """A `Relabel`. A tree sorts steps into like ones, and each leaf has the simplest rule that
-    turns its old rewards into its new ones. A step is trusted only where there is such a rule.
+    """Gives old steps the rewards that they would earn in the new game.
+
+    A tree groups similar steps, and each leaf has the simplest rule that turns its old rewards into
+    its new ones. A step is trusted only where there is such a rule.
 
     Attributes:
         coverage: The share of the old steps that it trusts, or of their events if that is less.
     """
 
     def __init__(self, old: StepSample, new: StepSample) -> None:
-        self._encode = old.empty().encode
         floor = max(old.event_floor, new.event_floor)
         were, are = _with_events(old, floor), _with_events(new, floor)
         old_features, new_features = _features(were), _features(are)
@@ -60,12 +60,10 @@ class Relabeler:
             self._bins(old_features), were.rewards, self._bins(new_features), are.rewards, rests, 0
         )
         tables = [table for table in (old.steps, old.events(old.event_floor)) if len(table)]
-        self.coverage = min(float(self._relabel(table)[1].mean()) for table in tables)
+        self.coverage = min(float(self(table)[1].mean()) for table in tables)
 
-    def __call__(self, steps: PlayedSteps) -> tuple[np.ndarray, np.ndarray]:
-        return self._relabel(self._encode(steps))
-
-    def _relabel(self, steps: StepTable) -> tuple[np.ndarray, np.ndarray]:
+    def __call__(self, steps: StepTable) -> tuple[np.ndarray, np.ndarray]:
+        """Returns old steps' [N] rewards in the new game, and a [N] mask of those to trust."""
         features = _features(steps)
         rewards, trusted = steps.rewards.copy(), np.zeros(len(steps), bool)
         for rule, rows in _leaves(self._tree, self._bins(features), np.arange(len(steps))):
@@ -86,7 +84,7 @@ class Relabeler:
         rests: np.ndarray,
         depth: int,
     ) -> _Fork | _Rule | None:
-        """`old` and `new` are rewards, and `rests` what the linear model leaves of the new."""
+        """Returns the subtree for these rewards. `rests` are the linear model's residuals."""
         if min(len(old), len(new)) < FEWEST_STEPS:
             return None
         if rule := self._predicting_rule(old, new, rests):
@@ -110,7 +108,7 @@ class Relabeler:
         return _Fork(split, left, right)
 
     def _predicting_rule(self, old: np.ndarray, new: np.ndarray, rests: np.ndarray) -> _Rule | None:
-        """A rule that needs no old reward, as the new ones are all alike or follow the model."""
+        """Returns a rule without the old reward, if the new are all equal or follow the model."""
         values, counts = np.unique(_rounded(old), return_counts=True)
         if len(values) <= FEW_VALUES:
             # An old value that new play has had no time to meet may be a prize.
@@ -129,13 +127,13 @@ class Relabeler:
 
 
 def _split(old_bins: np.ndarray, old: np.ndarray, new_bins: np.ndarray, new: np.ndarray) -> Split:
-    """The best one, with its gain as a share of the variance."""
+    """Returns the best split, with its gain as a share of the variance."""
     split = split_for_both(old_bins, old, new_bins, new)
     return split._replace(gain=split.gain and split.gain / float(old.var() + new.var()))
 
 
 def _mapping_rule(old: np.ndarray, new: np.ndarray) -> _Rule | None:
-    """For rewards that the readings do not explain: a line that maps old values onto new ones."""
+    """Returns a line from old rewards to new ones, for those that the readings do not explain."""
     values, old_counts = np.unique(_rounded(old), return_counts=True)
     targets, new_counts = np.unique(_rounded(new), return_counts=True)
     lines = [(1.0, 0.0)]
@@ -182,7 +180,7 @@ def _leaves(
 
 
 def _with_events(sample: StepSample, floor: float) -> StepTable:
-    """The steps, and the episodes' ends that only the events hold."""
+    """Returns the steps, with the episodes' ends that only the events hold."""
     steps, events = sample.steps, sample.events(floor)
     return StepTable.join([steps[~steps.terminated], events[events.terminated]])
 
@@ -192,7 +190,7 @@ def _features(steps: StepTable) -> np.ndarray:
 
 
 def _rounded(rewards: np.ndarray) -> np.ndarray:
-    """To 14 bits, since a sum over physics ticks differs in its last ones."""
+    """Rounds to 14 bits, since a sum over physics ticks differs in its last ones."""
     mantissas, exponents = np.frexp(rewards.astype(np.float64))
     return np.asarray(np.ldexp(np.round(mantissas * 2**14) / 2**14, exponents))
 
