@@ -7,7 +7,7 @@ A base run learns the unedited game, with Stop and Play five times, and so does 
 game. Each edit of tests/player/edited.py is then learned by a fresh run, by a resume of the base
 run, and by the base run after Stop and Play. The goal lies nine tenths of the way from random play
 to the scripted expert. Every 1,000 steps the policy plays the same episodes for its score. A run's
-figure is the step from which it stays at the goal, and it goes on for 3,000 steps at least.
+figure is the step from which it stays at the goal, and it goes on for 2,000 steps at least.
 Finished runs are kept, so after a change to kerasrl, use another --folder.
 """
 
@@ -35,7 +35,7 @@ from .processes import ROOT, free_ports
 from .results import format_markdown
 
 EPISODES = {"Seek": 48, "Kart": 8}
-INTERVAL, SHORTEST, LONGEST, BASE_STEPS = 1000, 3000, 25_000, 16_000
+INTERVAL, SHORTEST, LONGEST, BASE_STEPS = 1000, 2000, 25_000, 16_000
 RECONNECTIONS = (2000, 4000, 7000, 10_000, 13_000)
 WAYS = ("fresh", "resume", "play")
 
@@ -68,7 +68,7 @@ def _format_run(run: Mapping[str, Any]) -> str:
 
 
 def _run(folder: Path, game: str, edit: str, way: str, seed: int) -> dict[str, Any]:
-    """Returns a run's scores, and its steps from the edit to the goal and to each change noticed."""
+    """Returns a run's scores, and its steps from the edit to the goal and to each notice."""
     name, run_id = f"{game}-{edit}", f"{game}-{edit}-{way}"
     if (result := folder / f"{run_id}.json").exists():
         return dict(json.loads(result.read_bytes()))
@@ -105,7 +105,7 @@ def _run(folder: Path, game: str, edit: str, way: str, seed: int) -> dict[str, A
 
 
 class _Editor(logging.Handler):
-    """Keeps a game in Play mode, and notes after how many steps kerasrl says that it has changed."""
+    """Keeps a game in Play mode, and notes the steps after which kerasrl notices a change."""
 
     def __init__(self, game: str) -> None:
         super().__init__()

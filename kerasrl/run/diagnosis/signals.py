@@ -222,9 +222,9 @@ class BlindRays:
         labels = ", ".join(sensor_label(sensors, index) for index in blind)
         return (
             f"'{subject.name}' has rays that never hit: every ray of {labels} has missed for "
-            f"{self._steps:,} steps. In the Ray Perception Sensor, check the Ray Layer Mask, the Ray "
-            "Length and the vertical offsets, and that it is the 2D kind for 2D colliders and the "
-            "3D kind for 3D ones. Its gizmo draws a ray red when it hits."
+            f"{self._steps:,} steps. In the Ray Perception Sensor, check the Ray Layer Mask, the "
+            "Ray Length and the vertical offsets, and that it is the 2D kind for 2D colliders and "
+            "the 3D kind for 3D ones. Its gizmo draws a ray red when it hits."
         )
 
 
