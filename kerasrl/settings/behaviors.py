@@ -274,6 +274,11 @@ def _with_learners_defaults(
     return typed(cls, [x if x.name in decisive else yielding(x) for x in fields])
 
 
+def _of_any_class(hyperparameters: Any) -> Any:
+    """Passes any object. Its class is checked once `trainer_type` is known."""
+    return hyperparameters
+
+
 def _overlaid(value: Any, changes: Any) -> Any:
     """Lays nested data over a settings object. A section that is off, as None, stays so."""
     if not isinstance(changes, Mapping) or changes is value:
@@ -322,7 +327,7 @@ class BehaviorSettings:
     trainer_type: str = attrs.field(default="ppo", converter=to_trainer_type)
     hyperparameters: Any = attrs.field(
         default=attrs.Factory(lambda self: self.algorithm.settings(), takes_self=True),
-        converter=lambda given: given,  # Its class is checked once `trainer_type` is known.
+        converter=_of_any_class,
     )
     network_settings: NetworkSettings = attrs.field(factory=NetworkSettings)
     reward_signals: dict[str, RewardSignalSettings] = attrs.field(

@@ -159,8 +159,8 @@ class _Switch:
         homes = {key: (*path, *key.split(".")) for key in _INTERVALS}
         found = {key: _number(value_at(self._data, home)) for key, home in homes.items()}
         if not is_nothing(self._data.get("evaluation")):
-            home = homes["evaluation.interval"] = ("evaluation", "interval")
-            interval = _number(value_at(self._data, home))
+            homes["evaluation.interval"] = ("evaluation", "interval")
+            interval = _number(value_at(self._data, homes["evaluation.interval"]))
             found["evaluation.interval"] = interval or EvaluationSettings().interval
         copied = {key: int(x) for key, x in found.items() if x is not None and x > 0}
         timing = pace(Timing(int(meant), copied), int(max_steps))

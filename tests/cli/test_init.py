@@ -1,9 +1,12 @@
+import attrs
 import gymnasium
 import pytest
 
 from kerasrl.cli.init import BehaviorSurvey, Survey, starter_config
 from kerasrl.cli.main import main
 from kerasrl.data.specs import ActionSpec, BehaviorSpec, SensorSpec
+from kerasrl.learners.algorithm import GameFacts, Proposal
+from kerasrl.learners.registry import BUILT_IN_ALGORITHMS
 from kerasrl.settings import EnvSettings, load_settings
 
 
@@ -11,6 +14,19 @@ from kerasrl.settings import EnvSettings, load_settings
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.setattr("kerasrl.system.console.show_logs", lambda debug: None)
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def propose(monkeypatch):
+    """Makes SAC the only learner with a proposal, which suits the games that the test says."""
+
+    def only_sac(suits):
+        for name, algorithm in BUILT_IN_ALGORITHMS.items():
+            proposal = Proposal(suits, [("trainer_type: sac", "why")], "Try sac.")
+            changed = attrs.evolve(algorithm, proposal=proposal if name == "sac" else None)
+            monkeypatch.setitem(BUILT_IN_ALGORITHMS, name, changed)
+
+    return only_sac
 
 
 def test_it_writes_a_valid_file_and_replaces_one_only_when_forced(tmp_path):
@@ -69,7 +85,8 @@ def test_opponents_in_one_team_of_a_unity_game_are_pointed_out(teams, is_told):
 
 
 @pytest.mark.parametrize("name", ["Striker", "yes", "3DBall", "12", "a: b #c", "Läufer\n*"])
-def test_groups_teams_and_cameras_shape_the_file_whatever_the_names(tmp_path, name):
+def test_groups_teams_and_cameras_shape_the_file_whatever_the_names(tmp_path, name, propose):
+    propose(lambda game: False)
     spec = BehaviorSpec((SensorSpec("eye", (12, 30, 3)),), ActionSpec(2))
     settings = EnvSettings(env_path=r"C:\My Games\Ball.exe", env_args=("--level", "2"))
     text = starter_config(
@@ -90,22 +107,55 @@ def sighting(*shapes, teams=(0,), has_groups=False):
     )
 
 
+def proposed(tmp_path, *behaviors, env_path=None):
+    text = starter_config(
+        EnvSettings(env_path=env_path), Survey(dict(zip("AB", behaviors, strict=False)))
+    )
+    (tmp_path / "game.yaml").write_text(text, encoding="utf-8")
+    return text, list(load_settings(tmp_path / "game.yaml").behaviors.values())
+
+
 @pytest.mark.parametrize(
-    ("env_path", "sightings", "trainers"),
+    ("env_path", "behaviors", "facts", "otherwise"),
     [
-        (None, [sighting((55,), (2,))], ["auto"]),
-        ("Game.exe", [sighting((4,)), sighting((6,))], ["auto", "auto"]),
-        ("gym:Pendulum-v1", [sighting((3,))], ["ppo"]),
-        (None, [sighting((4,), (84, 84, 3))], ["ppo"]),
-        (None, [sighting((8, 5))], ["ppo"]),
-        (None, [sighting((4,)), sighting((4,), has_groups=True)], ["ppo", "poca"]),
-        (None, [sighting((4,)), sighting((4,), teams=[1])], ["ppo", "ppo"]),
+        ("Game.exe", [sighting((4,)), sighting((6,))], {}, ["ppo", "ppo"]),
+        ("gym:Pendulum-v1", [sighting((3,))], {"is_unity": False}, ["ppo"]),
+        (None, [sighting((4,), (84, 84, 3))], {"has_only_vectors": False}, ["ppo"]),
+        (
+            None,
+            [sighting((4,)), sighting((4,), has_groups=True)],
+            {"has_groups": True},
+            ["ppo", "poca"],
+        ),
+        (None, [sighting((4,)), sighting((4,), teams=[1])], {"has_rivals": True}, ["ppo", "ppo"]),
     ],
 )
-def test_auto_is_proposed_for_plain_unity_games(tmp_path, env_path, sightings, trainers):
-    found = Survey(dict(zip("AB", sightings, strict=False)))
-    text = starter_config(EnvSettings(env_path=env_path), found)
-    (tmp_path / "game.yaml").write_text(text, encoding="utf-8")
-    behaviors = load_settings(tmp_path / "game.yaml").behaviors
-    assert [behavior.trainer_type for behavior in behaviors.values()] == trainers
-    assert ("--trainer auto" in text) == ("auto" not in trainers)
+def test_a_learner_is_proposed_where_it_says_that_it_suits(
+    tmp_path, propose, env_path, behaviors, facts, otherwise
+):
+    plain = GameFacts(is_unity=True, has_rivals=False, has_groups=False, has_only_vectors=True)
+    propose(lambda game: game == plain._replace(**facts))
+    text, written = proposed(tmp_path, *behaviors, env_path=env_path)
+    assert {(x.trainer_type, bool(x.self_play)) for x in written} == {
+        ("sac", "has_rivals" in facts)
+    }
+    assert "Try sac." not in text
+
+    propose(lambda game: False)
+    text, written = proposed(tmp_path, *behaviors, env_path=env_path)
+    assert [x.trainer_type for x in written] == otherwise
+    assert "Try sac." in text
+
+
+@pytest.mark.parametrize(
+    ("side", "encoder"), [(84, "simple"), (12, "match3"), (3, "fully_connected")]
+)
+def test_a_proposed_learner_gets_an_encoder_that_fits_the_images(tmp_path, propose, side, encoder):
+    propose(lambda game: True)
+    _, (written,) = proposed(tmp_path, sighting((side, 84, 3)))
+    assert written.network_settings.vis_encode_type == encoder
+
+
+def test_auto_is_proposed_for_a_plain_unity_game(tmp_path):
+    _, (written,) = proposed(tmp_path, sighting((55,), (2,)))
+    assert written.trainer_type == "auto"

@@ -29,7 +29,7 @@ leave(train_main(sys.argv[1:]))
 """
 WITHOUT_OPTIONAL_PACKAGES = """
 import sys
-from kerasrl import backend
+from kerasrl.system import backend
 backend.skip_optional_packages()
 backend.import_tensorflow()
 print(*{"matplotlib", "scipy"} & set(sys.modules), end="")
@@ -51,7 +51,7 @@ def test_the_prompt_waits_for_no_slow_import(tmp_path):
 
 
 def test_a_resume_with_another_network_is_refused_before_the_prompt(tmp_path):
-    shutil.copytree(Path(__file__).parents[1] / "checkpoints/format_1", tmp_path / "results/ppo")
+    shutil.copytree(Path(__file__).parents[1] / "store/format_1", tmp_path / "results/ppo")
     (tmp_path / "a.yaml").write_text("behaviors: {A: {network_settings: {hidden_units: 77}}}")
 
     done = run_python(

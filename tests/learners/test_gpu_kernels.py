@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 from kerasrl.data.specs import ActionSpec, BehaviorSpec
-from kerasrl.learners.protocol import LearnerSetup, as_if_played_by
+from kerasrl.learners.protocol import LearnerSetup
 from kerasrl.learners.rewards.gail import DeviceColumn
 from kerasrl.networks.compiled import BulkFunction, MinibatchLoop
 from kerasrl.networks.variables import prefers_xla
@@ -57,7 +57,7 @@ UPDATES = {
 
 class MadeUpExpert(LearnerSetup):
     def load_expert(self, path, pairing):
-        return as_if_played_by(self.policy, make_table(SEGMENTS, self.policy.spec))
+        return make_table(SEGMENTS, self.policy.spec, memory_size=self.policy.memory_size)
 
 
 @pytest.fixture

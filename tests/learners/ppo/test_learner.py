@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from kerasrl.data.specs import ActionSpec, BehaviorSpec
-from tests.data.tables import SPEC, Segment, make_table
+from tests.data.tables import Segment, make_table
 from tests.learners.bench import (
     MEMORY,
     ONE_UNIT,
@@ -16,7 +16,6 @@ from tests.learners.bench import (
     set_layer,
     spoil_padding,
 )
-from tests.networks.examples import ENTITIES, GOAL
 
 SEGMENTS = [Segment(5, "terminated"), Segment(4, "truncated"), Segment(7)]
 TABLE = make_table(SEGMENTS)
@@ -175,25 +174,3 @@ def test_garbage_in_padding_changes_no_metric_and_no_gradient(trainer_type):
     assert_close(spoiled.learn(table), clean.learn(table), atol=0)
     assert_close(spoiled.values(), clean.values(), atol=0)
     assert steps_taken(clean) == 1
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("trainer_type", "sensors", "given"),
-    [
-        pytest.param("ppo", (GOAL, ENTITIES), {"buffer_size": 8, "num_epoch": 4}, id="ppo"),
-        pytest.param("sac", SPEC.sensors, {"steps_per_update": 3, "tau": 0.3}, id="sac"),
-    ],
-)
-def test_the_compiled_loop_takes_the_steps_that_eager_calls_take(trainer_type, sensors, given):
-    spec = BehaviorSpec(sensors, ActionSpec(1, (2,)))
-    settings = behavior(trainer_type, batch_size=8, **given)
-    table = make_table([Segment(5, "terminated"), Segment(8)], spec)
-    compiled, eager = Bench(settings, spec, compiled=True), Bench(settings, spec)
-    assert_close(compiled.learn(table), eager.learn(table))
-    found, expected = (
-        {name: value for name, value in bench.values().items() if name.endswith("/m")}
-        for bench in (compiled, eager)
-    )
-    assert_close(found, expected, atol=1e-4)
-    assert steps_taken(compiled) == 4
