@@ -40,6 +40,7 @@ _RETIRED = {
     "encoding_size": "Its place was taken by the signal's network_settings.hidden_units.",
     "trainer": "Rename it to 'trainer_type'.",
     "lambda": "Rename it to 'lambd'.",
+    "play_against_current_self_ratio": "Rename it to 'play_against_latest_model_ratio'.",
     "pretraining": "Rename it to 'behavioral_cloning'.",
 }
 

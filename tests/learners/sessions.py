@@ -67,7 +67,7 @@ class Session:
         self._plans = {self._key.behavior: self.trainer.plan()}
 
     def collect(self):
-        """One rollout of each worker, all under the same orders. Returns their tables."""
+        """One rollout of each worker, all under the same request. Returns their tables."""
         name, trainer = self._key.behavior, self.trainer
         request = RolloutRequest(
             plans=self._plans,

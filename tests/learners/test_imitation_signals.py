@@ -7,10 +7,10 @@ import sys
 
 import numpy as np
 import pytest
-from kerasrl.checkpoints.restoring import restore
 
 from kerasrl.data.specs import BehaviorSpec, SensorSpec
 from kerasrl.learners.rewards.streams import RewardStreams
+from kerasrl.networks.variables import assign
 from kerasrl.store.finding import find_checkpoint
 from tests.learners.bench import MEMORY, Bench, behavior
 from tests.learners.reach import Reach, record_expert, train
@@ -85,8 +85,7 @@ def rewards_after_loading(run):
     """Runs in a process of its own, with a seed of its own."""
     saved = find_checkpoint(run, None)
     streams, _ = make_streams(saved.settings["reward_signals"], saved.spec, seed=99)
-    values = {name: x for name, x in saved.read_variables().items() if name.startswith("rewards/")}
-    restore(saved, streams.variables(), required_prefixes=["rewards"], values=values)
+    assert not assign(saved.read_variables(), streams.variables())
     return outcome(streams, saved.spec)
 
 

@@ -150,6 +150,7 @@ def test_what_mlagents_accepts_only_warns(load, warnings, behavior, words):
         ("default_settings: {network_settings: {normalise: true}}", "normalize"),
         ("default_settings: {network_settings: {memory: {memorySize: 8}}}", "memory_size"),
         ("default_settings: {network_settings: {learning_rat: 1}}", "learning_rate"),
+        ("default_settings: {network_settings: {layers: 3}}", "num_layers"),
         ("default_settings: {self_play: {windw: 3}}", "window"),
         ("default_settings: {behavioral_cloning: {demo_path: a, strenght: 1}}", "strength"),
         ("torch_settings: {Device: cpu}", "device"),

@@ -38,7 +38,7 @@ def test_a_folder_in_use_and_other_programs_files_stay(temporary):
 @pytest.mark.slow
 def test_what_a_killed_process_left_goes_at_the_next_use(temporary):
     program = (
-        "import os, sys, tempfile; from kerasrl import scratch\n"
+        "import os, sys, tempfile; from kerasrl.system import files\n"
         "tempfile.tempdir, files.suits_tensorflow = sys.argv[1], lambda *_, **__: True\n"
         "with files.scratch_folder() as folder: (folder / 'model').touch(); os._exit(0)"
     )
