@@ -18,7 +18,7 @@ from kerasrl.envs.protocol import Controller, EnvRecipe, Exchange
 from kerasrl.envs.resets import Resets, complete_resets, seed_own_generators
 from kerasrl.envs.single_agent import SingleAgentAreas
 from kerasrl.envs.vector import VectorAreas
-from kerasrl.envs.wrappers import check_normalizers, layers, wrap
+from kerasrl.envs.wrappers import check_normalizers, layers, stop_counting, wrap
 from kerasrl.errors import ConfigError, KerasRLError, UserCodeError
 from kerasrl.settings import Sampler
 from kerasrl.system.plugins import user_code, user_code_error
@@ -86,7 +86,8 @@ class PythonEnvironment:
         vars(self).pop("_areas", None)  # ALE reports a game that is still held at the exit.
         while self._copies:
             try:
-                self._copies.pop().close()
+                stop_counting(copy := self._copies.pop())
+                copy.close()
             except SystemExit:
                 pass  # It is how many a pygame program closes.
             except Exception as error:

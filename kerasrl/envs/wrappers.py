@@ -184,7 +184,7 @@ class OwnRewards:
         self._has_differed = False
         for index, game in enumerate(games):
             rows = slice(index, index + 1) if len(games) == count else slice(count)
-            game.step = _CountingStep(game.step, self._earned[rows])
+            game.step = _CountingStep(game, self._earned[rows])
 
     @staticmethod
     def of(copies: Sequence[Any]) -> "OwnRewards | None":
@@ -214,6 +214,15 @@ class OwnRewards:
         return earned
 
 
+def stop_counting(copy: Any) -> None:
+    """Takes OwnRewards off a copy's games, which would otherwise refer to themselves and linger."""
+    inner = copy.unwrapped
+    for each in inner.envs if isinstance(inner, SyncVectorEnv) else [inner]:
+        own = getattr(each.unwrapped, "__dict__", {})
+        if isinstance(own.get("step"), _CountingStep):
+            own.update(own.pop("step").replaced)
+
+
 def with_scores(records: Records, earned: np.ndarray) -> Records:
     """Gives each record its copy's own reward, but none to the first of a new episode."""
     ids, ends = records.agent_ids, records.num_ended
@@ -226,8 +235,9 @@ def with_scores(records: Records, earned: np.ndarray) -> Records:
 class _CountingStep:
     """A `step` that adds up its rewards. Unlike a closure, it can be copied and pickled."""
 
-    def __init__(self, step: Any, earned: np.ndarray) -> None:
-        self._step, self._earned = step, earned
+    def __init__(self, game: Any, earned: np.ndarray) -> None:
+        self.replaced = {"step": game.step} if "step" in vars(game) else {}
+        self._step, self._earned = game.step, earned
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         result = self._step(*arguments, **keywords)

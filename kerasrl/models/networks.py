@@ -84,13 +84,14 @@ class KerasNetworks:
     ) -> np.ndarray:
         critic = self._critic
         for name, variable in state_variables(critic.state).items():
-            if name not in self._weights or self._weights[name].shape != variable.shape:
+            try:  # A checkpoint may hold one critic where today's settings build several.
+                variable.assign(np.broadcast_to(self._weights[name], variable.shape))
+            except (KeyError, ValueError):
                 raise ModelError(
                     "This checkpoint has no critic that fits, and so no values. If the behavior "
                     "was frozen, load the run in which it was trained. If an earlier version of "
                     "its learner saved it, --resume trains a critic."
-                )
-            variable.assign(self._weights[name])
+                ) from None
         floats, allowed, state = self._tensors(observations, masks, memory)
         return np.asarray(critic(self._policy.preprocessor(floats), allowed, state))
 

@@ -75,6 +75,7 @@ class PolicyModel(keras.Model):
         return cls(Policy(spec, settings, head=config["head"], seed=0), name=config["name"])
 
 
+# A .keras file stores weights under the names of these two classes and their attributes.
 class _Sensors(keras.layers.Layer):
     def __init__(self, sensors: tuple[SensorSpec, ...]) -> None:
         super().__init__(name="to_sensors")

@@ -65,6 +65,12 @@ def test_a_score_adds_up_the_games_own_rewards_over_skipped_frames():
     assert [records.rewards.tolist() for records in steps] == [[30], [70, 0]]
 
 
+def test_a_game_is_left_as_it_was_once_its_rewards_have_been_counted():
+    game = Counter()
+    exchanges_of(2, lambda: scaled(game))
+    assert "step" not in vars(game)
+
+
 def test_a_pettingzoo_game_is_wrapped_too():
     wrappers = [Plugin("pettingzoo.utils:parallel_to_aec")]
     path = "pettingzoo:mpe2.simple_spread_v4"

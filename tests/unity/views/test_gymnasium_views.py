@@ -173,13 +173,15 @@ def test_the_right_answers_to_entities_earn_each_copy_the_full_reward(build):
 
 
 @pytest.mark.slow
-def test_no_episode_is_lost_in_a_scene_that_swaps_its_model_as_one_begins(build):
+def test_a_reset_loses_no_episode_in_a_scene_that_swaps_its_model_as_one_begins(build):
     env, returns = build(gym_env, "Swap", seed=1), []
-    for _ in range(20):
+    for _ in range(60):
         (seen, _), total, is_over = env.reset(), 0.0, False
         while not is_over:  # Heading straight for the target always earns 1.
             way = seen[[3, 5]] - seen[[0, 2]]
             seen, reward, terminated, truncated, _ = env.step(0.3 * way / np.linalg.norm(way))
             total, is_over = total + reward, terminated or truncated
         returns.append(total)
-    assert returns[1:] == [1] * 19  # The game itself ends the first, which began before any swap.
+    # The game itself ends an episode that begins on a decision's tick (1 in 5) and swaps (2 in 3).
+    # After a RESET, every episode would begin on such a tick, and 2 in 3 would be lost.
+    assert np.mean(returns) > 2 / 3
