@@ -49,7 +49,7 @@ class Command:
             time.sleep(0.1)
 
     def press(self, what: str) -> None:
-        """`ctrl-c`, `ctrl-break` or `close`."""
+        """Sends `ctrl-c`, `ctrl-break` or `close`."""
         assert self._process.stdin
         self._process.stdin.write(f"{what}\n".encode())
 
@@ -68,7 +68,7 @@ class Command:
 
 
 class Bench:
-    """One part's folder. Its user has a name beyond ASCII, as do the folders under that name."""
+    """Runs one part in a folder of its own, as a user whose name is not ASCII."""
 
     def __init__(self, wine: Wine, folder: Path) -> None:
         self.wine, self._folder = wine, folder
@@ -105,7 +105,7 @@ class Bench:
         variables: Mapping[str, str] | None = None,
         absent_library: str = "",
     ) -> Iterator[Command]:
-        """`held` are the files that another program has open meanwhile."""
+        """Starts a command, while another program holds the files in `held` open."""
         users = dict.fromkeys(("TEMP", "TMP"), windows_path(self.temporary))
         users |= {"USERPROFILE": windows_path(self.user), "PYTHONIOENCODING": "utf-8"}
         given = {
@@ -130,7 +130,7 @@ class Bench:
                     self.wine.shut_down()
 
     def litter(self) -> list[str]:
-        """What is left in the places where kerasrl may put temporary files."""
+        """Returns what is left in the places where kerasrl may put temporary files."""
         shared = self.wine.home / "prefix" / "drive_c"
         paths = [*self.temporary.iterdir(), *shared.glob("users/*/kerasrl-*")]
         return [path.name for path in [*paths, *shared.glob("ProgramData/kerasrl-*")]]

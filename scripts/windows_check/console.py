@@ -55,7 +55,7 @@ def obey(lines: Iterable[str]) -> None:
 
 
 def on_the_console() -> list[int]:
-    """The newest first, as Windows takes them."""
+    """Returns the console's other processes, newest first, as Windows takes them."""
     ids = (ctypes.c_ulong * 64)()
     others = set(ids[: call("GetConsoleProcessList", ids, len(ids))]) - {os.getpid()}
     return sorted(others, key=lambda pid: psutil.Process(pid).create_time(), reverse=True)

@@ -1,4 +1,4 @@
-"""A Unity developer's day, in which no name of a file, a run or a behavior is ASCII."""
+"""Unity runs in which no name of a file, a run or a behavior is ASCII."""
 
 import contextlib
 import json
@@ -109,7 +109,7 @@ def _set_up(bench: Bench) -> Path:
 
 @contextlib.contextmanager
 def _playing(bench: Bench, name: str, flags: Sequence[str]) -> Iterator[Command]:
-    """A run in the Editor, once it has trained a little."""
+    """Starts a run in the Editor, and yields once it has trained a little."""
     with bench.started(name, bench.kerasrl(*TRAIN, *flags)) as command:
         command.wait_for("Press Play")
         play = [*_STAND_IN, "--tick-ms", "9", "--mlagents-port", "5004"]
@@ -122,7 +122,7 @@ def _playing(bench: Bench, name: str, flags: Sequence[str]) -> Iterator[Command]
 
 
 def _number(pattern: str, command: Command) -> int:
-    """The last that the command has printed, or 0."""
+    """Returns the last such number that the command has printed, or 0."""
     return int([0, *re.findall(pattern, command.output)][-1])
 
 

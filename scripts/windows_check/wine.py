@@ -21,7 +21,7 @@ _MICROSOFTS_LIBRARIES = (
 
 
 class Wine:
-    """Everything lies under `home`, which takes about 4 GB."""
+    """A Wine prefix with Python and the requirements, under `home`. It takes about 4 GB."""
 
     def __init__(self, home: Path) -> None:
         self.home = home.absolute()
@@ -72,7 +72,7 @@ class Wine:
         self._set(r"HKCU\Software\Wine\Drivers", "Graphics", "REG_SZ", "null")
 
     def enable_long_paths(self, is_enabled: bool) -> None:
-        """Wine has no limit either way, but kerasrl reads the setting."""
+        """Sets Windows' switch for long paths, which kerasrl reads and Wine ignores."""
         key = r"HKLM\SYSTEM\CurrentControlSet\Control\FileSystem"
         self._set(key, "LongPathsEnabled", "REG_DWORD", str(int(is_enabled)))
 
@@ -81,7 +81,7 @@ class Wine:
         subprocess.run(["wineserver", "-k"], env=self.variables)
 
     def without(self, library: str) -> dict[str, str]:
-        """The variables under which this DLL cannot be loaded."""
+        """Returns the environment variables under which this DLL cannot be loaded."""
         overrides = f"{self.variables['WINEDLLOVERRIDES']};{library}="
         return self.variables | {"WINEDLLOVERRIDES": overrides}
 
