@@ -143,6 +143,10 @@ def _command(typed: Sequence[str], start: Sequence[str]) -> str:
         ):
             if "=" not in word:
                 rest.pop(0)
+        elif _abbreviates(word, "--game-changed", "--g"):
+            answer = word.partition("=")[2] or rest.pop(0)
+            if answer != "yes":  # Said again, it would drop the replay and the best again.
+                kept += ["--game-changed", answer]
         elif not (_abbreviates(word, "--force", "--f") or word in ("--resume", "--load")):
             kept.append(word)
     words = [*kept, *start, *rest]

@@ -3,7 +3,8 @@
 import contextlib
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 import attrs
 
@@ -199,7 +200,8 @@ def evaluate_policy_map(
             count = min(episodes, LIKELIEST_EPISODES)
             if len(other := session.play(policy_for, episodes=count, on_progress=on_progress)):
                 likeliest = other.score()
-                _tell_if_far_better(likeliest, evaluation.score())
+                models = dict.fromkeys(map(policy_map.locate, policies))
+                _tell_if_far_better(likeliest, evaluation.score(), models)
     teams = [_team_result(evaluation, key) for key in evaluation.teams]
     overall = _team_result(evaluation, *evaluation.teams)
     return EvaluationResult(
@@ -272,13 +274,14 @@ def _team_result(evaluation: EvaluationRun, *keys: TeamKey) -> TeamResult:
     )
 
 
-def _tell_if_far_better(likeliest: Score, drawn: Score) -> None:
+def _tell_if_far_better(likeliest: Score, drawn: Score, models: Iterable[Path]) -> None:
     is_far = likeliest.mean - drawn.mean > FAR_BETTER * max(abs(likeliest.mean), abs(drawn.mean))
     if is_far and p_value(likeliest, drawn) < FAR_BETTER_CHANCE:
         logger.warning(
             "By its likeliest actions the model scores %.3f, but Unity draws its actions, and gets "
             "%.3f. Tick Deterministic Inference in the agent's Behavior Parameters, or write a "
-            "file that plays the likeliest on any package: kerasrl export RUN --deterministic",
+            "file that plays the likeliest on any package: %s",
             likeliest.mean,
             drawn.mean,
+            " and ".join(f'kerasrl export "{model}" --deterministic' for model in models),
         )

@@ -299,4 +299,7 @@ def _say_it_is_over(left: Remaining, saved: SavedRun) -> None:
     reasons += [f"the score of '{name}' has stopped rising" for name in sorted(left.at_plateau)]
     to_raise = [key for key, behaviors in limits.items() if behaviors]
     remedy = how_to_train_on(to_raise, at_plateau=bool(left.at_plateau)).capitalize()
-    logger.warning("This run is finished: %s. %s to train on.", ", ".join(reasons), remedy)
+    message = f"This run is finished: {', '.join(reasons)}. {remedy} to train on."
+    if left.at_target or left.at_plateau:  # It does not connect, so it cannot notice an edit.
+        message += " If you have edited the game since, add --game-changed yes."
+    logger.warning("%s", message)

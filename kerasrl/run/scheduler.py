@@ -93,6 +93,7 @@ class Scheduler:
         self._condition_log = ConditionLog()
         self._outcome_tracker = OutcomeTracker()
         self._unseen_tags = {x.statistic for x in self.curriculum.all_criteria() if x.statistic}
+        self._has_seen_an_end = False  # Most statistics are sent at the end of an episode.
         self._warned_of: set[tuple[str, str]] = set()
 
     def request(self, step_budgets: Mapping[str, int], decisions: int) -> RolloutRequest:
@@ -132,6 +133,7 @@ class Scheduler:
             for statistic in rollout.statistics:
                 trainer.statistics.add(*statistic)
         self._unseen_tags.difference_update(statistic.tag for statistic in rollout.statistics)
+        self._has_seen_an_end |= bool(rollout.episodes)
         if rollout.statistics and played and played.lessons == self.curriculum.lessons:
             self._record_statistics(rollout)
         for name, episodes in rollout.episodes.items():
@@ -273,9 +275,9 @@ class Scheduler:
                 problem = "which is rated only while it and another team learn with self_play"
                 self._warn_once("measures the ELO of", criteria.behavior, problem)
         for criteria in self.curriculum.current_criteria().values():
-            if criteria.statistic and criteria.statistic in self._unseen_tags:
+            if self._has_seen_an_end and criteria.statistic in self._unseen_tags:
                 problem = "which the environment has not sent so far"
-                self._warn_once("measures the statistic", criteria.statistic, problem)
+                self._warn_once("measures the statistic", str(criteria.statistic), problem)
 
     def _warn_once(self, verb: str, name: str, problem: str) -> None:
         if (verb, name) not in self._warned_of:

@@ -138,6 +138,8 @@ def test_environment_flags():
         ("a.yaml --force --run-id x", "a.yaml --run-id x --resume"),
         ("a.yaml --init old --resume-step=5 --resume", "a.yaml --resume"),
         ("--env game --env-args --force", "--env game --resume --env-args --force"),
+        ("a.yaml --game-changed yes", "a.yaml --resume"),
+        ("--game=no", "--game-changed no --resume"),
     ],
 )
 def test_the_advised_command_resumes_whatever_was_typed(typed, advised):

@@ -149,13 +149,14 @@ def test_a_model_plays_as_its_game_will(env_path, drawn, expected, is_told, monk
             yield Exchange({KEY: records}, statistics=[Statistic("Aim", action)])
 
     monkeypatch.setattr(PolicyMap, "__call__", lambda *_: Shaky(drawn))
+    monkeypatch.setattr(PolicyMap, "locate", lambda *_: Path("A-best.onnx"))
     environment, game = ScriptedEnvironment(paying_the_action()), EnvSettings(env_path=env_path)
     result = evaluate_policy_map(
         environment, game, PolicyMap(Path()), episodes=9, sample=None, max_length=9
     )
     assert tuple(x.mean for x in (result.score, result.likeliest_score) if x) == expected
     assert result.statistics == {"Aim": expected[0]}
-    assert ("export RUN --deterministic" in caplog.text) == is_told
+    assert ('export "A-best.onnx" --deterministic' in caplog.text) == is_told
 
 
 def test_each_member_of_a_group_scores_what_the_game_told_it():

@@ -182,6 +182,8 @@ def test_a_gymnasium_behavior_answers_to_both_its_names(name, caplog):
 )
 def test_a_lesson_that_cannot_end_warns_once(criteria, warning, caplog):
     scheduler, _, trainers = scheduler_of(plain=["A"], size=lessons(criteria, criteria))
+    summary_of(scheduler, trainers["A"])
+    assert "statistic" not in caplog.text  # No episode has ended, so none can be expected.
     for _ in range(3):
         finish(scheduler, [1])
         summary_of(scheduler, trainers["A"])

@@ -26,10 +26,10 @@ from kerasrl.system.background import wait_for
 
 logger = logging.getLogger(__name__)
 
-# After training, a model plays for about this share of the steps that it has just trained,
-PLAY_SHARE = 0.1
-MOST_PLAYED_SAMPLES = 200  # but for no more episodes than this,
-LARGEST_PLAY_SHARE = 0.5  # and not at all if FEWEST_SAMPLES would take more than this share.
+PLAY_LIMITS = (0.1, 200), (0.01, 2000)
+"""How long a model plays after training: the longer of these, each a share of the steps just
+trained, up to a count of samples. So short episodes give a narrow margin at little cost."""
+LARGEST_PLAY_SHARE = 0.5  # It does not play at all if FEWEST_SAMPLES would take more than this.
 PLAY_DECISIONS = 256  # in a round
 
 
@@ -168,6 +168,7 @@ class Scoreboard:
         return records
 
     def _samples_to_play(self, trainer: Trainer) -> int:
+        """Returns 0 for a policy that is untrained or rated, or whose episodes take too long."""
         results = self._scorer.results[trainer.name]
         score = results.latest_score()
         if not score or not trainer.updates or self._rating(trainer):
@@ -178,8 +179,8 @@ class Scoreboard:
         fewest = FEWEST_SAMPLES * per_sample + self._scorer.num_agents(trainer.name)
         if fewest > LARGEST_PLAY_SHARE * episodes:
             return 0
-        samples = math.ceil(PLAY_SHARE * episodes / per_sample)
-        return min(max(samples, FEWEST_SAMPLES), MOST_PLAYED_SAMPLES)
+        counts = (min(math.ceil(x * episodes / per_sample), most) for x, most in PLAY_LIMITS)
+        return max(FEWEST_SAMPLES, *counts)
 
     def _play(
         self, pool: Pool, policies: Mapping[str, TeamRequest], wanted: Mapping[str, int]

@@ -150,6 +150,15 @@ def test_autosaves_go_on_while_a_ruined_final_policy_plays_and_do_not_make_it_th
     assert run.autosaves
 
 
+@pytest.mark.parametrize(("steps", "played"), [(0, 100), (9000, 200), (49_000, 500), (10**6, 2000)])
+def test_the_final_model_plays_for_a_share_of_the_steps_that_it_trained(steps, played):
+    run = Run({1: 1})
+    run.trainer.step = steps  # And 1000 more, in episodes of one step.
+    run.train(*sure(1))
+    run.ship()
+    assert run.tracker.winners["A"].score.episodes == played
+
+
 def test_an_editor_that_stops_is_not_waited_for():
     run = Run({2: 3})
     run.train(*sure(1, 2))
