@@ -13,7 +13,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-OLDEST_PYTHON = (3, 11)
+OLDEST_PYTHON, NEWEST_PYTHON = (3, 11), (3, 14)
 PROJECT = Path(__file__).resolve().parents[1]
 VENV = PROJECT / ".venv"
 PROGRAMS = VENV / ("Scripts" if os.name == "nt" else "bin")
@@ -27,10 +27,10 @@ def main() -> None:
     command, *arguments = sys.argv[1:] or [""]
     if command not in TARGETS:
         sys.exit(__doc__)
-    if sys.version_info < OLDEST_PYTHON:
+    if not OLDEST_PYTHON <= sys.version_info[:2] <= NEWEST_PYTHON:
         sys.exit(
-            f"kerasrl needs Python 3.11 or later, and this is {sysconfig.get_python_version()}. "
-            "Run this with a newer one, such as python3.13 or, on Windows, py -3.13."
+            f"kerasrl needs Python 3.11 to 3.14, and this is {sysconfig.get_python_version()}. "
+            "Run this with one of those, such as python3.13 or, on Windows, py -3.13."
         )
     os.chdir(PROJECT)
     set_up(command)

@@ -180,6 +180,9 @@ class Learner(Protocol):
             Steps taken beyond those that were stored. Only an offline learner has any.
         """
 
+    def adapt(self, change: GameChange) -> None:
+        """Stops learning from the steps that the change has made stale."""
+
     def free_memory(self) -> None:
         """Drops the experience that no checkpoint holds. Called before a last save."""
 
@@ -197,9 +200,6 @@ class ReplayLearner(Protocol):
     """The further members of a `Learner` that has a replay."""
 
     replay: Replay
-
-    def adapt(self, change: GameChange) -> None:
-        """Stops learning from the steps that the change has made stale."""
 
     def explorer(self) -> Exploration | None:
         """Returns how some episodes explore, or None if all play as the exported model does."""

@@ -75,7 +75,7 @@ class Body(keras.Model):
         self.memory_size = settings.memory.memory_size if settings.memory else 0
         self.memory = None
         if self.memory_size:
-            self.memory = LSTM(units, self.memory_size, seed=next(seeds))
+            self.memory = Memory(units, self.memory_size, seed=next(seeds))
         self.width = self.memory_size // 2 or units
         self.built = True
 
@@ -123,10 +123,11 @@ def _refuse_entity_goals(sensors: Sequence[SensorSpec], settings: NetworkSetting
             )
 
 
-class LSTM(keras.layers.Layer):
+class Memory(keras.layers.Layer):
     """One LSTM layer of memory_size / 2 units. A memory is its output h, then its cell c.
 
     Columns of the weights hold the gates in the order input, forget, candidate, output.
+    A `.keras` file holds weights under the class names of layers, so none may be renamed.
     """
 
     def __init__(self, inputs: int, memory_size: int, *, seed: int, name: str = "memory") -> None:

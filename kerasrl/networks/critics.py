@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from kerasrl.data.specs import BehaviorSpec, SensorSpec
 from kerasrl.networks import layers
-from kerasrl.networks.body import LSTM, Body
+from kerasrl.networks.body import Body, Memory
 from kerasrl.networks.distributions import flat_size
 from kerasrl.networks.encoders import ObservationEncoder, SetAttention
 from kerasrl.networks.layers import Seeds
@@ -149,7 +149,7 @@ class TeamCritic(keras.Model):
         ]
         size = settings.memory.memory_size if settings.memory else 0
         self.memory_size = 2 * size
-        self.memory = LSTM(width, size, seed=next(seeds)) if size else None
+        self.memory = Memory(width, size, seed=next(seeds)) if size else None
         self.heads = ValueHeads((size // 2 or width) + 1, streams, seed=next(seeds))
         self.largest_group = self.add_weight(
             (), layers.constant(1), trainable=False, name="largest_group"

@@ -210,9 +210,9 @@ class Trainer:
         self.statistics.add("Policy/Staleness", self.learner.updates - policy_version)
 
     def adapt(self, change: GameChange) -> None:
-        """Tells a learner that keeps old steps that the game has changed."""
-        if self._replay_learner:
-            self._replay_learner.adapt(change)
+        """Tells the learner that the game has changed."""
+        if self.learner:
+            self.learner.adapt(change)
 
     def free_memory(self) -> None:
         """Frees the RAM of experience that no checkpoint holds. For a run that is ending."""

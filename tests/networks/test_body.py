@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from kerasrl.data.specs import SensorSpec
 from kerasrl.errors import ConfigError
-from kerasrl.networks.body import LSTM, Body
+from kerasrl.networks.body import Body, Memory
 from kerasrl.networks.encoders import SetAttention
 from kerasrl.networks.images import SMALLEST_SIDE
 from kerasrl.networks.variables import named_variables, prefers_xla
@@ -111,7 +111,7 @@ def test_attention_is_traced_once_for_sets_of_any_size():
 
 @pytest.mark.parametrize("length", [1, 3])
 def test_memory_follows_the_lstm_equations_in_sequence_major_rows(length):
-    lstm = LSTM(4, 6, seed=0)
+    lstm = Memory(4, 6, seed=0)
     weights = randomize(lstm)
     rng = np.random.default_rng(0)
     x = rng.standard_normal((2 * length, 4), np.float32)
@@ -148,7 +148,7 @@ def test_sets_that_share_their_first_member_are_summarized_like_any_others(slots
 
 
 def test_every_gradient_of_an_unrolled_memory_is_that_of_its_single_steps():
-    lstm, rng = LSTM(4, 6, seed=0), np.random.default_rng(0)
+    lstm, rng = Memory(4, 6, seed=0), np.random.default_rng(0)
     randomize(lstm)
     x, start, weighting = (
         tf.constant(rng.standard_normal(shape, np.float32)) for shape in [(6, 4), (2, 6), (6, 6)]

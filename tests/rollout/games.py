@@ -51,7 +51,7 @@ def make_recipes(*on_steps, **settings):
 
 
 def meet(pool):
-    """Orders for the teams that the pool reports first: two episodes to a collect."""
+    """A request for the teams that the pool reports first: two episodes to a collect."""
     teams = pool.collect(RolloutRequest())[0].new_teams
     return attrs.evolve(make_request(teams), step_budgets={key.behavior: 8 for key in teams})
 

@@ -1,4 +1,4 @@
-"""A tiny policy graph whose outputs can be worked out on paper, and orders that use it."""
+"""A tiny policy graph whose outputs can be worked out on paper, and a request that uses it."""
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
@@ -66,7 +66,7 @@ def make_team_request(spec, *, gain=1.0, mean=0.0, version=0, **options):
 
 
 def make_request(teams, *, memory_size=0, time_horizon=1000, max_decisions=100, **plan):
-    """Orders for a mapping of team keys to specs."""
+    """A request for a mapping of team keys to specs."""
     return RolloutRequest(
         plans={
             key.behavior: BehaviorPlan(

@@ -186,7 +186,7 @@ def random_script(rng, length):
 @pytest.mark.parametrize("together", [False, True])
 @settings(max_examples=80)
 @given(rng=st.randoms(use_true_random=True), horizon=st.sampled_from([1, 2, 5, 1000]))
-def test_deliveries_match_a_plain_model(together, rng, horizon):
+def test_rollouts_match_a_plain_model(together, rng, horizon):
     script = random_script(rng, 50)
     worker, model = Worker(ScriptedEnvironment(script)), Model(horizon, together)
     request = make_request(

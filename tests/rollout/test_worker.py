@@ -124,7 +124,7 @@ def test_a_graph_that_is_scored_stops_at_each_end_and_at_a_bad_number():
         worker.collect(request)
 
 
-def test_a_new_team_waits_for_its_orders_and_loses_no_step():
+def test_a_new_team_waits_for_a_request_and_loses_no_step():
     environment = ScriptedEnvironment([[Record(0, 1.0)], [Record(0, 2.0, end="terminated")]])
     worker = Worker(environment)
     for _ in range(2):

@@ -4,7 +4,7 @@ import weakref
 import numpy as np
 import tensorflow as tf
 
-from kerasrl.networks.body import LSTM
+from kerasrl.networks.body import Memory
 from kerasrl.system.backend import release_memory
 
 
@@ -23,7 +23,7 @@ def test_garbage_that_was_frozen_goes():
 
 
 def test_an_lstms_graph_keeps_its_gradient_and_then_goes():
-    lstm, inputs = LSTM(1, 2, seed=0), tf.ones((2, 1))
+    lstm, inputs = Memory(1, 2, seed=0), tf.ones((2, 1))
 
     def forward(x):
         return lstm(x, tf.zeros((1, 2)), length=2)[0]

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from kerasrl.data.batches import Chunks, Steps, take_observations
+from kerasrl.data.game_change import GameChange
 from kerasrl.data.returns import EpisodeCarry
 from kerasrl.data.scores import Score, estimate_mean
 from kerasrl.data.trajectories import Trajectories
@@ -75,6 +76,9 @@ class OfflineCloning:
 
     def store(self, trajectories: Trajectories) -> None:
         """Ignores experience, since play only shows the reward."""
+
+    def adapt(self, change: GameChange) -> None:
+        """Does nothing, since it learns from demonstrations alone."""
 
     def free_memory(self) -> None:
         """Does nothing, since no experience is kept."""

@@ -107,7 +107,7 @@ class BufferSizeCheck:
         behavior, actions = setup.settings, setup.policy.spec.actions
         log_prob_bytes = 4 * (actions.continuous_size + len(actions.branches))
         self._per_row = setup.replay(capacity=1).bytes_per_row + log_prob_bytes + _ESTIMATE_BYTES
-        self._name, self._held = setup.name, 0
+        self._name, self.held = setup.name, 0
         # Each segment has one row more than it has steps.
         per_step = self._per_row * (1 + 1 / behavior.segment_length)
         size, free = behavior.hyperparameters.buffer_size, free_memory()
@@ -127,14 +127,14 @@ class BufferSizeCheck:
             )
 
     def note_stored(self, rows: int) -> None:
-        before, self._held = self._held, self._held + rows * self._per_row
-        if self._held // LOOK_EVERY_BYTES > before // LOOK_EVERY_BYTES:
-            self._require(max(LOOK_EVERY_BYTES, _ROLLOUT_COPIES * (self._held - before)))
+        before, self.held = self.held, self.held + rows * self._per_row
+        if self.held // LOOK_EVERY_BYTES > before // LOOK_EVERY_BYTES:
+            self._require(max(LOOK_EVERY_BYTES, _ROLLOUT_COPIES * (self.held - before)))
 
     def make_room_for_update(self) -> None:
-        if self._held >= LOOK_EVERY_BYTES:
-            self._require((_COPIES - 1) * self._held)
-        self._held = 0
+        if self.held >= LOOK_EVERY_BYTES:
+            self._require((_COPIES - 1) * self.held)
+        self.held = 0
 
     def _require(self, more: int) -> None:
         """Raises MemoryError unless `more` bytes are free. Linux would kill the process."""
@@ -142,7 +142,7 @@ class BufferSizeCheck:
             free = free_memory() + psutil.swap_memory().free
             if more + RESERVE_BYTES > free:
                 raise MemoryError(
-                    f"The buffer of '{self._name}' holds {self._held / 1e9:.1f} GB and needs "
+                    f"The buffer of '{self._name}' holds {self.held / 1e9:.1f} GB and needs "
                     f"{(more + RESERVE_BYTES) / 1e9:.1f} GB more, but {free / 1e9:.1f} GB is free"
                 )
 

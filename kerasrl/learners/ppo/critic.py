@@ -188,7 +188,7 @@ class BufferEstimates:
         self._background = background
         self._early = early
         self._carry = EpisodeCarry(critic.memory_size)
-        self._begin()
+        self.clear()
 
     def add(self, trajectories: Trajectories) -> None:
         if self._early:
@@ -207,10 +207,11 @@ class BufferEstimates:
             self._carry = self._carry_so_far
         else:
             estimates = self._critic.estimate(buffer, self._carry)
-        self._begin()
+        self.clear()
         return estimates
 
-    def _begin(self) -> None:
+    def clear(self) -> None:
+        """Forgets the tables that were added. No job may be running."""
         self._waiting: list[Trajectories] = []
         self._jobs: list[Future[Estimates]] = []
         # These two belong to the background thread until `take`.

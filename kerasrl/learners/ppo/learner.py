@@ -15,6 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 from kerasrl.data.batches import Chunks
+from kerasrl.data.game_change import GameChange
 from kerasrl.data.returns import EpisodeCarry
 from kerasrl.data.trajectories import Trajectories
 from kerasrl.learners.cloning import make_cloning
@@ -125,6 +126,15 @@ class PPO:
             self.free_memory()
             self._update(trajectories, step)
         return 0
+
+    def adapt(self, change: GameChange) -> None:
+        """Empties the buffer if it holds steps of the old game."""
+        is_stale = change.rewards_changed or change.dynamics_changed
+        if is_stale and sum(table.num_steps for table in self._buffer) > change.new_steps:
+            self._finish_deferred()
+            self._estimates.clear()
+            self._size_check.held = 0
+            self.free_memory()
 
     def free_memory(self) -> None:
         self._buffer, self._buffered = [], 0

@@ -36,7 +36,7 @@ def test_a_buffer_that_will_not_fit_is_announced_with_a_size_that_would(caplog):
     weigh(400_000)
 
     # In segments of 4, they are 500,000 pictures of 10 kB, and the update makes a second copy.
-    # Deliveries under way and the other columns add some 0.2 GB.
+    # Rollouts under way and the other columns add some 0.2 GB.
     assert "'Eye', a buffer of 400000 steps will take 10.2 GB, but only 8.0 GB" in caplog.text
     fitting = int(re.search(r"buffer_size to (\d+)", caplog.text)[1])
     assert 200_000 < fitting < 320_000

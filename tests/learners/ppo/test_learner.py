@@ -4,6 +4,7 @@ import attrs
 import numpy as np
 import pytest
 
+from kerasrl.data.game_change import GameChange
 from kerasrl.data.specs import ActionSpec, BehaviorSpec
 from tests.data.tables import Segment, make_table
 from tests.learners.bench import (
@@ -174,3 +175,18 @@ def test_garbage_in_padding_changes_no_metric_and_no_gradient(trainer_type):
     assert_close(spoiled.learn(table), clean.learn(table), atol=0)
     assert_close(spoiled.values(), clean.values(), atol=0)
     assert steps_taken(clean) == 1
+
+
+@pytest.mark.parametrize(("new_steps", "wanted"), [(5, 16), (9, 7)])
+def test_a_changed_game_empties_a_buffer_that_holds_steps_of_the_old_one(
+    new_steps, wanted, monkeypatch
+):
+    monkeypatch.setattr("kerasrl.learners.ppo.critic.PORTION", 1)
+    bench = Bench(behavior("ppo", **ONE_STEP))
+    bench.learn(make_table(SEGMENTS[:2]))
+
+    bench.learner.adapt(GameChange(rewards_changed=True, new_steps=new_steps))
+
+    assert bench.learner.steps_wanted() == wanted
+    bench.learn(make_table([Segment(wanted, episode=9)]))
+    assert bench.learner.updates == 1
