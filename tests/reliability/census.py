@@ -42,7 +42,7 @@ def take_census(run, skipped=()):
             continue
         is_object = isinstance(item, tf.Variable | keras.Layer) or _is_ours(item)
         # A resume makes copies of weights that were shared, so those are listed at every place.
-        is_repeated = id(item) in seen and type(item).__name__ not in ("Weights", "TeamOrders")
+        is_repeated = id(item) in seen and type(item).__name__ not in ("Weights", "TeamRequest")
         if type(item).__name__ in skipped or (is_object and is_repeated):
             continue
         seen[id(item)] = item

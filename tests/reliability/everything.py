@@ -12,25 +12,20 @@ NAMES = ("Ppo", "Sac", "Poca", "Bc")
 # be given a reason here.
 NOT_SAVED = {
     # Of the process: its clocks, files, threads and compiled functions.
-    *("Reports", "Timers", "StopRequest", "OpenRun", "CheckpointStore", "Publisher"),
-    *("TrainingStatus", "Saver._next_autosave", "Saver._next_best_export"),
-    *(
-        "MinibatchLoop",
-        "BulkFunction",
-        "TeamValues._slots",
-        "BehaviorRegistry._saved",
-        "Trainer.first_step",
-    ),
-    *("ReplayWriter", "Run._saved", "Saver._ever_saved"),
+    *("Reports", "Timers", "StopRequest", "OpenRun", "CheckpointStore", "Publisher", "Executor"),
+    *("TrainingStatus", "Saver._next_autosave", "Saver._next_best_export", "Saver._ever_saved"),
+    *("MinibatchLoop", "BulkFunction", "ReplayWriter", "SavedRun", "SavedBehavior"),
+    *("Trainer.first_step", "Run._saved", "Run._unfinished", "BehaviorRegistry._saved"),
+    "WeightSources",
     # Worked out again from what is saved.
     *("Trainer._weights", "Trainer._normalizer", "Trainer._graph", "Trainer._passed"),
     *("Weights.version", "Rows.memory", "OfflineCloning.validation_loss"),
-    # Of episodes, a buffer and a summary that were under way. docs/reliability.md tells users.
+    # Of episodes, a buffer and a summary that were under way.
     *("ConditionLog", "Scheduler.resets", "EpisodeCarry", "RunningReturns", "Statistics"),
-    *("Scorer", "Referee", "Record.policy"),
-    *("PPO._buffer", "PPO._buffered", "PPO._unpadded_share", "BufferEstimates", "RolloutMemory"),
-    # A resume looks at the game anew, which may have been mended. Only the scores are kept.
-    *("Diagnosis._checks", "Diagnosis._saved_scores", "Diagnosis._decisions", "_Spread"),
+    *("Scorer", "Scoreboard._can_play", "Record.policy", "TeamLedger"),
+    *("PPO._buffer", "PPO._buffered", "PPO._unpadded_share", "BufferEstimates", "BufferSizeCheck"),
+    # A resume looks at the game anew, which may have been mended or changed.
+    *("Diagnosis", "GameWatch"),
 }
 
 

@@ -23,7 +23,7 @@ from tests.reliability.commands import (
 
 pytestmark = pytest.mark.slow
 
-TIMEOUT_SECONDS = 8  # Enough for a player to start on a busy machine.
+TIMEOUT_SECONDS = 6  # Enough for a player to start on a busy machine.
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="It limits another process's files")
@@ -78,7 +78,11 @@ def test_files_that_are_briefly_locked_are_tried_again(trained, monkeypatch):
 
     assert "WARNING" not in output
     assert "ERROR" not in output
-    assert [path.name for path in (RUN / "A").glob("*.onnx")] == ["A-208.onnx"]
+    assert sorted(path.name for path in (RUN / "A").glob("A-2*.onnx")) == [
+        "A-200.onnx",
+        "A-208.onnx",
+    ]
+    assert checkpoint_steps(RUN / "A") == [200, 208]  # A stop pushes out no other checkpoint.
 
 
 @pytest.mark.usefixtures("without_xla")

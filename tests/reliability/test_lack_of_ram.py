@@ -1,4 +1,4 @@
-"""When memory runs out, wherever that is noticed, the run is saved and says so."""
+"""When RAM runs out, wherever that is noticed, the run is saved and says so."""
 
 import threading
 import weakref
@@ -35,7 +35,7 @@ def test_a_buffer_that_cannot_be_joined_is_let_go_before_the_save(monkeypatch):
     held, alive_at_the_save = weakref.WeakSet(), []
     store, finish, concatenate = PPO.store, Saver.finish, Trajectories.concatenate
     monkeypatch.setattr(PPO, "store", lambda ppo, table: held.add(table) or store(ppo, table))
-    monkeypatch.setattr(PPO, "_rehearse", lambda *_: None)
+    monkeypatch.setattr(PPO, "_start_compiling", lambda *_: None)
 
     def join(tables):
         is_buffer = sum(table.num_steps for table in tables) > 150

@@ -128,7 +128,7 @@ def test_a_signal_may_be_added_and_a_behavior_frozen_and_thawed(trained):
     output = resume(reward_signals={"extrinsic": {}, "rnd": {}})
 
     assert "frozen was" not in output  # Its last checkpoint is still the one that it learned in.
-    assert "starting afresh" in output
+    assert "These start afresh" in output
     after = weights(RUN, "A")
     np.testing.assert_equal({name: after[name] for name in before}, before)
 

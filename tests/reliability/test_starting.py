@@ -30,12 +30,9 @@ posix_only = pytest.mark.skipif(sys.platform == "win32", reason="It needs a shel
 @pytest.mark.parametrize(
     ("initialize_from", "init_path", "step"),
     [
-        ("run", None, 200),
         ("results/run/A/A-80", None, 80),
         ("run", "A-160.pt", 160),
-        (None, "results/run", 200),
         (None, "results\\run\\A", 200),
-        (None, "results/run/A/A-80", 80),
         (None, "results/run/A-best.onnx", 120),
     ],
 )

@@ -470,7 +470,8 @@ def test_auto_plays_a_ppo_policy_at_full_strength_also_after_an_outlier(save, ca
     steps = make_table([Segment(9)], OLD)
     steps.rows.observations[0][0] = 100
 
-    new.take_experience(steps, 0)
+    for trainer in old, new:
+        trainer.take_experience(steps, 0)
 
     observations = random_observations(OLD.sensors, ROWS)
     assert (game_actions(new, observations)[:, 0] == 1).all()
