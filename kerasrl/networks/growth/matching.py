@@ -388,6 +388,8 @@ def ray_guesses(
     pairs = itertools.product(layouts or ray_layouts(width), ray_layouts(old_width))
     guesses = []
     for (rays, each), (old_rays, old_each) in sorted(pairs, key=size_of_change):
+        if guesses and 1 in (rays, old_rays) and each != old_each and rays != old_rays:
+            break  # Any width could be one ray with that many tags.
         ray = (*in_place(each - 2, old_each - 2), old_each - 2, old_each - 1)
         meaning = f"{old_rays} rays with {old_each - 2} tags became {rays} with {each - 2}"
         if rays == old_rays:

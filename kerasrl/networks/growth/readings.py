@@ -283,13 +283,9 @@ class _Sample:
 
     def describe(self, place: int, origins: Origins) -> str:
         old = self._old[:, origins[place]]
-        was, now = (
-            "whole numbers " * bool(x == 0) for x in (old[_FRACTIONAL], self._fractional[place])
-        )
-        return (
-            f"Reading {place} has {now}from {self._least[place]:.3g} to {self._most[place]:.3g}, "
-            f"and had {was}from {old[_LOW]:.3g} to {old[_HIGH]:.3g}."
-        )
+        now = _describe(self._least[place], self._most[place], self._fractional[place])
+        was = _describe(old[_LOW], old[_HIGH], old[_FRACTIONAL])
+        return f"Reading {place} is {now}, and was {was}."
 
     def _differ(self, places: np.ndarray, origins: np.ndarray) -> np.ndarray:
         is_comparable = self._is_comparable[origins]
@@ -306,6 +302,12 @@ class _Sample:
 
     def _was_flag(self, places: np.ndarray, origins: np.ndarray) -> np.ndarray:
         return (self._old[_FRACTIONAL, origins] == 0) & (self._fractional[places] > _OUTSIDE_SHARE)
+
+
+def _describe(low: float, high: float, fractional: float) -> str:
+    if low == high:
+        return f"always {low:.3g}"
+    return f"{'a whole number ' * bool(fractional == 0)}from {low:.3g} to {high:.3g}"
 
 
 def _rows(steps: Trajectories, sensors: Mapping[int, object]) -> Iterator[tuple[int, np.ndarray]]:

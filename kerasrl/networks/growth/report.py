@@ -17,8 +17,14 @@ _LAST_AXIS = {
 }
 
 
-def report_match(behavior: str, match: SceneMatch, other_losses: Sequence[str] = ()) -> None:
-    """Logs the match. `other_losses` are further reasons why the agent cannot play as it did."""
+def report_match(
+    behavior: str, match: SceneMatch, other_losses: Sequence[str] = (), *, is_stated: bool = False
+) -> None:
+    """Logs the match and, unless the user has stated one, the setting that would correct it.
+
+    Args:
+        other_losses: Further reasons why the agent cannot play as it did.
+    """
     losses, removed = [*match.losses, *other_losses], _removed(match)
     if is_another_scene(match):
         logger.info(
@@ -26,7 +32,7 @@ def report_match(behavior: str, match: SceneMatch, other_losses: Sequence[str] =
             behavior,
             "\n".join(f"  {line}" for line in _lines(match)),
         )
-    if match.has_changed and (entries := _entries(match)):
+    if match.has_changed and not is_stated and (entries := _entries(match)):
         logger.info(
             "If that is not what changed, stop, add this to its settings, and correct it:\n%s",
             as_setting(entries),

@@ -148,7 +148,7 @@ def initialize(trainer: Trainer, source: SavedBehavior) -> ReadingCheck:
             f"{settings.trainer_type} passes its actions through a tanh, which weakens the "
             "strongest by a quarter (trainer_type: auto keeps them)"
         )
-    report_match(trainer.name, match, losses)
+    report_match(trainer.name, match, losses, is_stated=bool(settings.init_mapping))
     return ReadingCheck(trainer.name, match, settings, seen, source.reward)
 
 
