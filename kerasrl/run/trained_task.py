@@ -38,7 +38,9 @@ TASK_KEYS = (
 
 @attrs.frozen
 class TrainedTask:
-    """A run's folder may come from anyone, so it never chooses a command line, or code to run.
+    """The task that a model's run describes.
+
+    A run's folder may come from anyone, so it never chooses a command line, or code to run.
 
     Attributes:
         settings: The run's, with each curriculum cut off at the lesson that the model had reached.
@@ -51,7 +53,7 @@ class TrainedTask:
     saved: Mapping[str, Any] | None
 
     def for_environment(self, wanted: EnvSettings) -> RunSettings:
-        """As much of the task as applies to the environment that the user named."""
+        """Returns as much of the task as applies to the environment that the user named."""
         trained = self.settings.env_settings
         kind, trained_kind = find_kind(wanted.env_path), find_kind(trained.env_path)
         if kind.is_started_by_user and not trained_kind.exports_for_unity:
@@ -120,13 +122,13 @@ def choose_task(
 
 
 def find_run(model: Path) -> Path | None:
-    """The folder of the run that a model lies in."""
+    """Returns the folder of the run that a model lies in."""
     folder = RunFolder.around(on_disk(model))
     return folder.path if folder else None
 
 
 def find_trained_task(model: Path) -> TrainedTask | None:
-    """None for a model outside a run's folder."""
+    """Returns a model's task, or None for a model outside a run's folder."""
     if (folder := RunFolder.around(on_disk(model))) is None:
         return None
     model, configuration = on_disk(model).resolve(), folder.configuration
@@ -184,7 +186,7 @@ def _up_to_lesson(name: str, parameter: Parameter, reached: Reached, model: Path
 
 
 def _describe(settings: RunSettings) -> dict[str, Any]:
-    """The task at each parameter's last lesson, with what else changes how a model plays."""
+    """Returns the task at its last lessons, with what else changes how a model plays."""
     parameters, environment = settings.environment_parameters, settings.env_settings
     task = describe_task(settings, {name: len(x.curriculum) - 1 for name, x in parameters.items()})
     task["env_settings"]["image_order"] = environment.image_order

@@ -1,10 +1,11 @@
-"""A run without a game or a network: the test says what is delivered."""
+"""A run without a game or a network: the test says what each rollout holds."""
 
 import types
 
 import attrs
 import numpy as np
 
+from kerasrl.data.scores import ScoreHistory, estimate_mean
 from kerasrl.data.specs import ActionSpec, BehaviorSpec, SensorSpec, TeamKey
 from kerasrl.rollout.requests import Rollout
 from kerasrl.run.diagnosis.findings import Findings
@@ -40,7 +41,7 @@ class Stream:
         teams=(("A", 0),),
         listed=None,
         first_step=0,
-        saved=None,
+        package=None,
         **run,
     ):
         keys = [TeamKey(*team) for team in teams]
@@ -48,14 +49,16 @@ class Stream:
         behavior = {"trainer_type": "ppo"} | (behavior or {})
         config = {"behaviors": dict.fromkeys(listed or names, behavior), **run}
         settings = load_settings(config, may_use_editor=True)
-        self.spec = BehaviorSpec(sensors, ActionSpec(1))
+        self.spec = BehaviorSpec(sensors, ActionSpec(1), package_version=package)
         self.findings, self.best, self.opponents = Findings(), None, set()
+        self.history = ScoreHistory()
         self.diagnosis = Diagnosis(
             settings,
             self.findings,
             types.SimpleNamespace(best=lambda _: self.best),
-            SavedRun(saved or {}, {}),
+            SavedRun({}, {}),
             is_opponent=lambda key: key.behavior in self.opponents,
+            history=lambda _: self.history,
         )
         self.diagnosis.meet(
             Rollout(new_teams=dict.fromkeys(keys, self.spec), new_agents=dict.fromkeys(keys, 8))
@@ -88,6 +91,9 @@ class Stream:
             learner.step += STEPS * learner.is_training
             learner.updates += 1
 
+    def stop(self):
+        self.diagnosis.look(Rollout(editor_stopped=True))
+
     def score(self, *batches):
         """Each batch holds the rewards of one summary's episodes. The best is saved."""
         for rewards in batches:
@@ -95,5 +101,7 @@ class Stream:
             mean = float(np.mean(rewards))
             if self.best is None or mean >= self.best.reward:
                 self.best = types.SimpleNamespace(step=self.learners["A"].step, reward=mean)
-            self.diagnosis.add_score("A", mean)
+            score = estimate_mean(rewards)
+            self.history.start = self.history.start or score
+            self.history.add(self.learners["A"].step, score)
             self.diagnosis.look(Rollout())

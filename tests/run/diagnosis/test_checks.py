@@ -92,7 +92,7 @@ def test_findings_are_repeated_when_the_run_fails(warned):
 def test_a_silent_play_is_forgotten_once_the_next_one_asks(warned):
     stream = Stream()
     with stream.findings:
-        logging.getLogger("kerasrl.unity.checks").warning("Nobody asks.")
+        logging.getLogger("kerasrl.unity.checks.silence").warning("Nobody asks.")
         key = TeamKey("A")
         stream.diagnosis.meet(Rollout(new_teams={key: stream.spec}, new_agents={key: 1}))
 
@@ -102,7 +102,7 @@ def test_a_silent_play_is_forgotten_once_the_next_one_asks(warned):
 def test_a_finding_of_several_workers_is_said_once_and_repeated(warned):
     with Findings():
         for _ in range(3):
-            logging.getLogger("kerasrl.unity.checks").warning("%s is still.", "A")
+            logging.getLogger("kerasrl.unity.checks.cameras").warning("%s is still.", "A")
 
     assert warned() == ["A is still.", "Found during this run:\n  - A is still."]
 
@@ -127,19 +127,11 @@ def test_huge_rewards_are_judged_as_the_learner_gets_them(behavior, rewards, wor
 
 
 @pytest.mark.parametrize(
-    ("trainer", "has_leavers", "words"),
-    [
-        ("ppo", False, "trainer_type: poca"),
-        ("sac", False, "trainer_type: poca"),
-        ("auto", True, "trainer_type: poca"),
-        ("auto", False, None),
-        ("poca", True, None),
-    ],
+    ("trainer", "words"),
+    [("ppo", "poca or auto"), ("sac", "poca or auto"), ("auto", None), ("poca", None)],
 )
-def test_group_rewards_ask_for_poca(trainer, has_leavers, words, warned):
-    ended = episodes([0], in_group=True, ended_group=not has_leavers)
-    stream = Stream({"trainer_type": trainer, "max_steps": 12_000})
-    stream.play(12_000, rewards=0, group_rewards=[0, 0, -1], ended=ended)
+def test_group_rewards_ask_for_a_learner_that_credits_them(trainer, words, warned):
+    Stream({"trainer_type": trainer}).play(2000, rewards=0, group_rewards=[0, 0, -1])
 
     assert_warned(warned, words)
 
@@ -196,6 +188,40 @@ def test_constant_readings_are_told_from_padding_and_flags(sensors, sees, run, w
     stream = Stream({"max_steps": 20_000}, sensors=sensors, **run)
     stream.play(20_000, sees=sees)
     stream.diagnosis.close()
+
+    assert_warned(warned, words)
+
+
+@pytest.mark.parametrize(
+    ("name", "readings", "run", "words"),
+    [
+        ("Eyes", [0, 1, 1] * 7, {}, "every ray of 'Eyes' has missed for 20,000 steps"),
+        ("Eyes", [0, 0, 0, 1, 1] * 9, {}, "Ray Layer Mask"),
+        ("RayPerceptionSensor", [1, 1] * 3, {}, "Ray Layer Mask"),
+        ("flags", [1, 1] * 3, {}, None),
+        ("Eyes", [0, 1, 1] * 6 + [1, 0, 0.4], {}, None),
+        ("Eyes", [0, 1, 1] * 7, {"env_settings": GYM}, None),
+    ],
+)
+def test_rays_that_never_hit_are_known_by_unitys_pattern(name, readings, run, words, warned):
+    def sees(_, rays):
+        rays[:] = readings
+
+    Stream(sensors=(EYES, SensorSpec(name, (len(readings),))), **run).play(21_000, sees=sees)
+
+    assert_warned(warned, words)
+
+
+@pytest.mark.parametrize(
+    ("areas", "package", "words"),
+    [
+        (8, "2.0.1", "2.0.1 never reads it"),
+        (16, "3.0.0", "only 8 agents"),
+        (8, "2.3.0-exp.3", None),
+    ],
+)
+def test_num_areas_that_unity_ignores(areas, package, words, warned):
+    Stream(package=package, env_settings={"num_areas": areas})
 
     assert_warned(warned, words)
 

@@ -1,16 +1,17 @@
-"""What a resume makes of earlier results once the game has changed."""
+"""What a resume has left to do, and to export, once the game has changed."""
 
 import shutil
 
 import attrs
 import pytest
 
+from kerasrl.data.scores import Score
 from kerasrl.data.specs import ExportTarget
 from kerasrl.run import publishing
 from kerasrl.run.remaining import find_remaining, without_outdated_targets
 from kerasrl.run.same_game.watch import describe_task
 from kerasrl.run.saving import Saver
-from kerasrl.run.scores.best import BestTracker, Score
+from kerasrl.run.scores.best import BestTracker, Record
 from kerasrl.settings import load_settings
 from kerasrl.store.saves import CheckpointStore
 from kerasrl.store.status import TrainingStatus
@@ -18,7 +19,7 @@ from tests.store.runs import SPEC, folder_of, opened, state
 
 
 def settings_of(**sections):
-    behaviors = {"A": {"target_reward": 1}}
+    behaviors = {"A": {"target_reward": 1, "stop_on_plateau": True}}
     return load_settings({"behaviors": behaviors, "environment_parameters": {"size": 1}} | sections)
 
 
@@ -36,11 +37,12 @@ def lessons(*values):
         (lessons(0, 1), True),
         (lessons(1, 2), False),
         ({"environment_parameters": {"size": 2}}, False),
+        ({"checkpoint_settings": {"game_changed": "yes"}}, False),
     ],
 )
-def test_a_target_that_was_reached_on_another_task_is_open_again(tmp_path, change, is_over):
+def test_a_target_or_plateau_of_another_task_is_open_again(tmp_path, change, is_over):
     with opened(tmp_path) as store:
-        reached = attrs.evolve(state(5), counters={"reward_at_target": 1.5})
+        reached = attrs.evolve(state(5), counters={"reward_at_target": 1.5, "has_plateaued": True})
         store.save({"A": reached}, {"task": describe_task(settings_of(), {"size": 0})})
     with folder_of(tmp_path, resume=True) as folder:
         settings = settings_of(**change)
@@ -76,7 +78,10 @@ def test_the_best_model_is_made_again_for_the_package_of_a_resumed_game(tmp_path
             return folder.best_model("A").read_text(), folder.model("A").read_text()
 
     monkeypatch.setattr(publishing, "PolicyCopy", Converter)
-    assert train_to(1, ExportTarget.UNITY, {"A": Score(reward=1)}) == ("1 unity", "1 unity")
+    assert train_to(1, ExportTarget.UNITY, {"A": Record("training", Score(1, 0, 20, 20), 1)}) == (
+        "1 unity",
+        "1 unity",
+    )
     assert train_to(2, ExportTarget.UNITY_2, {}, resume=True) == ("1 unity-2", "2 unity-2")
 
 
