@@ -35,6 +35,7 @@ class GameChange:
         new_steps: How many of the behavior's newest steps were played in the new game.
         rewards_changed: The same steps earn other rewards.
         dynamics_changed: The same actions lead to other places.
+        is_reversal: What paid best no longer does, so the old policy is worse than none.
         relabel: None if the rewards are unchanged, or no old step can be kept.
     """
 
@@ -42,4 +43,5 @@ class GameChange:
     new_steps: int = 0
     rewards_changed: bool = False
     dynamics_changed: bool = False
+    is_reversal: bool = False
     relabel: Relabel | None = None

@@ -6,8 +6,9 @@
 A base run learns the unedited game, with Stop and Play five times, and so does a run on a noisy
 game. Each edit of tests/player/edited.py is then learned by a fresh run, by a resume of the base
 run, and by the base run after Stop and Play. The goal lies nine tenths of the way from random play
-to the scripted expert. Every 1,000 steps the policy plays the same episodes for its score. A run's
-figure is the step from which it stays at the goal, and it goes on for 2,000 steps at least.
+to the game's best script. Every 1,000 steps the policy plays the same episodes for its score, up to
+150 decisions each. A run's figure is the step from which it stays at the goal, and it goes on for
+2,000 steps at least.
 Finished runs are kept, so after a change to kerasrl, use another --folder.
 """
 
@@ -35,7 +36,8 @@ from .processes import ROOT, free_ports
 from .results import format_markdown
 
 EPISODES = {"Seek": 48, "Kart": 8}
-INTERVAL, SHORTEST, LONGEST, BASE_STEPS = 1000, 2000, 25_000, 16_000
+SCORED_DECISIONS = 150
+INTERVAL, SHORTEST, LONGEST, BASE_STEPS = 1000, 2000, 15_000, 16_000
 RECONNECTIONS = (2000, 4000, 7000, 10_000, 13_000)
 WAYS = ("fresh", "resume", "play")
 
@@ -155,8 +157,8 @@ def _goal(name: str) -> float:
             for _ in agents
         ]
 
-    expert = _score(name, lambda agents: [x.area.expert(x) for x in agents])
-    return 0.9 * expert + 0.1 * _score(name, at_random)
+    best = _score(name, lambda agents: [x.area.best(x) for x in agents])
+    return 0.9 * best + 0.1 * _score(name, at_random)
 
 
 def _sample(policy: Any, agents: list[Any]) -> Any:
@@ -173,7 +175,9 @@ def _score(name: str, act: Act) -> float:
     areas = [game(engine, random.Random(seed)) for seed in range(EPISODES[game.__name__])]
     for area in areas:
         area.reset()
-    while agents := [x.agents[0] for x in areas if x.agents[0] not in ended]:
+    for _ in range(SCORED_DECISIONS):
+        if not (agents := [x.agents[0] for x in areas if x.agents[0] not in ended]):
+            break
         for agent, action in zip(agents, act(agents), strict=True):
             agent.reward, (agent.continuous, agent.discrete) = 0.0, action
             agent.area.tick()

@@ -1,9 +1,11 @@
 """Seek and Kart after each kind of edit that a developer makes, and with noise.
 
-`python -m tests.player.edited --game Kart-flipped --behavior Kart` plays one.
+`python -m tests.player.edited --game Kart-flipped --behavior Kart` plays one. A game's `best`
+is the best script for it that we know.
 """
 
 from tests.player import player, typical
+from tests.player.arena import bearing
 
 EDITS = ("flipped", "scaled", "added", "removed", "prize", "physics")
 
@@ -48,8 +50,8 @@ class Seek(Edited, typical.Seek):
     def is_at_prize(self):
         return min(self.target.real, self.target.imag) > 3
 
-    def expert(self, agent):
-        way, _ = super().expert(agent)
+    def best(self, agent):
+        way, _ = self.expert(agent)
         return [-x if self.edit == "flipped" else x for x in way], []
 
     def tick(self):
@@ -69,8 +71,13 @@ class Kart(Edited, typical.Kart):
     def is_at_prize(self):
         return self.gate == 0
 
-    def expert(self, agent):
-        return ([], [1, 1]) if self.edit == "flipped" else super().expert(agent)
+    def best(self, agent):
+        """Steers as the expert does, at as much speed as the track allows."""
+        if self.edit == "flipped":
+            return [], [1, 1]
+        off = bearing(self.me, self.heading, self.line[(self.gate + 1) % 60])
+        is_slow = self.edit != "physics" or self.speed < 26 - 20 * abs(off)
+        return [], [self.expert(agent)[1][0], int(is_slow)]
 
     def tick(self):
         if self.edit == "physics":

@@ -45,6 +45,7 @@ class Relabeler:
 
     Attributes:
         coverage: The share of the old steps that it trusts, or of their events if that is less.
+        is_reversal: Among those steps, the ones that paid more pay no more than the others.
     """
 
     def __init__(self, old: StepSample, new: StepSample) -> None:
@@ -59,8 +60,11 @@ class Relabeler:
         self._tree = self._grow(
             self._bins(old_features), were.rewards, self._bins(new_features), are.rewards, rests, 0
         )
-        tables = [table for table in (old.steps, old.events(old.event_floor)) if len(table)]
-        self.coverage = min(float(self(table)[1].mean()) for table in tables)
+        rewards, is_trusted = self(were)
+        shares = [is_trusted, self(old.events(old.event_floor))[1]]
+        self.coverage = min(float(x.mean()) for x in shares if len(x))
+        was, now = _rounded(were.rewards[is_trusted]), _rounded(rewards[is_trusted])
+        self.is_reversal = len(np.unique(was)) > 1 and bool((was - was.mean()) @ (now - now[0]) <= 0)
 
     def __call__(self, steps: StepTable) -> tuple[np.ndarray, np.ndarray]:
         """Returns old steps' [N] rewards in the new game, and a [N] mask of those to trust."""

@@ -269,13 +269,15 @@ class ChangeDetector:
         if not differ:
             return None
         relabeler = Relabeler(old, new)
-        trial.is_held = relabeler.coverage < WANTED_COVERAGE and new.count < DECIDED_AFTER
+        is_enough = relabeler.coverage >= WANTED_COVERAGE or relabeler.is_reversal
+        trial.is_held = not is_enough and new.count < DECIDED_AFTER
         if trial.is_held:
             return None
         trial.rewards_changed = True
         return GameChange(
             new_steps=new.count,
             rewards_changed=True,
+            is_reversal=relabeler.is_reversal,
             relabel=lambda steps: relabeler(encoder.encode_single(steps)),
         )
 

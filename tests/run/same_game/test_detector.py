@@ -81,10 +81,10 @@ def test_a_policy_that_learns_on_is_no_change(name):
     ],
 )
 def test_old_steps_get_the_edited_rewards(game, edit, expected):
-    new_game = type("Edited", (GAMES[f"{game}-{edit}"],), {"expert": GAMES[game].expert})
-    (change,) = play(reconnected(game), new_game, 1100)
+    (change,) = play(reconnected(game), GAMES[f"{game}-{edit}"], 1100)
 
     assert (change.rewards_changed, change.dynamics_changed) == (True, False)
+    assert change.is_reversal == (edit == "flipped")
     old = steps_of(Trajectories.concatenate(old_play(game)))
     rewards, is_trusted = change.relabel(old)
     assert is_trusted.mean() > 0.95
