@@ -194,6 +194,23 @@ class Auto:
         self._feed.drop_stale_steps(change)
         if change.rewards_changed:
             self._scale.start_anew(self.replay, self._extrinsic_weight(), self._setup.rng)
+        if change.is_reversal:  # Trained networks would stand still, and find no new reward.
+            logger.info("'%s' learns anew, since what used to pay does not.", self._setup.name)
+            policy = self._setup.policy
+            blank = Policy(
+                policy.spec, policy.settings, head=policy.head.kind, seed=self._setup.next_seed()
+            )
+            blank.preprocessor.set_weights(policy.preprocessor.get_weights())
+            ours, theirs = (
+                state_variables({"": x.policy, **x.state}) | x.optimizers[0].variables()
+                for x in (self.agent, self._make_agent(blank))
+            )
+            for name, variable in ours.items():
+                variable.assign(theirs[name])
+            for variable in self._surprises.sums, self._surprises.count, self._is_pretrained:
+                variable.assign(tf.zeros_like(variable))
+            self._cooling = Cooling(self._settings.lowest_temperature)
+            self.updates += 1
         if change.relabel and not change.dynamics_changed:
             self._feed.ratio.unspent += RELEARNING_UPDATES * self._feed.ratio.steps_per_update
 
