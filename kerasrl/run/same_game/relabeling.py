@@ -14,6 +14,7 @@ FEWEST_STEPS = 3  # of each game, among similar steps
 SURELY_MET = 8  # times that new play would have met an old value, were the game the same
 LEAST_GAIN = 0.15  # the share of the variance that a split must explain
 FEW_VALUES = 8  # Rewards with no more distinct values are matched one by one.
+OPPOSITE = -0.9  # a correlation
 TOLERANCE = 0.15  # as a share of the median size of a new reward
 
 
@@ -45,7 +46,7 @@ class Relabeler:
 
     Attributes:
         coverage: The share of the old steps that it trusts, or of their events if that is less.
-        is_reversal: Among those steps, the ones that paid more pay no more than the others.
+        is_reversal: The steps that paid best pay no more than the others.
     """
 
     def __init__(self, old: StepSample, new: StepSample) -> None:
@@ -63,8 +64,7 @@ class Relabeler:
         rewards, is_trusted = self(were)
         shares = [is_trusted, self(old.events(old.event_floor))[1]]
         self.coverage = min(float(x.mean()) for x in shares if len(x))
-        was, now = _rounded(were.rewards[is_trusted]), _rounded(rewards[is_trusted])
-        self.is_reversal = len(np.unique(was)) > 1 and bool((was - was.mean()) @ (now - now[0]) <= 0)
+        self.is_reversal = _is_reversal(were.rewards, rewards, is_trusted)
 
     def __call__(self, steps: StepTable) -> tuple[np.ndarray, np.ndarray]:
         """Returns old steps' [N] rewards in the new game, and a [N] mask of those to trust."""
@@ -128,6 +128,20 @@ class Relabeler:
         if is_smooth and np.ptp(rests) <= 4 * self._tolerance and rests.std() <= self._tolerance:
             return _Rule(0.0, float(rests.mean()), ranges, uses_model=True)
         return None
+
+
+def _is_reversal(old: np.ndarray, new: np.ndarray, is_trusted: np.ndarray) -> bool:
+    """Whether the trusted steps' new rewards are the opposite of the old, or do not follow them.
+
+    The second says nothing while the old prizes are untrusted: only a small cost may have gone.
+    """
+    was, now = _rounded(old[is_trusted]), _rounded(new[is_trusted])
+    if len(np.unique(was)) < 2:
+        return False
+    correlation = np.corrcoef(was, now)[0, 1] if np.ptp(now) else 0.0
+    prizes = np.maximum(old - old.mean(), 0) ** 2
+    knows_prizes = prizes[is_trusted].sum() > prizes.sum() / 2
+    return bool(correlation <= (0 if knows_prizes else OPPOSITE))
 
 
 def _split(old_bins: np.ndarray, old: np.ndarray, new_bins: np.ndarray, new: np.ndarray) -> Split:

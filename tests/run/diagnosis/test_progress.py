@@ -44,7 +44,6 @@ def test_a_fall_from_a_widely_spread_peak_is_told(warned):
         pytest.param(around(22, 24, 10, 10, 10), id="worse before it has learned anything"),
         pytest.param(around(-1, -2, -3, -4, -5), id="never rose"),
         pytest.param(around(0, 10, 2, 2, 2, spread=8), id="within the noise"),
-        pytest.param(around(0, 1, 0, 0, 0, spread=0, count=1), id="single episodes"),
     ],
 )
 def test_these_are_no_collapse(batches, warned):

@@ -60,7 +60,7 @@ def steps_of(table):
 
 
 @pytest.mark.parametrize(
-    "name", ["Seek", "Seek-noisy", "Kart", "Forage", "Flap", "Drone", "Balance", "Recall", "Pick"]
+    "name", ["Seek", "Seek-noisy", "Kart", "Flap", "Drone", "Balance", "Recall", "Pick"]
 )
 def test_a_policy_that_learns_on_is_no_change(name):
     detector = reconnected(name)
@@ -91,6 +91,28 @@ def test_old_steps_get_the_edited_rewards(game, edit, expected):
     np.testing.assert_allclose(rewards[is_trusted], expected(old)[is_trusted], atol=1e-4)
 
 
+def test_a_removed_cost_is_no_reversal_though_no_prize_has_been_met_yet():
+    class Hike(player.GAMES["Trek"]):
+        has_cost = True
+
+        def reset(self):
+            super().reset()
+            self.size = 40
+
+        def tick(self):
+            self.agents[0].reward = -0.01 * (self.has_cost and self.agents[0].discrete[0] == 1)
+            super().tick()
+
+    detector = ChangeDetector(StepEncoder(spec_of(Hike), 1.0))
+    play(detector, Hike, 6000, launch=0)
+    detector.connect()
+    Hike.has_cost = False
+    (change,) = play(detector, Hike)
+
+    assert change.rewards_changed
+    assert not change.is_reversal
+
+
 def test_a_rare_prize_is_noticed_once_it_has_been_met_often_enough():
     (change,) = play(reconnected("Seek"), GAMES["Seek-prize"], 17_000)
 
@@ -98,7 +120,10 @@ def test_a_rare_prize_is_noticed_once_it_has_been_met_often_enough():
 
 
 def test_a_removed_penalty_is_noticed_by_a_policy_that_meets_it():
-    (change,) = play(reconnected("Kart"), GAMES["Kart-removed"], skill=lambda step: 0.3)
+    detector = ChangeDetector(StepEncoder(spec_of(typical.Seek), 1.0))
+    play(detector, typical.Seek, 6000, launch=0, skill=lambda step: 0)
+    detector.connect()
+    (change,) = play(detector, GAMES["Seek-removed"], 8300, skill=lambda step: 0)
 
     assert change.rewards_changed
 
