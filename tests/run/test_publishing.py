@@ -206,6 +206,19 @@ def test_an_earlier_best_and_a_passed_lesson_keep_their_models_for_good(run):
     assert [find_checkpoint(run.path / "A" / name, None).step for name in kept] == [1, 2]
 
 
+def test_saves_at_the_editors_stop_push_out_no_checkpoint_of_the_interval(run):
+    steps = iter([10, 20, 21, 22, 23])
+    saver = saver_of(run, BestTracker(), lambda: {"A": state(next(steps), keep=2)})
+    for step in 10, 20:
+        saver.ask_for_checkpoint("A", step)
+        saver.save_if_asked()
+    for _ in range(3):
+        saver.save_numbered(["A"])
+    saver.finish([], meanwhile=lambda: None)
+
+    assert models(run) == {f"A-{step}.onnx": step for step in (10, 20, 22, 23)} | {"A.onnx": 23}
+
+
 def test_a_resume_makes_missing_models_again_and_serves_none_of_the_old_ones(run):
     for step in 1, 2, 3:
         run.save(step, numbered=True, best=step == 2)
