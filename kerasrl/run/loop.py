@@ -318,6 +318,6 @@ class Run:
         except Exception as error:
             if not describe_lack_of_memory(error):
                 raise
-            logger.error("Too little memory is left for a last save. Earlier ones are whole.")
+            logger.error("Too little RAM is left for a last save. Earlier ones are whole.")
         else:
             logger.info("The run cannot go on. It is saved, and --resume goes on from here.")

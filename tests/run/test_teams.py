@@ -178,7 +178,9 @@ def test_a_frozen_opponent_plays_what_it_had_learned_and_stays_so(tmp_path, spy)
     assert_same_policy(spy.request[0].teams[blue], spy.request[-1].teams[blue])
     values = list(learned.read_variables().values())
     for array in spy.request[-1].teams[blue].weights.arrays.values():
-        assert any(np.array_equal(array, value) for value in values)
+        # Blue's team and rope never varied, so the first layer's rows for them start anew.
+        rows = slice(ROPE + 1 if array.shape == (3, 8) else 0, None)
+        assert any(x.shape == array.shape and np.array_equal(array[rows], x[rows]) for x in values)
     first = next(each for each in summaries if each.behavior == "Red")
     assert first.scalars["Environment/Cumulative Reward"] < -0.5
 

@@ -104,6 +104,7 @@ def test_a_seed_trains_the_same_weights_without_evaluations(evaluated):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_xla")
 def test_a_reward_that_is_not_finite_fails_an_evaluation_as_it_does_compare():
     output = train(lever({"env_kwargs": {"pay": -math.inf}}, max_steps=100)).output
     assert "at step 100 failed" in output
