@@ -142,6 +142,14 @@ class Memory(keras.layers.Layer):
         self.bias = self.add_weight((4 * units,), biases, name="bias")
         self.built = True
 
+    def spread_time_scales(self, longest: int) -> None:
+        """Sets the gates' biases so that the units forget over 2 to `longest` steps.
+
+        Tallec and Ollivier 2018, arXiv:1804.11188, eq. 16, with the times spread on a log scale.
+        """
+        forget, zeros = np.log(np.geomspace(2, longest, self.units) - 1), np.zeros(2 * self.units)
+        self.bias.assign(np.concatenate([-forget, forget, zeros]))
+
     def call(
         self, x: tf.Tensor, memory: tf.Tensor, *, length: int = 1
     ) -> tuple[tf.Tensor, tf.Tensor]:

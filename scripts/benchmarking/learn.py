@@ -51,7 +51,7 @@ def main(parser: argparse.ArgumentParser, argv: Sequence[str]) -> int:
 
 def select(tasks: Mapping[str, Task], names: Sequence[str]) -> list[Task]:
     """The tasks that `names` name, themselves or by their group, in that order."""
-    chosen = {}
+    chosen: dict[str, Task] = {}
     for name in names:
         found = {key: task for key, task in tasks.items() if name in (key, task.group)}
         if not found:

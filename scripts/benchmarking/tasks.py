@@ -112,12 +112,12 @@ class Run:
         usage = self._call("train", *self._training_command())
 
         status = json.loads((self._results / "run_logs/training_status.json").read_bytes())
-        (behavior,) = status.keys() - {"metadata"}
-        steps = status[behavior]["final_checkpoint"]["steps"]
+        (final,) = (x["final_checkpoint"] for x in status.values() if "final_checkpoint" in x)
+        steps = final["steps"]
         events = self._read_progress()
         reached = task.training_goal and progress.reach(events, task.training_goal)
         return {
-            "score": self._score(self._results / f"{behavior}.onnx"),
+            "score": self._score(self.folder / final["file_path"]),
             "steps": steps,
             "goal_steps": reached and reached.decisions,
             "goal_seconds": reached and round(reached.time - usage.launched, 1),

@@ -12,6 +12,7 @@ from kerasrl.data.replay import Replay
 from kerasrl.data.specs import BehaviorSpec, SensorKind, SensorSpec
 
 _PIXELS_PER_SHIFT = 21  # 4 pixels at 84 × 84, as in DrQ
+_SMALLEST_CAMERA = 42  # pixels on a side
 
 
 class BatchShape(NamedTuple):
@@ -59,7 +60,7 @@ class WindowSampler:
     ) -> None:
         self._spec, self._rng = spec, rng
         self._replay, self._demonstrations = replay, demonstrations
-        self._shifts = [_largest_shift(sensor) * shifts_images for sensor in spec.sensors]
+        self._shifts = [largest_shift(sensor) * shifts_images for sensor in spec.sensors]
         self._needs_transitions = needs_transitions
 
     def draw(
@@ -129,7 +130,8 @@ def shift_images(images: np.ndarray, most: int, rng: np.random.Generator) -> np.
     return crops[np.arange(len(flat)), down, right, 0].reshape(images.shape)
 
 
-def _largest_shift(sensor: SensorSpec) -> int:
-    """In a grid sensor, a pixel is a place, and must stay where it is."""
+def largest_shift(sensor: SensorSpec) -> int:
+    """Returns how far a sensor's images may move. In a grid or a tiny picture, a pixel is a place."""
     is_camera = sensor.kind is SensorKind.IMAGE and "grid" not in sensor.name.lower()
-    return min(sensor.shape[:2]) // _PIXELS_PER_SHIFT if is_camera else 0
+    side = min(sensor.shape[:2])
+    return side // _PIXELS_PER_SHIFT if is_camera and side >= _SMALLEST_CAMERA else 0

@@ -92,6 +92,7 @@ class Cooling:
 
 CHECK_STEPS = 3000
 EARNING_SHARE = 0.2  # of the episodes
+_JUDGED_EPISODES = 20
 FLAT_SHARE = 0.9  # of the steps have the same reward
 PATIENCE = 4  # checks without a new best
 FREE_STEPS, SEARCH_SHARE = 60_000, 0.3
@@ -122,14 +123,20 @@ class StuckDetector:
     def __init__(self, gamma: float) -> None:
         self.progress = SearchProgress()
         self._horizon = gamma / max(1 - gamma, 1e-3)
+        self._totals = RunningReturns(1.0)
         self._recent: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+        self._gains: deque[bool] = deque(maxlen=_JUDGED_EPISODES)  # of whole episodes
 
     def start_anew(self) -> None:
         self.progress, self._recent = SearchProgress(), []
+        self._gains.clear()
 
     def update(self, table: Trajectories, rewards: np.ndarray) -> None:
         progress, segments = self.progress, table.segments
-        is_own = table.is_step & ~(table.per_row(segments.explored) & progress.is_stuck)
+        is_searched = segments.explored & progress.is_stuck
+        totals = self._totals.advance(table, rewards)[table.final_rows]
+        self._gains.extend(totals[(segments.terminated | segments.truncated) & ~is_searched] > 0)
+        is_own = table.is_step & ~table.per_row(is_searched)
         columns = table.per_row(segments.episodes), rewards, table.terminates
         self._recent.append((columns[0][is_own], columns[1][is_own], columns[2][is_own]))
         checks = progress.steps // CHECK_STEPS
@@ -153,6 +160,7 @@ class StuckDetector:
             progress.best_reward, progress.level_checks = mean, 0
         progress.is_stuck = bool(
             earns.mean() < EARNING_SHARE
+            and sum(self._gains) <= EARNING_SHARE * len(self._gains)
             and (is_flat or progress.level_checks >= PATIENCE)
             and progress.searched_steps < FREE_STEPS + SEARCH_SHARE * progress.steps
         )
@@ -170,7 +178,10 @@ class Novelty:
         sizes = [math.prod(sensor.shape) for sensor in sensors]
         self._picks = [np.sort(rng.permutation(size)[:_MOST_READINGS]) for size in sizes]
         width = sum(map(len, self._picks))
-        self._planes = rng.standard_normal((width, _PROJECTIONS)) / math.sqrt(max(width, 1))
+        self._planes = rng.standard_normal((width, _PROJECTIONS))
+        # Each sensor counts alike, so that a few coordinates are not lost among many rays.
+        widths = np.array([len(picks) for picks in self._picks])
+        self._planes /= np.sqrt(widths.repeat(widths) * np.count_nonzero(widths))[:, np.newaxis]
         self._offsets = rng.random(_PROJECTIONS)
         self._multipliers = rng.integers(_CELLS, size=_PROJECTIONS)
         self._moments = Normalizer(width)

@@ -58,6 +58,7 @@ HEAD_START, PRETRAINED_STEPS = 1000, 30_000
 """A trained actor waits for this many of the critics' updates, and counts as this far along."""
 RELEARNING_UPDATES = 500
 """Due at once when the replay's rewards have been rewritten."""
+RECENT_STEPS = 1000
 LAYOUT_STEPS = 5000
 """Another length of sequence takes another compilation, so it is chosen only this often."""
 
@@ -70,6 +71,7 @@ class _Counters:
     agents: int = 0  # the most that have decided in one exchange
     teammates: int = 0
     has_true_ends: bool = False
+    reward_changes: float = 0.0  # the share of recent steps that paid otherwise than the one before
 
 
 class Auto:
@@ -117,7 +119,9 @@ class Auto:
             shifts_images=settings.shift_images and policy.settings.vis_encode_type != "grid",
             needs_transitions=bool(streams.signals),
         )
-        self.agent = self._make_agent(policy)
+        if policy.body.memory and not setup.is_pretrained:
+            policy.body.memory.spread_time_scales(settings.memory_span)
+        self.agent = self._make_agent(policy, weight=1.0)
         self._searcher: ActorCritic | None = None
         self._searcher_weights: Weights | None = None
         self._loops: dict[tuple[ActorCritic, BatchShape], MinibatchLoop] = {}
@@ -250,11 +254,11 @@ class Auto:
         self._stuck.progress = SearchProgress(**counters["progress"])
         self._cooling.temperature = counters["temperature"]
 
-    def _make_agent(self, policy: Policy) -> ActorCritic:
+    def _make_agent(self, policy: Policy, *, weight: float) -> ActorCritic:
         return ActorCritic(
             policy,
             self._settings,
-            self._scaled_rewards,
+            functools.partial(self._scaled_rewards, weight=weight),
             gamma=self._gamma,
             clones=self._clones,
             seed=self._setup.next_seed(),
@@ -266,6 +270,10 @@ class Auto:
         rewards = self._streams.score(table, own) @ self._weights
         self._scale.update(table, rewards)
         self._surprises.update(rewards[is_step], table.terminates[is_step])
+        changes = ~np.isclose(own[1:], own[:-1], rtol=1e-3, atol=0)[is_step[1:] & is_step[:-1]]
+        kept = math.exp(-len(changes) / RECENT_STEPS)
+        changed = changes.sum() / max(len(changes), 1)
+        self._counters.reward_changes = _between(changed, self._counters.reward_changes, kept)
         self._cooling.update(table, own)
         self._stuck.update(table, own)
         lengths = self._durations.advance(table, np.ones(len(own)))[table.final_rows]
@@ -295,6 +303,8 @@ class Auto:
         untold = math.exp(-float(self._surprises.count.numpy()) / TELLING_SURPRISES)
         wide = 0.0 if is_pretrained or self._stuck.progress.searched_steps else untold
         least = np.full(self.agent.log_temperatures.shape, LEAST_TEMPERATURE)
+        if self._setup.settings.self_play:
+            share = max(share, settings.self_play_entropy)
         if self._setup.settings.self_play and self._episode_lengths:
             least[1:] = max(LEAST_TEMPERATURE, BLUFFING / np.mean(self._episode_lengths))
         schedule = Schedule(
@@ -304,6 +314,8 @@ class Auto:
             entropy_share=_between(share, WIDE_ENTROPY_SHARE, wide),
             least_temperatures=least,
             pessimism=counters.has_true_ends,
+            # Where the reward changes every few steps, those of later steps are mostly noise.
+            lambd=np.clip(1 - 3 * counters.reward_changes, 0, settings.lambd),
             cloning_weight=math.exp(-self._cloned_steps.numpy() / CLONING_STEPS),
             trusts_demonstrations=untold,
         )
@@ -327,7 +339,9 @@ class Auto:
         if not is_stuck:
             self._searcher_weights = None
             return
-        searcher = self._searcher = self._searcher or self._make_agent(self._setup.copy_policy())
+        searcher = self._searcher = self._searcher or self._make_agent(
+            self._setup.copy_policy(), weight=self._settings.search_reward
+        )
         if self._searcher_weights is None:
             self._start_search(searcher)
         searcher.policy.preprocessor.set_weights(self._setup.policy.preprocessor.get_weights())
@@ -369,12 +383,14 @@ class Auto:
         )
 
     def _bonuses(self, rows: np.ndarray) -> np.ndarray:
-        return self._settings.novelty * self._novelty.bonuses(rows)
+        """Centered, or merely staying alive would be worth more than the critics' bins hold."""
+        bonuses = self._novelty.bonuses(rows)
+        return self._settings.novelty * (bonuses - bonuses.mean())
 
-    def _scaled_rewards(self, batch: Batch) -> tf.Tensor:
+    def _scaled_rewards(self, batch: Batch, *, weight: float) -> tf.Tensor:
         each = self._streams.rewards(batch.transitions, tf.reshape(batch.rewards, [-1]))
         total = tf.reshape(tf.reduce_sum(each * self._weights, axis=1), batch.rewards.shape)
-        return total / self._scale() + batch.novelty
+        return weight * total / self._scale() + batch.novelty
 
     def _extrinsic_weight(self) -> float:
         signals = self._setup.settings.reward_signals

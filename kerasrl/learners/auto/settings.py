@@ -39,8 +39,12 @@ class AutoSettings(ReplaySettings):
     shift_images: bool = True
     deviation: float = attrs.field(default=0.2, validator=positive())
     entropy_share: float = attrs.field(default=0.04, validator=between(0, 1))
+    self_play_entropy: float = attrs.field(default=0.5, validator=between(0, 1))
     noise_hold: int | None = attrs.field(default=None, validator=at_least(1))
-    novelty: float = attrs.field(default=0.5, validator=at_least(0))
+    actor_pull: float = attrs.field(default=0.1, validator=between(0, 1))
+    memory_span: int = attrs.field(default=128, validator=at_least(2))
+    search_reward: float = attrs.field(default=0.2, validator=between(0, 1))
+    novelty: float = attrs.field(default=0.3, validator=at_least(0))
     scored_share: float = attrs.field(default=0.25, validator=between(0, 1))
     lowest_temperature: float = attrs.field(default=0.05, validator=positive())
 

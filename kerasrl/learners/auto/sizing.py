@@ -11,15 +11,15 @@ import keras
 import numpy as np
 
 from kerasrl.data.specs import BehaviorSpec, SensorKind
-from kerasrl.learners.auto.batches import BatchShape
+from kerasrl.learners.auto.batches import BatchShape, largest_shift
 from kerasrl.learners.auto.settings import AutoSettings
 from kerasrl.networks.policy import Policy
 
 LEGS = 4
 """From so many continuous actions, a game is taken for one of bodies with joints."""
 
-EXCHANGE_BUDGET = 160e6
-"""The multiplications that one core does in a typical exchange of 9 ms, with some to spare."""
+EXCHANGE_BUDGET = 280e6
+"""The multiplications that one core does in about 13 ms: a typical exchange of 9 ms, and half more."""
 
 _USUAL_AGENTS, _MOST_AGENTS = 8, 24
 _PER_PIXEL = 100  # multiplications in the convolutions of `simple`, for each value of an image
@@ -30,10 +30,16 @@ _SHORTEST_SEQUENCE = 8
 def sized(settings: AutoSettings, spec: BehaviorSpec) -> AutoSettings:
     """Fills in the hyperparameters that were left to the rules, except `steps_per_update`."""
     has_legs = spec.actions.continuous_size >= LEGS
-    rules = {"critics": 2, "return_steps": 2, "noise_hold": 1} if has_legs else {}
-    rules = {"critics": 1, "return_steps": 3, "noise_hold": 16} | rules
+    # From pictures that are not shifted, the critics learn the luck of later steps by heart.
+    has_fixed_images = any(
+        x.kind is SensorKind.IMAGE and not (settings.shift_images and largest_shift(x))
+        for x in spec.sensors
+    )
     return attrs.evolve(
-        settings, **{k: x for k, x in rules.items() if getattr(settings, k) is None}
+        settings,
+        critics=settings.critics or (2 if has_legs else 1),
+        return_steps=settings.return_steps or (1 if has_fixed_images else 2 if has_legs else 3),
+        noise_hold=settings.noise_hold or (1 if has_legs else 16),
     )
 
 

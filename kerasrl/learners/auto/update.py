@@ -45,6 +45,7 @@ class Schedule(NamedTuple):
     entropy_share: Any  # each branch's target entropy, as a share of the most
     least_temperatures: Any  # [1 + D]
     pessimism: Any  # 1 takes the lowest of the critics' values, and 0 their mean
+    lambd: Any
     cloning_weight: Any
     trusts_demonstrations: Any  # 1 if their rewards are the game's
 
@@ -116,7 +117,7 @@ class ActorCritic:
         with tf.GradientTape(persistent=True) as tape:
             here, after = self._read_window(batch)
             with tape.stop_recording():
-                returns = self._returns(batch, after, now.pessimism)
+                returns = self._returns(batch, after, now)
                 histogram = gaussian_histogram(returns, bins=BINS, limit=VALUE_LIMIT, spread=SPREAD)
 
             # Critics: classify the return of the action that was taken.
@@ -191,16 +192,16 @@ class ActorCritic:
         logits = self.critics(tf.concat([state, continuous], axis=1))
         return _value(_joint(logits, distribution.branches.one_hot(choices)), 1.0)
 
-    def _returns(self, batch: Batch, after: Reading, pessimism: tf.Tensor) -> tf.Tensor:
+    def _returns(self, batch: Batch, after: Reading, now: Schedule) -> tf.Tensor:
         """[N] the rewards, and then the target critics' value of what the policy would do."""
         distribution, continuous, _, choices = self._sample(after)
         logits = self.targets(_inputs(after, continuous), after.team)
-        values = _value(_joint(logits, distribution.branches.one_hot(choices)), pessimism)
+        values = _value(_joint(logits, distribution.branches.one_hot(choices)), now.pessimism)
         rewards, discounts = n_step_rewards(
             self._rewards(batch), batch.valid, batch.terminated, gamma=self._gamma
         )
         values, valid = tf.reshape(values, rewards.shape), batch.valid[:, :, 0]
-        return _flat(lambda_returns(rewards, discounts, values, valid, lambd=self._settings.lambd))
+        return _flat(lambda_returns(rewards, discounts, values, valid, lambd=now.lambd))
 
     def _read_window(self, batch: Batch) -> tuple[Reading, Reading]:
         """The rows that are learned from, and those that each of them leads to."""
@@ -237,7 +238,12 @@ class ActorCritic:
         # Only the critics train the encoders: Yarats et al. 2019, arXiv:1910.01741.
         goals = None if goals is None else tf.stop_gradient(goals)
         features, _ = body.after_encoder(tf.stop_gradient(encoded), goals, memory, length)
-        return tf.concat([encoded, features], axis=1) if body.memory_size else encoded, features
+        if not body.memory_size:
+            return encoded, features
+        # The actor's gradient is the larger by far, and would drown the critics' in the memory
+        # that they share: Ni et al. 2022, arXiv:2110.05038, section 5.2.
+        held, pull = tf.stop_gradient(features), self._settings.actor_pull
+        return tf.concat([encoded, features], axis=1), held + pull * (features - held)
 
     def _sample(self, rows: Reading) -> tuple[ActionDistribution, tf.Tensor, tf.Tensor, tf.Tensor]:
         """The distribution, continuous actions with their log-densities, and [N, D] choices."""
