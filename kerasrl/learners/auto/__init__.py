@@ -64,7 +64,7 @@ STATE = LearnerState(
     # The rewards may be others now.
     of_one_run=(
         *("auto_optimizer/", "temperature_optimizer/", "is_pretrained", "cloned_steps"),
-        *("returns/", "largest_return", "surprise_", "fresh_rows", "novelty/"),
+        *("returns/", "largest_return", "surprise_", "fresh_rows", "novelty/", "recall"),
     ),
     # SAC's have the same name, but are in the units of unscaled rewards.
     of_this_learner=("log_temperatures",),

@@ -409,7 +409,8 @@ class AutoValues:
             setup.policy, settings, lambda batch: batch.rewards, gamma=gamma, clones=False, seed=0
         )
         self._scale = ReturnScale(gamma)
-        self.state = {"critics": self._agent.critics, **self._scale.state}
+        critics = named_variables(self._agent.critics, "critics").items()
+        self.state = {**{k: x for k, x in critics if "/team" not in k}, **self._scale.state}
 
     def __call__(
         self, prepared: Sequence[tf.Tensor], action_masks: tf.Tensor, memory: tf.Tensor

@@ -42,6 +42,7 @@ class AutoSettings(ReplaySettings):
     self_play_entropy: float = attrs.field(default=0.5, validator=between(0, 1))
     noise_hold: int | None = attrs.field(default=None, validator=at_least(1))
     actor_pull: float = attrs.field(default=0.1, validator=between(0, 1))
+    recall_weight: float = attrs.field(default=5.0, validator=at_least(0))
     memory_span: int = attrs.field(default=128, validator=at_least(2))
     search_reward: float = attrs.field(default=0.2, validator=between(0, 1))
     novelty: float = attrs.field(default=0.3, validator=at_least(0))

@@ -28,6 +28,7 @@ from kerasrl.networks.losses import (
     lambda_returns,
     masked_mean,
     n_step_rewards,
+    running_means,
 )
 from kerasrl.networks.policy import Policy
 from kerasrl.networks.variables import State, state_variables
@@ -103,9 +104,12 @@ class ActorCritic:
             "target_critics": self.targets,
             **temperatures,
         }
-        trained = state_variables({"policy": policy, "critics": self.critics})
+        trained: State = {"policy": policy, "critics": self.critics}
+        if policy.memory_size:
+            self._recall = tf.Variable(tf.zeros([policy.memory_size // 2, encoded]))
+            trained, self.state = ({**x, "recall": self._recall} for x in (trained, self.state))
         self.optimizers = [
-            Adam(trained, name="auto_optimizer"),
+            Adam(state_variables(trained), name="auto_optimizer"),
             Adam(state_variables(temperatures), name="temperature_optimizer"),
         ]
 
@@ -153,6 +157,10 @@ class ActorCritic:
                 losses += now.cloning_weight * is_shown * cloning
             actor_loss = masked_mean(losses, valid)
             loss = critic_loss + actor_loss
+            if policy.memory_size:
+                loss += self._settings.recall_weight * masked_mean(
+                    self._forgotten(batch, here), valid
+                )
 
             # Temperatures: fall while the entropy is above its target.
             surplus = tf.stop_gradient(tf.concat(surpluses, axis=1))
@@ -202,6 +210,18 @@ class ActorCritic:
         )
         values, valid = tf.reshape(values, rewards.shape), batch.valid[:, :, 0]
         return _flat(lambda_returns(rewards, discounts, values, valid, lambd=now.lambd))
+
+    def _forgotten(self, batch: Batch, rows: Reading) -> tf.Tensor:
+        """Returns [N] errors in telling, from the memory, the running mean of the episode's inputs.
+
+        A late reward alone is too weak a signal to make an LSTM keep an early cue.
+        """
+        units, width = self._recall.shape
+        inputs = tf.reshape(rows.state[:, :width], [*batch.valid.shape[:2], width])
+        before = tf.matmul(batch.memory[:, :units], self._recall)
+        means = running_means(before, inputs, rate=2 / self._settings.memory_span)
+        told = tf.matmul(rows.state[:, width:], self._recall)
+        return tf.reduce_mean(tf.square(told - tf.stop_gradient(_flat(means))), axis=1)
 
     def _read_window(self, batch: Batch) -> tuple[Reading, Reading]:
         """The rows that are learned from, and those that each of them leads to."""
