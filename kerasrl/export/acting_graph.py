@@ -12,7 +12,7 @@ from kerasrl.export.onnx_file import open_session
 from kerasrl.export.to_onnx import convert_function
 from kerasrl.networks.distributions import ActionDistribution
 from kerasrl.networks.layers import concatenate
-from kerasrl.networks.normalizer import Moments, prepare
+from kerasrl.networks.normalizer import Moments, TailedMoments, prepare
 from kerasrl.networks.policy import Policy
 from kerasrl.networks.variables import named_variables
 
@@ -66,7 +66,7 @@ class ActingGraph:
         }
 
     def normalizer(self) -> dict[str, np.ndarray]:
-        """Returns the other weight inputs: each normalized sensor's mean and deviation."""
+        """Returns the other weight inputs: each normalized sensor's moments."""
         return {
             f"{name}/{field}": value
             for name, normalizer in self._normalizers.items()
@@ -84,8 +84,9 @@ class ActingGraph:
         names = {id(variable): name for name, variable in self._variables.items()}
         state = [(v, inputs[names[id(v.value)]]) for v in policy.variables if id(v.value) in names]
         moments = {
-            index: Moments(*(inputs[f"{name}/{field}"] for field in Moments._fields))
+            index: kind(*(inputs[f"{name}/{field}"] for field in kind._fields))
             for index, name in zip(policy.preprocessor.normalizers, self._normalizers, strict=True)
+            for kind in [Moments if self._normalizers[name].largest is None else TailedMoments]
         }
         # An empty sensor is no input. Should all be empty, the noise still has the batch size.
         noise = inputs.get(

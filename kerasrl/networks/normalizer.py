@@ -11,6 +11,7 @@ from kerasrl.data.specs import SensorKind, SensorSpec
 from kerasrl.networks.layers import constant
 
 CLIP = 5.0
+TAIL = 3.0
 _WIDEST = 0.95 * CLIP  # leaves room for the mean to move
 _ROUNDING = 1e-12
 
@@ -25,14 +26,30 @@ class Moments(NamedTuple):
         return tf.clip_by_value((x - self.mean) / self.deviation, -CLIP, CLIP)
 
 
+class TailedMoments(NamedTuple):
+    """Moments under which a reading beyond CLIP goes on at a lower slope, by up to TAIL."""
+
+    mean: tf.Tensor
+    deviation: tf.Tensor
+    slope: tf.Tensor
+
+    def standardize(self, x: tf.Tensor) -> tf.Tensor:
+        whole = (x - self.mean) / self.deviation
+        clipped = tf.clip_by_value(whole, -CLIP, CLIP)
+        return clipped + tf.clip_by_value((whole - clipped) * self.slope, -TAIL, TAIL)
+
+
+AnyMoments = Moments | TailedMoments
+
+
 class Normalizer(keras.layers.Layer):
     """Standardizes [N, size] by the mean and variance of all the rows that it has been shown.
 
     The statistics are float64: float32 loses the variance of a reading such as 1800 ± 0.5.
 
     Args:
-        fits_range: Widens a deviation until no reading so far is clipped, however rare it was. One
-            that has never varied is only centered, so it keeps its size when it first does.
+        fits_range: Squeezes outliers instead of clipping them, so that all readings so far stay
+            distinct. One that has never varied is only centered, so it keeps its size when it does.
 
     Attributes:
         missed: For each reading, how many of the `count` rows came before the scene had it.
@@ -72,26 +89,34 @@ class Normalizer(keras.layers.Layer):
             largest = self.largest.numpy()
             self.largest.value.assign(np.where(largest < 0, largest, np.maximum(largest, furthest)))
 
-    def moments(self) -> Moments:
+    def widen(self) -> None:
+        """Raises the variances until no reading so far is an outlier. Needs `fits_range`."""
+        assert self.largest is not None
+        needed = np.square(self.largest.numpy().clip(min=0) / _WIDEST)
+        self.variance.value.assign(np.maximum(self.variance.numpy(), needed))
+
+    def moments(self) -> AnyMoments:
         # The 1 / count makes a fresh normalizer the identity, and keeps a constant input finite.
         count = tf.maximum(tf.cast(self.count - self.missed, tf.float64), 1.0)
         deviation = tf.sqrt(tf.convert_to_tensor(self.variance) + 1 / count)
-        if self.largest is not None:
-            is_constant = self.variance <= tf.square(_ROUNDING * self.mean)
-            deviation = tf.maximum(deviation, self.largest / _WIDEST)
-            deviation = tf.maximum(deviation, tf.cast(is_constant, tf.float64))
-        return Moments(tf.cast(self.mean, tf.float32), tf.cast(deviation, tf.float32))
+        if self.largest is None:
+            return Moments(tf.cast(self.mean, tf.float32), tf.cast(deviation, tf.float32))
+        is_constant = self.variance <= tf.square(_ROUNDING * self.mean)
+        deviation = tf.maximum(deviation, tf.cast(is_constant, tf.float64))
+        slope = TAIL / tf.maximum(self.largest / deviation - CLIP, TAIL)
+        slope *= tf.cast(self.largest > 0, tf.float64)
+        return TailedMoments(*(tf.cast(x, tf.float32) for x in (self.mean, deviation, slope)))
 
-    def read_moments(self) -> Moments:
+    def read_moments(self) -> AnyMoments:
         """Returns `moments()` in NumPy, which is far quicker outside a graph."""
-        count = np.maximum(self.count.numpy() - self.missed.numpy(), 1)
-        deviation = np.sqrt(self.variance.numpy() + 1 / count)
-        if self.largest is not None:
-            is_constant = self.variance.numpy() <= np.square(_ROUNDING * self.mean.numpy())
-            deviation = np.maximum(
-                np.maximum(deviation, self.largest.numpy() / _WIDEST), is_constant
-            )
-        return Moments(self.mean.numpy().astype(np.float32), deviation.astype(np.float32))
+        mean, variance = self.mean.numpy(), self.variance.numpy()
+        deviation = np.sqrt(variance + 1 / np.maximum(self.count.numpy() - self.missed.numpy(), 1))
+        if self.largest is None:
+            return Moments(mean.astype(np.float32), deviation.astype(np.float32))
+        largest = self.largest.numpy()
+        deviation = np.maximum(deviation, variance <= np.square(_ROUNDING * mean))
+        slope = (largest > 0) * TAIL / np.maximum(largest / deviation - CLIP, TAIL)
+        return TailedMoments(*(x.astype(np.float32) for x in (mean, deviation, slope)))
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
         return self.moments().standardize(x)
@@ -130,14 +155,16 @@ class Preprocessor(keras.layers.Layer):
         for index, normalizer in self.normalizers.items():
             normalizer.update(observations[index])
 
-    def moments(self) -> dict[int, Moments]:
+    def moments(self) -> dict[int, AnyMoments]:
         return {index: normalizer.moments() for index, normalizer in self.normalizers.items()}
 
     def call(self, observations: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         return prepare(observations, self.moments())
 
 
-def prepare(observations: Sequence[tf.Tensor], moments: Mapping[int, Moments]) -> list[tf.Tensor]:
+def prepare(
+    observations: Sequence[tf.Tensor], moments: Mapping[int, AnyMoments]
+) -> list[tf.Tensor]:
     """Preprocesses observations, given the moments of the sensors that are standardized."""
     prepared = []
     for index, observation in enumerate(observations):

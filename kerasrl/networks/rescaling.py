@@ -31,6 +31,8 @@ def update_keeping_outputs(policy: Policy, sensor: int, rows: np.ndarray) -> Non
     normalizer = policy.preprocessor.normalizers[sensor]
     before = normalizer.read_moments()
     normalizer.update(rows)
+    if normalizer.largest is not None:
+        normalizer.widen()
     after = normalizer.read_moments()
 
     for layer, inputs in _readers(policy, sensor):
@@ -57,8 +59,8 @@ def _readers(policy: Policy, sensor: int) -> list[tuple[Dense, slice]]:
 def with_old_clipping(values: Arrays, policy: Policy) -> Arrays:
     """Returns `values` with the normalizers set to go on clipping the readings that have varied.
 
-    A tempered policy's normalizer widens for an outlier, which shrinks every ordinary reading. The
-    weights of another kind of policy expect the outlier clipped, and the others as they were.
+    A tempered policy's normalizer lets outliers go past the clip, and the weights of another kind
+    of policy have never seen such inputs.
     """
     clipping = {}
     for name in values if policy.head.kind == "tempered" else ():

@@ -70,5 +70,14 @@ def test_with_fits_range_rare_readings_stay_distinct_and_a_constant_one_keeps_it
 
     found = normalizer(np.float32([[2, 7], [3, 9]]))
 
-    np.testing.assert_allclose(found, [[4.75 * 2 / 3, 0], [4.75, 2]], atol=1e-3)
+    # The deviation is √(0.0013 + 1 / 10,000), so 2 and 3 lie 53.4 and 80.2 of them away.
+    np.testing.assert_allclose(found, [[5 + 3 * 48.4 / 75.2, 0], [8, 2]], atol=1e-2)
     np.testing.assert_allclose(normalizer.read_moments(), normalizer.moments(), rtol=1e-6)
+
+
+def test_with_fits_range_an_outlier_does_not_shrink_the_ordinary_readings():
+    normalizer, rows = Normalizer(1, fits_range=True), np.tile([[-1.0], [1.0]], (50_000, 1))
+    rows[0] = 30
+    normalizer.update(rows)
+
+    np.testing.assert_allclose(normalizer(np.float32([[1], [30]])), [[1], [8]], atol=1e-2)

@@ -11,6 +11,7 @@ from kerasrl.data.batches import Transitions, take_observations
 from kerasrl.data.replay import Replay
 from kerasrl.data.specs import BehaviorSpec, SensorKind, SensorSpec
 
+_RECENT_ROWS = 20_000
 _PIXELS_PER_SHIFT = 21  # 4 pixels at 84 × 84, as in DrQ
 _SMALLEST_CAMERA = 42  # pixels on a side
 
@@ -55,13 +56,14 @@ class WindowSampler:
         demonstrations: Replay | None,
         rng: np.random.Generator,
         *,
+        recent_share: float,
         shifts_images: bool,
         needs_transitions: bool,
     ) -> None:
         self._spec, self._rng = spec, rng
         self._replay, self._demonstrations = replay, demonstrations
         self._shifts = [largest_shift(sensor) * shifts_images for sensor in spec.sensors]
-        self._needs_transitions = needs_transitions
+        self._recent_share, self._needs_transitions = recent_share, needs_transitions
 
     def draw(
         self,
@@ -88,8 +90,13 @@ class WindowSampler:
     ) -> Batch:
         size, length, stride, width = layout
         rng, rows, actions = self._rng, replay.rows, self._spec.actions
-        starts = replay.draw_starts(rng, count * size, length=length, newest=newest)
-        windows = replay.windows(starts.reshape(count, size), length * stride)
+        recent = round(self._recent_share * size) if newest else 0
+        starts = [
+            replay.draw_starts(rng, count * n, length=length, newest=span).reshape(count, n)
+            for n, span in [(size - recent, newest), (recent, min(newest or 0, _RECENT_ROWS))]
+            if n
+        ]
+        windows = replay.windows(np.hstack(starts), length * stride)
         steps, next_rows, valid = (x.reshape(count, size, length, stride) for x in windows)
         acted = steps[..., 0]
         seen = np.concatenate([acted[..., :1], next_rows[..., -1]], axis=-1)

@@ -196,7 +196,7 @@ class Novelty:
         columns = zip(table.rows.observations, self._picks, strict=True)
         readings = np.hstack([x.reshape(count, -1)[:, picks] for x, picks in columns])
         self._moments.update(readings)
-        mean, deviation = self._moments.read_moments()
+        mean, deviation = self._moments.read_moments()[:2]
         projected = np.clip((readings - mean) / deviation, -5, 5) @ self._planes + self._offsets
         cells = (np.floor(projected).astype(np.int64) @ self._multipliers % _CELLS).tolist()
         firsts = np.zeros(count, np.int16)

@@ -116,6 +116,7 @@ class Auto:
             self.replay,
             shown,
             setup.rng,
+            recent_share=settings.recent_share,
             shifts_images=settings.shift_images and policy.settings.vis_encode_type != "grid",
             needs_transitions=bool(streams.signals),
         )

@@ -36,6 +36,7 @@ class AutoSettings(ReplaySettings):
     tau: float = attrs.field(default=0.02, validator=between(0, 1))
     return_steps: int | None = attrs.field(default=None, validator=at_least(1))
     lambd: float = attrs.field(default=0.9, validator=between(0, 1))
+    recent_share: float = attrs.field(default=0.5, validator=between(0, 1))
     shift_images: bool = True
     deviation: float = attrs.field(default=0.2, validator=positive())
     entropy_share: float = attrs.field(default=0.04, validator=between(0, 1))

@@ -26,7 +26,7 @@ from kerasrl.learners.rewards.streams import RewardStreams
 from kerasrl.networks.adam import FINAL_BETA, FINAL_EPSILON, FINAL_LEARNING_RATE, Adam, scheduled
 from kerasrl.networks.compiled import Metrics, StoppedWhileCompiling
 from kerasrl.networks.losses import approximate_kl, clipped_policy_loss, is_clipped, masked_mean
-from kerasrl.networks.normalizer import Moments, prepare
+from kerasrl.networks.normalizer import AnyMoments, prepare
 from kerasrl.networks.variables import named_variables
 
 if TYPE_CHECKING:
@@ -207,7 +207,7 @@ class PPO:
         }
 
     def _deferred_step(
-        self, batch: DeferredBatch, constants: tuple[Annealed, tuple[Moments, ...]]
+        self, batch: DeferredBatch, constants: tuple[Annealed, tuple[AnyMoments, ...]]
     ) -> Metrics:
         """Trains the critic and the reward models on one of the actor's minibatches."""
         schedule, moments = constants
