@@ -235,21 +235,23 @@ class Replay:
     ) -> np.ndarray:
         """Draws [count] usable steps to begin windows at. Raises ValueError if there are none.
 
-        A step with none before it stands in for the windows that would begin earlier, and is drawn
-        `length` times as often. So windows cover all steps equally, except for the few after such
-        a step: the one that comes t < `length` steps later gets 1 + t / `length` of a share.
+        Windows of `length` lie end to end from each chunk's start, so they cover all steps equally,
+        and an episode's first window needs no stored memory, which goes stale.
 
         Args:
             newest: Draw from only so many of the newest rows, if a usable step is among them.
         """
-        span = self._span(newest)
+        span, sizes = self._span(newest), self._columns["chunk_sizes"]
+        if length == 1:
+            return self._draw(rng, count, 1, lambda rows: np.ones(len(rows), bool), span)
 
-        def chance(rows: np.ndarray) -> np.ndarray:
-            if length == 1:
-                return np.ones(len(rows), bool)
-            return np.where(self._is_first(rows, span), 1.0, 1 / length)
+        def pieces(rows: np.ndarray) -> np.ndarray:
+            return np.asarray(-(-sizes[rows] // length))
 
-        return self._draw(rng, count, length, chance, span)
+        most = -(-self.length // length)
+        chunks = self._draw(rng, count, length, lambda rows: pieces(rows) / most, span)
+        starts = (chunks + length * rng.integers(pieces(chunks).clip(min=1))) % self.size
+        return np.where(self._is_usable(starts), starts, chunks)
 
     def windows(self, starts: np.ndarray, length: int, *, crosses_segments: bool = True) -> Windows:
         """Returns the `length` steps from each of `starts`, as far as its episode is known.
