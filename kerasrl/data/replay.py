@@ -306,12 +306,6 @@ class Replay:
         """Tells whether the rows at these distances from `rows` are still in the ring."""
         return self.ring.ages(rows) - distances < self.size
 
-    def _is_first(self, rows: np.ndarray, span: int) -> np.ndarray:
-        """Tells which rows have no usable step before them among the `span` newest."""
-        distances = self._columns["back_links"][rows] - 1
-        is_recent = self.ring.ages(rows) - distances < span
-        return ~(is_recent & self._is_usable((rows + distances) % self.size))
-
     def _find_first_usable(self) -> None:
         is_usable = self._is_usable(self.ring.places(self.ring.start, self.ring.end))
         self._first_usable = self.ring.start + int(np.append(is_usable, True).argmax())

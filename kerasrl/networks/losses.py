@@ -215,14 +215,6 @@ def lambda_returns(
     return returns
 
 
-def running_means(before: tf.Tensor, inputs: tf.Tensor, *, rate: float) -> tf.Tensor:
-    """Returns m = m + rate · (x − m) after each of `inputs` [B, T, F], from m = `before` [B, F]."""
-    times = tf.range(inputs.shape[1], dtype=tf.float32)[:, tf.newaxis]
-    ages = times - tf.transpose(times)
-    weights = tf.where(ages >= 0, rate * (1 - rate) ** tf.abs(ages), 0.0)
-    return (1 - rate) ** (times + 1) * before[:, tf.newaxis] + tf.matmul(weights, inputs)
-
-
 def cloning_loss(
     continuous: tf.Tensor,
     choice_log_probs: tf.Tensor,

@@ -11,7 +11,7 @@ from kerasrl.rollout.requests import Exploration, Weights
 
 
 class Explorer:
-    """Plays for a team under `TeamOrders.explorer`. Each agent's state lies in its slot.
+    """Plays for a team under `TeamRequest.explorer`. Each agent's state lies in its slot.
 
     An exploring agent keeps its noise for k decisions, with P(k) ∝ 1 / k². Each single action is
     drawn as before, but the agent gets somewhere before it turns: Dabney et al. 2020,

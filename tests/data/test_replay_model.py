@@ -192,24 +192,17 @@ def test_a_replay_behaves_as_the_plain_model(shape, rounds):
         model.check()
 
 
-@pytest.mark.parametrize("newest", [None, 25])
-def test_windows_cover_the_steps_evenly_but_for_those_just_after_a_beginning(newest):
-    model = Model((45, 1))
-    for end in "horizon", "truncated", "horizon", "horizon", "terminated", "horizon":
-        model.add([(0, 4, end, 0), (1, 3, "horizon", 0), (2, 1, "terminated", 0)], False, None)
-    model.revise(30, True)
-    depths = {}  # How many steps that may be drawn lead up to each one.
-    for row in filter(model.is_usable, model.held[-(newest or 99) :]):
-        depths[model.next_step(row)] = depths.setdefault(row, 0) + 1
-    del depths[None]
-    replay = model.replay
+@pytest.mark.parametrize("length", [2, 4])
+def test_windows_lie_end_to_end_from_an_episodes_start_and_cover_its_steps_evenly(length):
+    replay = new_replay(99, 4)
+    ends = [(4, "horizon", 0, 0, 0), (1, "terminated", 1, 0, 0), (3, "terminated", 0, 0, 4)]
+    replay.add(make_table([Segment(*end) for end in ends]))  # in the rows 0-4, 5-6 and 7-10
 
-    starts = replay.draw_starts(np.random.default_rng(0), 60_000, length=4, newest=newest)
+    starts = replay.draw_starts(np.random.default_rng(0), 30_000, length=length)
 
-    windows = replay.windows(starts, 4)
+    assert set(starts.tolist()) == ({0, 5, 7} if length == 4 else {0, 2, 5, 7, 9})
+    windows = replay.windows(starts, length)
     counts = collections.Counter(windows.rows[windows.valid].tolist())
-    shares = {model.places[row]: 4 + t if t < 4 else 4 for row, t in depths.items()}
-    assert counts.keys() == shares.keys()
-    # Each is drawn 3,000 times or more, so its count has a deviation below 2 %.
-    each = [counts[place] / share for place, share in shares.items()]
-    np.testing.assert_allclose(each, np.mean(each), rtol=0.07)
+    assert counts.keys() == {0, 1, 2, 3, 5, 7, 8, 9}
+    # Each is drawn 6,000 times or more, so its count has a deviation below 1.3 %.
+    np.testing.assert_allclose(list(counts.values()), np.mean(list(counts.values())), rtol=0.05)

@@ -1,7 +1,4 @@
-"""Declares `trainer_type: auto`, without importing TensorFlow. `update.py` has the gradient step.
-
-This file declares it, and imports no TensorFlow. `update.py` has the gradient step.
-"""
+"""Declares `trainer_type: auto`, without importing TensorFlow. `update.py` has the gradient step."""
 
 from typing import TYPE_CHECKING
 
@@ -64,7 +61,7 @@ STATE = LearnerState(
     # The rewards may be others now.
     of_one_run=(
         *("auto_optimizer/", "temperature_optimizer/", "is_pretrained", "cloned_steps"),
-        *("returns/", "largest_return", "surprise_", "fresh_rows", "novelty/", "recall"),
+        *("returns/", "largest_return", "surprise_", "fresh_rows", "novelty/"),
     ),
     # SAC's have the same name, but are in the units of unscaled rewards.
     of_this_learner=("log_temperatures",),

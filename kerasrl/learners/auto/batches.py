@@ -11,13 +11,13 @@ from kerasrl.data.batches import Transitions, take_observations
 from kerasrl.data.replay import Replay
 from kerasrl.data.specs import BehaviorSpec, SensorKind, SensorSpec
 
-_RECENT_ROWS = 20_000
+_RECENT_ROWS = 20_000  # from which `recent_share` of each minibatch comes
 _PIXELS_PER_SHIFT = 21  # 4 pixels at 84 × 84, as in DrQ
 _SMALLEST_CAMERA = 42  # pixels on a side
 
 
 class BatchShape(NamedTuple):
-    """A minibatch is B windows of L strides, and a stride is n steps."""
+    """The shape of a minibatch: B windows of L strides, each of n steps."""
 
     windows: int
     strides: int
@@ -26,7 +26,7 @@ class BatchShape(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """The networks see a window's L + 1 ends of strides, and learn from the first L."""
+    """A minibatch. Networks see a window's L + 1 ends of strides, and learn from the first L."""
 
     observations: tuple[Any, ...]  # per sensor [B, L + 1, *shape]
     action_masks: Any  # [B, L + 1, C] float32
@@ -68,14 +68,14 @@ class WindowSampler:
     def draw(
         self,
         count: int,
-        layout: BatchShape,
+        shape: BatchShape,
         newest: int,
         novelty: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> Batch:
-        """`count` minibatches from the `newest` rows. `novelty` gives the bonus of each row."""
+        """Draws `count` minibatches from the `newest` rows. `novelty` gives each row's bonus."""
         if not self._demonstrations:
-            return self._gather(self._replay, count, layout, newest, novelty)
-        half = layout._replace(windows=max(1, layout.windows // 2))
+            return self._gather(self._replay, count, shape, newest, novelty)
+        half = shape._replace(windows=max(1, shape.windows // 2))
         played = self._gather(self._replay, count, half, newest, novelty)
         shown = self._gather(self._demonstrations, count, half, None, None)
         return tf.nest.map_structure(lambda *x: np.concatenate(x, axis=1), played, shown)
@@ -84,11 +84,11 @@ class WindowSampler:
         self,
         replay: Replay,
         count: int,
-        layout: BatchShape,
+        shape: BatchShape,
         newest: int | None,
         novelty: Callable[[np.ndarray], np.ndarray] | None,
     ) -> Batch:
-        size, length, stride, width = layout
+        size, length, stride, width = shape
         rng, rows, actions = self._rng, replay.rows, self._spec.actions
         recent = round(self._recent_share * size) if newest else 0
         starts = [
@@ -138,7 +138,7 @@ def shift_images(images: np.ndarray, most: int, rng: np.random.Generator) -> np.
 
 
 def largest_shift(sensor: SensorSpec) -> int:
-    """Returns how far a sensor's images may move. In a grid or a tiny picture, a pixel is a place."""
+    """Returns how far a sensor's images may move. In a grid or tiny picture, they may not."""
     is_camera = sensor.kind is SensorKind.IMAGE and "grid" not in sensor.name.lower()
     side = min(sensor.shape[:2])
     return side // _PIXELS_PER_SHIFT if is_camera and side >= _SMALLEST_CAMERA else 0

@@ -1,4 +1,4 @@
-"""The critics of `auto`, as distributions over bins, and the scale on which returns fit the bins."""
+"""The critics of `auto`, as distributions over bins, and the scale that fits returns to them."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,6 +14,10 @@ from kerasrl.networks.layers import Seeds, constant, he
 from kerasrl.networks.normalizer import Normalizer
 from kerasrl.networks.variables import State
 
+LARGEST_RETURN = 5.0
+HORIZONS_PER_ESTIMATE = 4.0
+"""So much play goes into an estimate of value, lest one short episode set the scale for good."""
+_WINDOWS = 1024
 _TEAM_UNITS = 32
 
 
@@ -25,8 +29,9 @@ class Team(NamedTuple):
 
 
 class CategoricalCritics(keras.Model):
-    """Every layer is normalized, which keeps values in check for actions that were never taken.
+    """An ensemble of action values, each a distribution over bins.
 
+    Every layer is normalized, which keeps values in check for actions that were never taken.
     The members' weights are stacked, so that one product serves them all. The logits of a joint
     action are the state's plus those of each branch's choice, so the cost grows with the sum of
     the branches and not with their product.
@@ -79,7 +84,7 @@ class CategoricalCritics(keras.Model):
         self.built = True
 
     def call(self, inputs: tf.Tensor, team: Team | None = None) -> tuple[tf.Tensor, tf.Tensor]:
-        """For [N, inputs]: the state's logits [E, N, bins], and each choice's [E, N, C, bins]."""
+        """Returns the state's logits [E, N, bins], and each choice's [E, N, C, bins]."""
         x = tf.broadcast_to(inputs, [self._shape[0], *inputs.shape])
         for index, (kernel, bias, gain) in enumerate(self._hidden):
             if index == 0 and self._goal_columns:
@@ -94,17 +99,11 @@ class CategoricalCritics(keras.Model):
         return logits[:, :, 0], logits[:, :, 1:]
 
     def _pool(self, team: Team) -> tf.Tensor:
-        """[E, N, units], a sum over teammates: Zaheer et al. 2017, arXiv:1703.06114."""
+        """Returns [E, N, units], a sum over teammates: Zaheer et al. 2017, arXiv:1703.06114."""
         rows, width = team.is_there.shape
         each = tf.nn.relu(tf.matmul(team.encoded, self._teammate_kernel) + self._teammate_bias)
         each = tf.reshape(each, [-1, rows, width, _TEAM_UNITS])
         return tf.reduce_sum(each * team.is_there[:, :, tf.newaxis], axis=2)
-
-
-LARGEST_RETURN = 5.0
-HORIZONS_PER_ESTIMATE = 4.0
-"""So much play goes into an estimate of value, lest one short episode set the scale for good."""
-_WINDOWS = 1024
 
 
 class ReturnScale:

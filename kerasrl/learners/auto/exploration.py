@@ -14,6 +14,17 @@ from kerasrl.data.trajectories import Trajectories
 from kerasrl.networks.normalizer import Normalizer
 from kerasrl.networks.variables import State
 
+CHECK_STEPS = 3000
+EARNING_SHARE = 0.2  # of the episodes
+_JUDGED_EPISODES = 20
+FLAT_SHARE = 0.9  # of the steps have the same reward
+PATIENCE = 4  # checks without a new best
+FREE_STEPS, SEARCH_SHARE = 60_000, 0.3
+"""A game that is solved can look stuck, so a long search gets only a share of the steps."""
+
+_PROJECTIONS, _CELLS = 7, 2**15 - 1
+_MOST_READINGS = 1024
+_OPEN_EPISODES = 4096
 _ROUNDING = 1e-5
 _COOLING_STEPS = 2500  # halve the temperature
 _EPISODES, _FEWEST_EPISODES, _CLEAR_MARGIN = 40, 6, 2.5  # the margin is in standard errors
@@ -82,25 +93,12 @@ class Cooling:
             self.temperature = max(self._lowest, cooled)
 
     def _lead_of_exploring(self) -> float:
-        """Welch's t. It is 1, which changes nothing, while a warmer model has yet to be tried."""
+        """Returns Welch's t, or 1, which changes nothing, while a warmer model is yet untried."""
         if min(len(self._shipped), len(self._explored)) < _FEWEST_EPISODES:
             return float(len(self._explored) == _EPISODES)
         ours, theirs = np.array(self._shipped), np.array(self._explored)
         error = math.sqrt(ours.var(ddof=1) / len(ours) + theirs.var(ddof=1) / len(theirs))
         return float(theirs.mean() - ours.mean()) / (error + _ROUNDING * abs(ours.mean()) + 1e-20)
-
-
-CHECK_STEPS = 3000
-EARNING_SHARE = 0.2  # of the episodes
-_JUDGED_EPISODES = 20
-FLAT_SHARE = 0.9  # of the steps have the same reward
-PATIENCE = 4  # checks without a new best
-FREE_STEPS, SEARCH_SHARE = 60_000, 0.3
-"""A game that is solved can look stuck, so a long search gets only a share of the steps."""
-
-_PROJECTIONS, _CELLS = 7, 2**15 - 1
-_MOST_READINGS = 1024
-_OPEN_EPISODES = 4096
 
 
 @attrs.define
@@ -115,7 +113,7 @@ class SearchProgress:
 
 
 class StuckDetector:
-    """A policy is stuck if it earns nothing, and its rewards are flat or have stopped rising.
+    """Tells when a policy earns nothing, and its rewards are flat or have stopped rising.
 
     An episode earns if its rewards add up to a gain, or if it ends and so escapes a steady cost.
     """
@@ -220,7 +218,7 @@ class Novelty:
         self._cells[places] = firsts
 
     def bonuses(self, rows: np.ndarray) -> np.ndarray:
-        """The bonus of each of these steps of the replay, by today's counts."""
+        """Returns the bonus of each of these steps of the replay, by today's counts."""
         by_cell = np.append(np.float32(0), np.maximum(self._counts.numpy(), 1) ** -0.5)
         return by_cell[self._cells.take(rows, mode="clip") * (rows < len(self._cells))]
 

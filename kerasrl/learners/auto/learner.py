@@ -4,7 +4,7 @@ import functools
 import logging
 import math
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -41,7 +41,7 @@ logger = logging.getLogger(__name__)
 
 STEPS_PER_ROUND = 128
 """Learning overlaps play, so the policy that acts is this many steps behind."""
-MEMORY_SHARE = 0.25
+RAM_SHARE = 0.25
 LEAST_ROWS = 10_000
 """So many of the newest rows are drawn from, even if some are of an earlier lesson."""
 
@@ -59,13 +59,14 @@ HEAD_START, PRETRAINED_STEPS = 1000, 30_000
 RELEARNING_UPDATES = 500
 """Due at once when the replay's rewards have been rewritten."""
 RECENT_STEPS = 1000
-LAYOUT_STEPS = 5000
+"""The span over which `reward_changes` is averaged."""
+RESHAPING_STEPS = 5000
 """Another length of sequence takes another compilation, so it is chosen only this often."""
 
 
 @attrs.define
 class _Counters:
-    """Saved as they are."""
+    """What a checkpoint holds of the run so far, beside the variables."""
 
     task_began: int = 0  # the step at which the present lesson or game began
     agents: int = 0  # the most that have decided in one exchange
@@ -93,7 +94,7 @@ class Auto:
         self._scale, self._surprises = ReturnScale(gamma), Surprises(gamma)
         self._stuck, self._novelty = StuckDetector(gamma), Novelty(policy.spec.sensors)
         self._cooling = Cooling(settings.lowest_temperature)
-        self._feed = ReplayFeed(setup, streams, 1, ram_share=MEMORY_SHARE)
+        self._feed = ReplayFeed(setup, streams, 1, ram_share=RAM_SHARE)
         self.replay = self._feed.replay
         self._ledger = TeamLedger()
         self._counters = _Counters()
@@ -122,12 +123,12 @@ class Auto:
         )
         if policy.body.memory and not setup.is_pretrained:
             policy.body.memory.spread_time_scales(settings.memory_span)
-        self.agent = self._make_agent(policy, weight=1.0)
+        self.agent = self._make_agent(policy)
         self._searcher: ActorCritic | None = None
         self._searcher_weights: Weights | None = None
         self._loops: dict[tuple[ActorCritic, BatchShape], MinibatchLoop] = {}
-        self._layout = sizing.layout_for(settings, policy, (), 0)
-        self._step = self._layout_step = 0
+        self._shape = sizing.batch_shape(settings, policy, (), 0)
+        self._step = self._shape_step = 0
         self.optimizers = [*self.agent.optimizers, *(x.optimizer for x in streams.signals.values())]
 
     def exploration(self, step: int) -> float:
@@ -199,23 +200,8 @@ class Auto:
         self._feed.drop_stale_steps(change)
         if change.rewards_changed:
             self._scale.start_anew(self.replay, self._extrinsic_weight(), self._setup.rng)
-        if change.is_reversal:  # Trained networks would stand still, and find no new reward.
-            logger.info("'%s' learns anew, since what used to pay does not.", self._setup.name)
-            policy = self._setup.policy
-            blank = Policy(
-                policy.spec, policy.settings, head=policy.head.kind, seed=self._setup.next_seed()
-            )
-            blank.preprocessor.set_weights(policy.preprocessor.get_weights())
-            ours, theirs = (
-                state_variables({"": x.policy, **x.state}) | x.optimizers[0].variables()
-                for x in (self.agent, self._make_agent(blank))
-            )
-            for name, variable in ours.items():
-                variable.assign(theirs[name])
-            for variable in self._surprises.sums, self._surprises.count, self._is_pretrained:
-                variable.assign(tf.zeros_like(variable))
-            self._cooling = Cooling(self._settings.lowest_temperature)
-            self.updates += 1
+        if change.is_reversal:
+            self._start_again()
         if change.relabel and not change.dynamics_changed:
             self._feed.ratio.unspent += RELEARNING_UPDATES * self._feed.ratio.steps_per_update
 
@@ -255,7 +241,25 @@ class Auto:
         self._stuck.progress = SearchProgress(**counters["progress"])
         self._cooling.temperature = counters["temperature"]
 
-    def _make_agent(self, policy: Policy, *, weight: float) -> ActorCritic:
+    def _start_again(self) -> None:
+        """Resets the networks. Trained ones would stand still under reversed rewards."""
+        logger.info("'%s' learns anew, since what used to pay does not.", self._setup.name)
+        policy, seed = self._setup.policy, self._setup.next_seed()
+        blank = Policy(policy.spec, policy.settings, head=policy.head.kind, seed=seed)
+        blank.preprocessor.set_weights(policy.preprocessor.get_weights())
+        if blank.body.memory:
+            blank.body.memory.spread_time_scales(self._settings.memory_span)
+        fresh = self._make_agent(blank)
+        self.agent.copy_from(fresh)
+        for name, slot in self.agent.optimizers[0].variables().items():
+            slot.assign(fresh.optimizers[0].variables()[name])
+        for variable in self._surprises.sums, self._surprises.count, self._is_pretrained:
+            variable.assign(tf.zeros_like(variable))
+        self._cooling = Cooling(self._settings.lowest_temperature)
+        self.updates += 1  # So that the workers get the new weights.
+
+    def _make_agent(self, policy: Policy, *, weight: float = 1.0) -> ActorCritic:
+        """Makes an actor-critic that is paid `weight` times the rewards, plus any novelty."""
         return ActorCritic(
             policy,
             self._settings,
@@ -281,15 +285,15 @@ class Auto:
         self._episode_lengths.extend(lengths[segments.terminated | segments.truncated])
 
     def _plan(self) -> None:
-        """Chooses the minibatches' layout, and the ratio of steps to updates."""
+        """Chooses the minibatches' shape, and the ratio of steps to updates."""
         policy, counters, settings = self._setup.policy, self._counters, self._settings
-        if not self._loops or self._step >= 2 * self._layout_step + LAYOUT_STEPS:
-            self._layout_step = self._step
-            self._layout = sizing.layout_for(settings, policy, self._episode_lengths, 0)
-        self._layout = self._layout._replace(teammates=counters.teammates)
+        if not self._loops or self._step >= 2 * self._shape_step + RESHAPING_STEPS:
+            self._shape_step = self._step
+            self._shape = sizing.batch_shape(settings, policy, self._episode_lengths, 0)
+        self._shape = self._shape._replace(teammates=counters.teammates)
         models = [signal.model for signal in self._streams.signals.values()]
         ratio = settings.steps_per_update or sizing.steps_per_update(
-            policy, self.agent.critics, models, self._layout, counters.agents
+            policy, self.agent.critics, models, self._shape, counters.agents
         )
         self._feed.ratio.steps_per_update = Fraction(str(ratio))
 
@@ -325,8 +329,10 @@ class Auto:
     def _temper(self, schedule: Schedule) -> None:
         """Sets the exported model's temperatures. Choices stay as warm as self-play needs them."""
         cooling = self._cooling
-        if self._stuck.progress.is_stuck or not schedule.actor_learns:
+        if self._stuck.progress.is_stuck:
             cooling.temperature = 1.0
+        elif not schedule.actor_learns:  # It plays as in the run that it came from.
+            cooling.temperature = float(self._setup.policy.head.temperatures.numpy()[0])
         needed = schedule.least_temperatures / np.exp(self.agent.log_temperatures.numpy())
         needed = needed[1:].max(initial=0) if self._setup.settings.self_play else 0
         choices = np.clip(needed, cooling.temperature, 1)
@@ -358,37 +364,35 @@ class Auto:
         self._searcher_weights = Weights({k: x.numpy() for k, x in weights.items()}, self.updates)
 
     def _start_search(self, searcher: ActorCritic) -> None:
-        """The searcher starts as a copy. A policy from another run loses its trust."""
+        """Copies the policy into the searcher. A policy from another run then counts as new."""
         logger.debug("'%s' earns nothing new, so it searches.", self._setup.name)
-        ours, theirs = (state_variables({"": x.policy, **x.state}) for x in (self.agent, searcher))
-        for name, variable in theirs.items():
-            variable.assign(ours[name])
+        searcher.copy_from(self.agent)
         if self._is_pretrained.numpy():
             self._is_pretrained.assign(0.0)
             self._counters.task_began = self._step
 
     def _loop(self, agent: ActorCritic) -> MinibatchLoop:
-        if (key := (agent, self._layout)) not in self._loops:
+        if (key := (agent, self._shape)) not in self._loops:
             self._loops[key] = self._setup.compile(
                 agent.gradient_step, max_block=BLOCK, allow_xla=self._streams.prefers_xla
             )
         return self._loops[key]
 
-    def _draw(self, novelty: Any, part: slice) -> Batch:
-        """From the present lesson and, in self-play, from as far back as the league reaches."""
+    def _draw(self, novelty: Callable[[np.ndarray], np.ndarray] | None, part: slice) -> Batch:
+        """Draws minibatches from the present lesson, or as far back as self-play's window goes."""
         rows = int(self._fresh_rows.numpy())
         if self_play := self._setup.settings.self_play:
             rows = min(rows, self_play.save_steps * self_play.window)
         return self._sampler.draw(
-            part.stop - part.start, self._layout, max(rows, LEAST_ROWS), novelty
+            part.stop - part.start, self._shape, max(rows, LEAST_ROWS), novelty
         )
 
     def _bonuses(self, rows: np.ndarray) -> np.ndarray:
-        """Centered, or merely staying alive would be worth more than the critics' bins hold."""
+        """Returns centered bonuses. Uncentered, mere survival would overflow the critics' bins."""
         bonuses = self._novelty.bonuses(rows)
         return self._settings.novelty * (bonuses - bonuses.mean())
 
-    def _scaled_rewards(self, batch: Batch, *, weight: float) -> tf.Tensor:
+    def _scaled_rewards(self, batch: Batch, *, weight: float = 1.0) -> tf.Tensor:
         each = self._streams.rewards(batch.transitions, tf.reshape(batch.rewards, [-1]))
         total = tf.reshape(tf.reduce_sum(each * self._weights, axis=1), batch.rewards.shape)
         return weight * total / self._scale() + batch.novelty

@@ -1,7 +1,7 @@
 """The hyperparameters of `auto`, and its time scale.
 
-Such a configuration is written for PPO, which needs about twenty times the steps. Its `max_steps`
-is left alone, since a hard game may need them all.
+A copied configuration is written for PPO, which needs about twenty times the steps. Its
+`max_steps` is left alone, since a hard game may need them all.
 """
 
 from collections.abc import Iterator
@@ -18,12 +18,27 @@ from kerasrl.settings.behaviors import (
 from kerasrl.settings.fields import at_least, between, positive, typed
 from kerasrl.settings.switching import Timing
 
+SPEEDUP = 20
+SHORTEST_RUN = 100_000
+"""A configuration for fewer steps is on this time scale already."""
+SUMMARY_FREQ = 5000
+KEPT_CHECKPOINTS = 20
+"""Enough to keep the early ones, which are the weaker opponents of `compare --opponents`."""
+
+# Below these, snapshots hardly differ, a change of team cuts most episodes short, and evaluations
+# take longer than training.
+_SHORTEST_INTERVALS = {
+    "self_play.save_steps": 4000,
+    "self_play.team_change": 20_000,
+    "self_play.swap_steps": 1000,
+    "evaluation.interval": 10_000,
+}
 _SMALL_REPLAY = 50_000
 
 
 @attrs.frozen(kw_only=True, field_transformer=typed)
 class AutoSettings(ReplaySettings):
-    """`auto`, which is meant to be run with these defaults. `sizing.py` decides those of None."""
+    """The hyperparameters of `auto`, which needs none set. `sizing.py` decides those of None."""
 
     buffer_size: int = attrs.field(default=1_000_000, validator=at_least(1))
     learning_rate: float = attrs.field(default=1e-3, validator=at_least(0))
@@ -43,7 +58,6 @@ class AutoSettings(ReplaySettings):
     self_play_entropy: float = attrs.field(default=0.5, validator=between(0, 1))
     noise_hold: int | None = attrs.field(default=None, validator=at_least(1))
     actor_pull: float = attrs.field(default=0.1, validator=between(0, 1))
-    recall_weight: float = attrs.field(default=5.0, validator=at_least(0))
     memory_span: int = attrs.field(default=128, validator=at_least(2))
     search_reward: float = attrs.field(default=0.2, validator=between(0, 1))
     novelty: float = attrs.field(default=0.3, validator=at_least(0))
@@ -52,7 +66,7 @@ class AutoSettings(ReplaySettings):
 
 
 def demonstration_settings(settings: BehaviorSettings) -> CloningSettings | GAILSettings | None:
-    """The section that names the recordings which are half of each minibatch."""
+    """Returns the section that names the recordings which are half of each minibatch."""
     gail = settings.reward_signals.get("gail")
     return settings.behavioral_cloning or (gail if isinstance(gail, GAILSettings) else None)
 
@@ -67,23 +81,6 @@ def doubts(behavior: BehaviorSettings) -> Iterator[Doubt]:
             f"is {given.buffer_size}, so auto forgets every older step. If these hyperparameters "
             "were written for another trainer, remove them all: auto needs none.",
         )
-
-
-SPEEDUP = 20
-SHORTEST_RUN = 100_000
-"""A configuration for fewer steps is on this time scale already."""
-SUMMARY_FREQ = 5000
-KEPT_CHECKPOINTS = 20
-"""Enough to keep the early ones, which are the weaker opponents of `compare --opponents`."""
-
-# Below these, snapshots hardly differ, a change of team cuts most episodes short, and evaluations
-# take longer than training.
-_SHORTEST_INTERVALS = {
-    "self_play.save_steps": 4000,
-    "self_play.team_change": 20_000,
-    "self_play.swap_steps": 1000,
-    "evaluation.interval": 10_000,
-}
 
 
 def checkpoint_interval(max_steps: int) -> int:

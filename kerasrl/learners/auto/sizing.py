@@ -16,10 +16,10 @@ from kerasrl.learners.auto.settings import AutoSettings
 from kerasrl.networks.policy import Policy
 
 LEGS = 4
-"""From so many continuous actions, a game is taken for one of bodies with joints."""
+"""With this many continuous actions or more, an agent is taken for a body with joints."""
 
 EXCHANGE_BUDGET = 280e6
-"""The multiplications that one core does in about 13 ms: a typical exchange of 9 ms, and half more."""
+"""The multiplications that one core does in a typical exchange of 9 ms, and half as many again."""
 
 _USUAL_AGENTS, _MOST_AGENTS = 8, 24
 _PER_PIXEL = 100  # multiplications in the convolutions of `simple`, for each value of an image
@@ -43,10 +43,10 @@ def sized(settings: AutoSettings, spec: BehaviorSpec) -> AutoSettings:
     )
 
 
-def layout_for(
+def batch_shape(
     settings: AutoSettings, policy: Policy, episode_lengths: Sequence[int], teammates: int
 ) -> BatchShape:
-    """Single strides of n steps or, with memory, sequences that hold most episodes whole."""
+    """Returns single strides of n steps or, with memory, sequences as long as most episodes."""
     assert settings.return_steps
     if not policy.settings.memory:
         return BatchShape(settings.batch_size, 1, settings.return_steps, teammates)
@@ -63,10 +63,10 @@ def steps_per_update(
     policy: Policy,
     critics: keras.Model,
     reward_models: Iterable[keras.Model],
-    layout: BatchShape,
+    shape: BatchShape,
     agents: int,
 ) -> int:
-    """So many that the updates keep up with a game of that many agents, at a typical pace."""
+    """Returns the ratio at which updates keep up with so many agents, at a typical pace."""
     actions = policy.spec.actions
     images = (x.shape for x in policy.spec.sensors if x.kind is SensorKind.IMAGE)
     convolved = _PER_PIXEL * sum(map(math.prod, images))
@@ -76,8 +76,8 @@ def steps_per_update(
 
     # A pass with gradients counts as three, and the next state takes one more.
     per_row = 4 * (size(policy) + convolved) + (6 if actions.continuous_size else 4) * size(critics)
-    per_row += 2 * layout.teammates * convolved
-    per_row += layout.steps * sum(size(model) + 2 * convolved for model in reward_models)
+    per_row += 2 * shape.teammates * convolved
+    per_row += shape.steps * sum(size(model) + 2 * convolved for model in reward_models)
     per_step = EXCHANGE_BUDGET / np.clip(agents, _USUAL_AGENTS, _MOST_AGENTS)
     fewest = 2 if actions.continuous_size >= LEGS else 4
-    return max(fewest, round(layout.windows * layout.strides * per_row / per_step))
+    return max(fewest, round(shape.windows * shape.strides * per_row / per_step))

@@ -28,7 +28,6 @@ from kerasrl.networks.losses import (
     lambda_returns,
     masked_mean,
     n_step_rewards,
-    running_means,
 )
 from kerasrl.networks.policy import Policy
 from kerasrl.networks.variables import State, state_variables
@@ -46,13 +45,13 @@ class Schedule(NamedTuple):
     entropy_share: Any  # each branch's target entropy, as a share of the most
     least_temperatures: Any  # [1 + D]
     pessimism: Any  # 1 takes the lowest of the critics' values, and 0 their mean
-    lambd: Any
+    lambd: Any  # of the λ-returns along a sequence
     cloning_weight: Any
     trusts_demonstrations: Any  # 1 if their rewards are the game's
 
 
-class Reading(NamedTuple):
-    """What the networks make of N rows."""
+class Encoded(NamedTuple):
+    """N rows, encoded for the critics and the head."""
 
     state: tf.Tensor  # the critics' input
     features: tf.Tensor  # the head's
@@ -104,12 +103,9 @@ class ActorCritic:
             "target_critics": self.targets,
             **temperatures,
         }
-        trained: State = {"policy": policy, "critics": self.critics}
-        if policy.memory_size:
-            self._recall = tf.Variable(tf.zeros([policy.memory_size // 2, encoded]))
-            trained, self.state = ({**x, "recall": self._recall} for x in (trained, self.state))
+        trained = state_variables({"policy": policy, "critics": self.critics})
         self.optimizers = [
-            Adam(state_variables(trained), name="auto_optimizer"),
+            Adam(trained, name="auto_optimizer"),
             Adam(state_variables(temperatures), name="temperature_optimizer"),
         ]
 
@@ -157,10 +153,6 @@ class ActorCritic:
                 losses += now.cloning_weight * is_shown * cloning
             actor_loss = masked_mean(losses, valid)
             loss = critic_loss + actor_loss
-            if policy.memory_size:
-                loss += self._settings.recall_weight * masked_mean(
-                    self._forgotten(batch, here), valid
-                )
 
             # Temperatures: fall while the entropy is above its target.
             surplus = tf.stop_gradient(tf.concat(surpluses, axis=1))
@@ -188,10 +180,16 @@ class ActorCritic:
             metrics["Policy/Discrete Entropy Coeff"] = tf.reduce_mean(temperatures[1:])
         return metrics
 
+    def copy_from(self, other: "ActorCritic") -> None:
+        """Takes another's weights and temperatures, but not its optimizers' slots."""
+        ours, theirs = (state_variables({"": x.policy, **x.state}) for x in (self, other))
+        for name, variable in ours.items():
+            variable.assign(theirs[name])
+
     def likeliest_values(
         self, prepared: Sequence[tf.Tensor], action_masks: tf.Tensor, memory: tf.Tensor
     ) -> tf.Tensor:
-        """[N] the lowest critic's value of the likeliest action, without teammates."""
+        """Returns [N] the lowest critic's value of the likeliest action, without teammates."""
         state, features = self._encode(prepared, memory, 1)
         distribution = self.policy.head(features, action_masks)
         zeros = tf.zeros([len(state), self.policy.spec.actions.continuous_size])
@@ -200,8 +198,8 @@ class ActorCritic:
         logits = self.critics(tf.concat([state, continuous], axis=1))
         return _value(_joint(logits, distribution.branches.one_hot(choices)), 1.0)
 
-    def _returns(self, batch: Batch, after: Reading, now: Schedule) -> tf.Tensor:
-        """[N] the rewards, and then the target critics' value of what the policy would do."""
+    def _returns(self, batch: Batch, after: Encoded, now: Schedule) -> tf.Tensor:
+        """Returns [N] targets: the rewards, then the target critics' value of the policy."""
         distribution, continuous, _, choices = self._sample(after)
         logits = self.targets(_inputs(after, continuous), after.team)
         values = _value(_joint(logits, distribution.branches.one_hot(choices)), now.pessimism)
@@ -211,27 +209,15 @@ class ActorCritic:
         values, valid = tf.reshape(values, rewards.shape), batch.valid[:, :, 0]
         return _flat(lambda_returns(rewards, discounts, values, valid, lambd=now.lambd))
 
-    def _forgotten(self, batch: Batch, rows: Reading) -> tf.Tensor:
-        """Returns [N] errors in telling, from the memory, the running mean of the episode's inputs.
-
-        A late reward alone is too weak a signal to make an LSTM keep an early cue.
-        """
-        units, width = self._recall.shape
-        inputs = tf.reshape(rows.state[:, :width], [*batch.valid.shape[:2], width])
-        before = tf.matmul(batch.memory[:, :units], self._recall)
-        means = running_means(before, inputs, rate=2 / self._settings.memory_span)
-        told = tf.matmul(rows.state[:, width:], self._recall)
-        return tf.reduce_mean(tf.square(told - tf.stop_gradient(_flat(means))), axis=1)
-
-    def _read_window(self, batch: Batch) -> tuple[Reading, Reading]:
-        """The rows that are learned from, and those that each of them leads to."""
+    def _read_window(self, batch: Batch) -> tuple[Encoded, Encoded]:
+        """Encodes the rows that are learned from, and those that each of them leads to."""
         policy, length = self.policy, batch.valid.shape[1]
 
         def encode(part: slice, steps: int) -> tuple[tf.Tensor, tf.Tensor]:
             observations = [_flat(x[:, part]) for x in batch.observations]
             return self._encode(policy.preprocessor(observations), batch.memory, steps)
 
-        def read(part: slice, encoded: Sequence[tf.Tensor]) -> Reading:
+        def read(part: slice, encoded: Sequence[tf.Tensor]) -> Encoded:
             team = None
             if batch.teammates:
                 observations, is_there = batch.teammates
@@ -239,20 +225,20 @@ class ActorCritic:
                 others = tf.stop_gradient(policy.body.encoder(prepared))
                 team = Team(others, _flat(is_there[:, part]))
             masks, noise = _flat(batch.action_masks[:, part]), _flat(batch.noise[:, part])
-            return Reading(encoded[0], encoded[1], masks, noise, team)
+            return Encoded(encoded[0], encoded[1], masks, noise, team)
 
         first, second = slice(length), slice(1, None)
         if policy.memory_size:  # One pass through time serves both.
             whole = encode(slice(None), length + 1)
-            whole = [tf.reshape(x, [-1, length + 1, x.shape[1]]) for x in whole]
-            here, after = ([_flat(x[:, part]) for x in whole] for part in (first, second))
+            by_time = [tf.reshape(x, [-1, length + 1, x.shape[1]]) for x in whole]
+            here, after = ([_flat(x[:, part]) for x in by_time] for part in (first, second))
             return read(first, here), read(second, after)
         return read(first, encode(first, 1)), read(second, encode(second, 1))
 
     def _encode(
         self, prepared: Sequence[tf.Tensor], memory: tf.Tensor, length: int
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """The critics' state and the head's features."""
+        """Returns the critics' state and the head's features."""
         body = self.policy.body
         encoded, goals = body.encoder.encode_with_goals(prepared)
         # Only the critics train the encoders: Yarats et al. 2019, arXiv:1910.01741.
@@ -265,8 +251,8 @@ class ActorCritic:
         held, pull = tf.stop_gradient(features), self._settings.actor_pull
         return tf.concat([encoded, features], axis=1), held + pull * (features - held)
 
-    def _sample(self, rows: Reading) -> tuple[ActionDistribution, tf.Tensor, tf.Tensor, tf.Tensor]:
-        """The distribution, continuous actions with their log-densities, and [N, D] choices."""
+    def _sample(self, rows: Encoded) -> tuple[ActionDistribution, tf.Tensor, tf.Tensor, tf.Tensor]:
+        """Returns the distribution, continuous actions, their log-densities, and choices."""
         distribution = self.policy.head(rows.features, rows.action_masks, tempered=False)
         size = self.policy.spec.actions.continuous_size
         continuous, log_probs = distribution.sample_continuous(rows.noise[:, :size])
@@ -275,7 +261,7 @@ class ActorCritic:
         choices = distribution.branches.quantile(distribution.choice_logits, quantiles)
         return distribution, continuous, log_probs, choices
 
-    def _rate_actions(self, rows: Reading, actions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def _rate_actions(self, rows: Encoded, actions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         frozen = [(weight, tf.stop_gradient(weight.value)) for weight in self.critics.weights]
         rows = rows._replace(state=tf.stop_gradient(rows.state))
         with keras.StatelessScope(frozen):
@@ -287,14 +273,14 @@ def _flat(x: tf.Tensor) -> tf.Tensor:
     return tf.reshape(x, [x.shape[0] * x.shape[1], *x.shape[2:]])
 
 
-def _inputs(rows: Reading, actions: tf.Tensor) -> tf.Tensor:
-    """The critics see an action as the game does, clipped, but its gradient passes through."""
+def _inputs(rows: Encoded, actions: tf.Tensor) -> tf.Tensor:
+    """Joins state and action. The action is clipped as in the game, but keeps its gradient."""
     clipped = actions + tf.stop_gradient(tf.clip_by_value(actions, -1.0, 1.0) - actions)
     return tf.concat([rows.state, clipped], axis=1)
 
 
 def _goal_columns(policy: Policy) -> list[int]:
-    """The critics depend on the goal whenever the actor does."""
+    """Returns where the goal lies in the critics' input, if the actor is conditioned on it."""
     body, sensors = policy.body, policy.spec.sensors
     parts = [part for index, part in body.encoder.columns.items() if sensors[index].is_goal]
     columns = [column for part in parts for column in range(part.start, part.stop)]
@@ -302,7 +288,7 @@ def _goal_columns(policy: Policy) -> list[int]:
 
 
 def _joint(logits: tuple[tf.Tensor, tf.Tensor], chosen: tf.Tensor) -> tf.Tensor:
-    """[E, N, bins] logits of the joint action whose choices are marked in [N, C]."""
+    """Returns [E, N, bins] logits of the joint action whose choices are marked in [N, C]."""
     state_logits, choice_logits = logits
     return state_logits + tf.reduce_sum(choice_logits * chosen[:, :, tf.newaxis], axis=2)
 
@@ -310,14 +296,14 @@ def _joint(logits: tuple[tf.Tensor, tf.Tensor], chosen: tf.Tensor) -> tf.Tensor:
 def _with_each_choice(
     joint: tf.Tensor, choice_logits: tf.Tensor, choices: tf.Tensor, branches: Branches
 ) -> tf.Tensor:
-    """[E, N, C, bins] logits of the action [N, D], with each choice in turn for its branch's."""
+    """Returns [E, N, C, bins] logits of the action [N, D], with each choice swapped in."""
     columns = tf.broadcast_to(branches.spread(branches.columns(choices)), choice_logits.shape[:3])
     replaced = tf.gather(choice_logits, columns, batch_dims=2)
     return joint[:, :, tf.newaxis] - replaced + choice_logits
 
 
 def _value(logits: tf.Tensor, pessimism: tf.Tensor | float) -> tf.Tensor:
-    """Between the critics' mean and their lowest (Fujimoto et al. 2018, arXiv:1802.09477)."""
+    """Blends the critics' mean with their lowest (Fujimoto et al. 2018, arXiv:1802.09477)."""
     values = expected_value(logits, limit=VALUE_LIMIT)
     mean = tf.reduce_mean(values, axis=0)
     return mean + pessimism * (tf.reduce_min(values, axis=0) - mean)

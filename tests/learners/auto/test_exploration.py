@@ -90,3 +90,16 @@ def test_the_model_cools_unless_exploring_does_better(has_blind_spot, expected):
         seen.append(cooling.temperature)
 
     assert expected[0] <= min(seen[150:]) <= max(seen[150:]) <= expected[1]
+
+
+def test_it_is_not_stuck_while_whole_episodes_earn_though_most_have_yet_to_end():
+    won, rewards = episodes(4, 50, "terminated", each=-0.001, last=1)
+    slow, costs = episodes(CHECK_STEPS // 100, 100, "horizon", each=-0.001)
+    slow.segments.episodes[:] = 100 + np.arange(len(slow.segments))
+    detector = StuckDetector(0.99)
+
+    detector.update(won, rewards)
+    detector.update(slow, costs)
+
+    assert detector.progress.steps > CHECK_STEPS
+    assert not detector.progress.is_stuck

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from kerasrl.data.specs import ActionSpec, BehaviorSpec
 from kerasrl.export.acting_graph import ActingGraph
-from kerasrl.learners.auto.learner import _with_each_choice
+from kerasrl.learners.auto.update import _with_each_choice
 from kerasrl.networks.compiled import MinibatchLoop
 from kerasrl.networks.distributions import Branches
 from tests.data.tables import make_table

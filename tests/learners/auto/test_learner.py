@@ -182,6 +182,27 @@ def test_schedules_go_by_the_steps_played(steps_per_update):
     assert bench.learner._schedule().learning_rate == pytest.approx(1e-3 / 2)
 
 
+@pytest.mark.parametrize(("period", "expected"), [(1, 0), (6, 0.5), (200, 0.9)])
+def test_returns_reach_further_the_less_often_the_reward_changes(period, expected):
+    table = make_table([Segment(12_000)], SPEC)
+    table.rows.rewards[:], table.rows.group_rewards[:] = np.arange(12_001) // period % 2, 0
+
+    schedule = warming_up(auto(steps=1), table).learner._schedule()
+
+    assert schedule.lambd == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_new_memory_keeps_a_cue_for_thirty_steps():
+    memory = {"memory": {"memory_size": 32, "sequence_length": 32}}
+    lstm = Bench(auto(memory, steps=1), SPEC).learner.agent.policy.body.memory
+    lstm.recurrent_kernel.assign(0 * lstm.recurrent_kernel)
+
+    _, after = lstm(tf.zeros([30, 16]), tf.ones([1, 32]), length=30)
+
+    # The first cell loses a half at each step, and the last one part in 128.
+    np.testing.assert_allclose(after.numpy()[-1, [16, 31]], [0.5**30, (127 / 128) ** 30], atol=1e-4)
+
+
 @pytest.mark.parametrize("can_relabel", [True, False])
 def test_after_an_edit_old_steps_get_their_new_rewards_or_are_dropped(can_relabel):
     old, new = (make_table([Segment(1, "terminated")] * 8, SPEC) for _ in "ab")
@@ -233,7 +254,7 @@ class Wage(keras.Model):
 
 
 def test_a_signal_with_a_shorter_horizon_keeps_its_worth():
-    wage = {"import_path": "tests.learners.test_auto:Wage", "gamma": 0.9, "strength": 2.0}
+    wage = {"import_path": "tests.learners.auto.test_learner:Wage", "gamma": 0.9, "strength": 2.0}
     signals = {"reward_signals": {"extrinsic": {"gamma": 0.99}, "wage": wage}}
     table = make_table([Segment(1, "truncated")], SPEC)
     table.rows.rewards[:], table.rows.group_rewards[:] = [1, 0], 0
