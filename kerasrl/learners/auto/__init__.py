@@ -1,4 +1,4 @@
-"""Declares `trainer_type: auto`, without importing TensorFlow. `update.py` has the gradient step."""
+"""Declares `trainer_type: auto`, without importing TensorFlow. The update is in `update.py`."""
 
 from typing import TYPE_CHECKING
 

@@ -17,6 +17,8 @@ from kerasrl.networks.policy import Policy
 
 LEGS = 4
 """With this many continuous actions or more, an agent is taken for a body with joints."""
+MANY_JOINTS = 6
+"""A body with this many falls over under held noise, and long returns blur each joint's part."""
 
 EXCHANGE_BUDGET = 280e6
 """The multiplications that one core does in a typical exchange of 9 ms, and half as many again."""
@@ -29,7 +31,8 @@ _SHORTEST_SEQUENCE = 8
 
 def sized(settings: AutoSettings, spec: BehaviorSpec) -> AutoSettings:
     """Fills in the hyperparameters that were left to the rules, except `steps_per_update`."""
-    has_legs = spec.actions.continuous_size >= LEGS
+    joints = spec.actions.continuous_size
+    has_legs, has_many = joints >= LEGS, joints >= MANY_JOINTS
     # From pictures that are not shifted, the critics learn the luck of later steps by heart.
     has_fixed_images = any(
         x.kind is SensorKind.IMAGE and not (settings.shift_images and largest_shift(x))
@@ -38,8 +41,8 @@ def sized(settings: AutoSettings, spec: BehaviorSpec) -> AutoSettings:
     return attrs.evolve(
         settings,
         critics=settings.critics or (2 if has_legs else 1),
-        return_steps=settings.return_steps or (1 if has_fixed_images else 2 if has_legs else 3),
-        noise_hold=settings.noise_hold or (1 if has_legs else 16),
+        return_steps=settings.return_steps or (1 if has_fixed_images else 2 if has_many else 3),
+        noise_hold=settings.noise_hold or (1 if has_many else 8 if has_legs else 16),
     )
 
 
