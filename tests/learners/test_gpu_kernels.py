@@ -12,6 +12,7 @@ from kerasrl.learners.protocol import LearnerSetup
 from kerasrl.learners.rewards.gail import DeviceColumn
 from kerasrl.networks.compiled import BulkFunction, MinibatchLoop
 from kerasrl.networks.variables import prefers_xla
+from kerasrl.system.plugins import trust
 from tests.data.tables import Segment, make_table
 from tests.learners.bench import MEMORY, behavior, make_setup
 from tests.learners.kernels import GPU, XLA_ON_GPU, has_gpu_kernels, operations, without_kernel
@@ -121,6 +122,7 @@ def test_on_a_gpu_a_cameras_update_is_one_that_xla_compiles(trace_update):
 @pytest.mark.usefixtures("with_gpu")
 def test_a_users_encoder_trains_without_xla_on_a_gpu_too():
     encoders = {"image": "tests.networks.examples:convolutional"}
+    trust(*encoders.values())
     assert not prefers_xla((CAMERA,), behavior("ppo", {"encoders": encoders}).network_settings)
 
 
