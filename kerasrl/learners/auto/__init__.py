@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def _suits(game: GameFacts) -> bool:
-    return game.is_unity and game.has_only_vectors and not (game.has_rivals or game.has_groups)
+    return game.is_unity and game.has_only_vectors and not game.has_rivals
 
 
 PROPOSAL = Proposal(
