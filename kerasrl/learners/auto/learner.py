@@ -58,6 +58,8 @@ HEAD_START, PRETRAINED_STEPS = 1000, 30_000
 """A trained actor waits for this many of the critics' updates, and counts as this far along."""
 RELEARNING_UPDATES = 500
 """Due at once when the replay's rewards have been rewritten."""
+SCALE_JUMP, MOST_LAG = 1.5, 3.0
+"""The critics follow a smaller rise of the returns' scale by themselves."""
 RECENT_STEPS = 1000
 """The span over which `reward_changes` is averaged."""
 RESHAPING_STEPS = 5000
@@ -72,6 +74,7 @@ class _Counters:
     agents: int = 0  # the most that have decided in one exchange
     teammates: int = 0
     has_true_ends: bool = False
+    scale_lag: float = 0.0  # the log of how far the returns' scale is ahead of the target critics
     reward_changes: float = 0.0  # the share of recent steps that paid otherwise than the one before
 
 
@@ -182,6 +185,7 @@ class Auto:
             feed.ratio.spend(done)
             self._temper(schedule)
             self.updates += done
+            self._counters.scale_lag *= (1 - self._settings.tau / 2) ** done
             self._setup.report(metrics)
             self._search(done, schedule)
             feed.train_reward_models()
@@ -199,6 +203,7 @@ class Auto:
             return
         self._feed.drop_stale_steps(change)
         if change.rewards_changed:
+            self._counters.scale_lag = 0.0
             self._scale.start_anew(self.replay, self._extrinsic_weight(), self._setup.rng)
         if change.is_reversal:
             self._start_again()
@@ -273,7 +278,11 @@ class Auto:
         """Moves the running statistics by new experience."""
         own, is_step, segments = _game_rewards(table), table.is_step, table.segments
         rewards = self._streams.score(table, own) @ self._weights
+        before = float(self._scale())
         self._scale.update(table, rewards)
+        # Left in the old units, going on would look far better than any prize that ends an episode.
+        if self.updates and (growth := float(self._scale()) / before) > SCALE_JUMP:
+            self._counters.scale_lag = min(self._counters.scale_lag + math.log(growth), MOST_LAG)
         self._surprises.update(rewards[is_step], table.terminates[is_step])
         changes = ~np.isclose(own[1:], own[:-1], rtol=1e-3, atol=0)[is_step[1:] & is_step[:-1]]
         kept = math.exp(-len(changes) / RECENT_STEPS)
@@ -321,6 +330,7 @@ class Auto:
             pessimism=counters.has_true_ends,
             # Where the reward changes every few steps, those of later steps are mostly noise.
             lambd=np.clip(1 - 3 * counters.reward_changes, 0, settings.lambd),
+            value_share=math.exp(-counters.scale_lag),
             cloning_weight=math.exp(-self._cloned_steps.numpy() / CLONING_STEPS),
             trusts_demonstrations=untold,
         )

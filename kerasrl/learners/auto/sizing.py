@@ -52,7 +52,10 @@ def batch_shape(
     """Returns single strides of n steps or, with memory, sequences as long as most episodes."""
     assert settings.return_steps
     if not policy.settings.memory:
-        return BatchShape(settings.batch_size, 1, settings.return_steps, teammates)
+        # Images cost by the row, and twice the updates of half the size learn more.
+        has_images = any(sensor.kind is SensorKind.IMAGE for sensor in policy.spec.sensors)
+        divisor = 2 if has_images and not settings.steps_per_update else 1
+        return BatchShape(-(-settings.batch_size // divisor), 1, settings.return_steps, teammates)
     length = policy.settings.memory.sequence_length
     if len(episode_lengths):
         usual = max(np.quantile(episode_lengths, 0.7), _SHORTEST_SEQUENCE)

@@ -46,6 +46,7 @@ class Schedule(NamedTuple):
     least_temperatures: Any  # [1 + D]
     pessimism: Any  # 1 takes the lowest of the critics' values, and 0 their mean
     lambd: Any  # of the λ-returns along a sequence
+    value_share: Any  # turns the target critics' values into today's units
     cloning_weight: Any
     trusts_demonstrations: Any  # 1 if their rewards are the game's
 
@@ -206,7 +207,7 @@ class ActorCritic:
         rewards, discounts = n_step_rewards(
             self._rewards(batch), batch.valid, batch.terminated, gamma=self._gamma
         )
-        values, valid = tf.reshape(values, rewards.shape), batch.valid[:, :, 0]
+        values, valid = now.value_share * tf.reshape(values, rewards.shape), batch.valid[:, :, 0]
         return _flat(lambda_returns(rewards, discounts, values, valid, lambd=now.lambd))
 
     def _read_window(self, batch: Batch) -> tuple[Encoded, Encoded]:

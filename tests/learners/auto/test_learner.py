@@ -203,6 +203,18 @@ def test_a_new_memory_keeps_a_cue_for_thirty_steps():
     np.testing.assert_allclose(after.numpy()[-1, [16, 31]], [0.5**30, (127 / 128) ** 30], atol=1e-4)
 
 
+def test_when_a_far_larger_prize_appears_the_old_values_shrink_with_the_scale():
+    small, large = (make_table([Segment(1, "terminated")] * n, SPEC) for n in (1000, 1))
+    for table, prize in (small, 1.0), (large, 10.0):
+        table.rows.rewards[:], table.rows.group_rewards[:] = prize * table.is_step, 0
+    bench = warming_up(auto(steps=1), small)
+    bench.learner.updates = 1
+
+    bench.learn(large)
+
+    assert bench.learner._schedule().value_share == pytest.approx(0.1)
+
+
 @pytest.mark.parametrize("can_relabel", [True, False])
 def test_after_an_edit_old_steps_get_their_new_rewards_or_are_dropped(can_relabel):
     old, new = (make_table([Segment(1, "terminated")] * 8, SPEC) for _ in "ab")
