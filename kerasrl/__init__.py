@@ -1,6 +1,6 @@
 """A reinforcement- and imitation-learning trainer on TensorFlow and Keras.
 
-The names here are the public ones; docs/api.md describes them. Most are imported on first use,
+The names here are the public ones; docs/python.md describes them. Most are imported on first use,
 since every worker process imports this package and must not load TensorFlow.
 """
 

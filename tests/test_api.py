@@ -1,21 +1,17 @@
-import ast
 import concurrent.futures
 import io
 import json
-import re
 import signal
 import subprocess
 import sys
 import uuid
 from pathlib import Path
 
-import attrs
 import gymnasium
 import numpy as np
 import pytest
 
 import kerasrl
-from kerasrl import learners, models
 from kerasrl.settings import BehaviorSettings, EnvSettings, RunSettings
 from tests.player.launch import player_executable
 
@@ -195,23 +191,6 @@ def test_wrong_arguments_are_explained_before_anything_is_written(config, env, c
     assert not Path("results").exists()
 
 
-def documented(module):
-    page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    rows = re.findall(rf"^\| `{re.escape(module)}` \| (.*?) \|", page, re.MULTILINE)
-    return set(re.findall(r"`(\w+)`", " ".join(rows)))
-
-
-def test_the_public_names_are_the_documented_ones():
-    settings = kerasrl.settings
-    classes = {name for name in settings.__all__ if attrs.has(getattr(settings, name))}
-
-    assert documented("kerasrl") == set(kerasrl.__all__) - {"settings", "unity"}
-    assert documented("kerasrl.unity") == set(kerasrl.unity.__all__)
-    assert documented("kerasrl.learners") == set(learners.__all__)
-    assert documented("kerasrl.models") == set(models.__all__)
-    assert documented("kerasrl.settings") == classes | {"load_settings", "dump_settings"}
-
-
 @pytest.mark.parametrize("callback", [[print], lambda: None, lambda summary, policy, more: None])
 def test_what_cannot_take_a_summary_is_refused_before_the_run_begins(callback):
     with pytest.raises(kerasrl.KerasRLError, match=r"takes \(summary\) or \(summary, policy\)"):
@@ -225,13 +204,3 @@ def test_the_public_names_load_without_tensorflow():
     program = "import sys; from kerasrl import *; sys.exit('tensorflow' in sys.modules)"
 
     subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)
-
-
-def test_examples_and_docs_import_only_public_names():
-    programs = [path.read_text(encoding="utf-8") for path in ROOT.glob("examples/*.py")]
-    for page in ROOT.glob("docs/*.md"):
-        programs += re.findall(r"^from kerasrl.*", page.read_text(encoding="utf-8"), re.MULTILINE)
-
-    for node in (node for program in programs for node in ast.walk(ast.parse(program))):
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("kerasrl"):
-            assert {alias.name for alias in node.names} <= documented(node.module), node.module

@@ -1,4 +1,4 @@
-# For agents that observe numbers or rays. It needs far fewer steps than PPO, and no tuning.
+# auto needs no tuning. docs/choosing-a-trainer.md says where it wins, and how to add memory.
 #   kerasrl-train config/unity/auto.yaml --run-id first      (then press Play in the Editor)
 behaviors:
   MyBehavior:                   # the Behavior Name in the agent's Behavior Parameters

@@ -1,1 +1,1 @@
-"""The parts of scripts/benchmark.py. docs/performance.md describes the method."""
+"""The parts of scripts/benchmark.py. docs/dev/figures.md describes the method."""

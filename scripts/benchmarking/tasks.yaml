@@ -138,7 +138,7 @@ more:
     steps: 40000
     last_lesson: 16
 
-# The shipped configurations of PPO and SAC, for docs/scores.md.
+# The shipped configurations of PPO and SAC, for docs/dev/figures.md.
 gym:
   CartPole-ppo: &shipped
     config: config/gym/CartPole.yaml

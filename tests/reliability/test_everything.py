@@ -43,8 +43,8 @@ def test_a_new_process_restores_every_variable_and_counter(monkeypatch):
 
 def assert_tags_are_as_documented():
     """Here, since no other run is worth its cost for showing them all."""
-    page = (ROOT / "docs" / "results.md").read_text(encoding="utf-8")
-    table = page.partition("## TensorBoard")[2].partition("\n## ")[0]
+    page = (ROOT / "docs" / "judging-and-shipping.md").read_text(encoding="utf-8")
+    table = page.partition("### TensorBoard")[2].partition("\n#")[0]
     documented = {
         tag: re.sub("⟨S⟩|<parameter>", r"\\w+", tag) + "(_hist)?"
         for tag in re.findall(r"`([\w-]+/[^`]+|Hyperparameters)`", table)
@@ -53,8 +53,10 @@ def assert_tags_are_as_documented():
     unexplained = {x for x in written if not any(re.fullmatch(p, x) for p in documented.values())}
     unseen = {t for t, p in documented.items() if not any(re.fullmatch(p, x) for x in written)}
     assert unexplained == {"Losses/Novelty Loss"}  # The plug-in's own.
-    # This run has continuous actions and no evaluations, and nothing goes wrong in it.
+    # This run has continuous actions, no evaluations and no `auto`, and nothing goes wrong in it.
     assert {tag for tag in unseen if "Discrete" not in tag and "Evaluation/" not in tag} == {
         "Losses/Skipped Steps",
         "Info/<key>",
+        "Environment/Exploring Reward",
+        *("Policy/Scaled Value", "Policy/Temperature", "Policy/Searching"),
     }

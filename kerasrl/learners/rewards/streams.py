@@ -282,7 +282,7 @@ def _build_users_model(
     if not isinstance(model, keras.layers.Layer) or not methods:
         raise ConfigError(
             f"reward_signals: {name!r} must be a keras.Model with the methods rewards(batch) and "
-            "training_loss(batch, seed). docs/api.md has an example."
+            "training_loss(batch, seed). docs/python.md has an example."
         )
     count = 2
     observations = tuple(tf.zeros([count, *sensor.shape]) for sensor in spec.sensors)

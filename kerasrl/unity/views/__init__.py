@@ -26,7 +26,7 @@ def parallel_env(
             it idles until `reset`, which is due when every agent has finished.
         **options: `env_args`, `base_port`, `worker_id`, `seed`, `no_graphics`, `num_areas`,
             `timeout_wait`, `bind`, `image_order`, `log_dir`, `engine_settings`,
-            `environment_parameters` and `side_channels`. See docs/unity.md.
+            `environment_parameters` and `side_channels`. See docs/environments.md.
     """
     if importlib.util.find_spec("pettingzoo") is None:
         raise ConfigError("parallel_env needs PettingZoo. Run: pip install pettingzoo")
