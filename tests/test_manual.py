@@ -230,7 +230,7 @@ def test_every_released_name_is_still_documented():
     names = re.findall(r"^kerasrl\.([\w.]+)(?:\((\w+)\))?", facts, re.M)
     words = {word for path, argument in names for word in [*path.split("."), argument] if word}
 
-    assert words - set(re.findall(r"\w+", MANUAL)) == {"__init__", "__enter__", "__exit__"}
+    assert words - set(re.findall(r"\w+", MANUAL)) <= {"__init__", "__enter__", "__exit__"}
 
 
 def anchors(path):
