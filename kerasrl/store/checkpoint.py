@@ -163,6 +163,8 @@ def write_checkpoint(
     mlagents_checksum: int | None = None,
 ) -> str:
     """Fills the empty `folder`, forces it to the disk, and returns a checksum that covers all."""
+    if state.replay:
+        state.replay.write_ahead(is_saving=True)
     writer.write(state.variables, folder)
     names = list(FILE_NAMES)
     if state.arrays:

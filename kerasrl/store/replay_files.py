@@ -33,8 +33,8 @@ REPLAY = "replay.npz"
 VERSION = 3
 """Version 1 has the whole ring in `replay.npz`, and 2 has plain blocks. Neither is marked."""
 
-# A save compresses the last block itself, and makes a link for each of the others.
-BLOCK_BYTES = 12 * 2**20
+# A save waits for the last block, and makes a link for each of the others.
+BLOCK_BYTES = 8 * 2**20
 BLOCK_ROWS = 2**14
 
 _BLOCK_NAME = re.compile(r"replay-[0-9a-f]{24}\.npz")
@@ -142,13 +142,19 @@ class ReplayWriter:
         self._has_warned = False
         self._clear_waiting()  # of a process that was killed
 
-    def write_ahead(self) -> None:
-        """Starts writing the full blocks in the background. Call it after each `add`."""
+    def write_ahead(self, *, is_saving: bool = False) -> None:
+        """Starts writing the full blocks in the background. Call it after each `add`.
+
+        Args:
+            is_saving: Also starts the last block, which is then ready once the weights are saved.
+        """
         self._extend_blocks()
         try:
             self._take_finished_jobs()
-            due = [block for block in self.blocks[:-1] if not block.file]
-            if self._is_refused or self._jobs or not due or not self._has_room(due):
+            started = [block for block, _ in self._jobs]
+            blocks = self.blocks if is_saving else self.blocks[:-1]
+            due = [block for block in blocks if not block.file and block not in started]
+            if self._is_refused or (started and not is_saving) or not (due and self._has_room(due)):
                 return
             for block in due[:_MAX_JOBS]:
                 job = self._executor.submit(self._write_block, self._waiting, *self._read(block))
@@ -213,7 +219,9 @@ class ReplayWriter:
         if all(job.done() for _, job in self._jobs):
             jobs, self._jobs = self._jobs, []
             for block, job in jobs:
-                block.file = job.result()
+                file = job.result()
+                # After a save that failed, the last block has grown since.
+                block.file = file if file.stop == block.stop else None
 
     def _write_all(self, folder: Path, previous: Files | None) -> dict[str, int]:
         lacking = [block for block in self.blocks if not block.file]

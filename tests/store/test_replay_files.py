@@ -3,7 +3,6 @@ import logging
 import os
 import shutil
 import tempfile
-import threading
 import tracemalloc
 from pathlib import Path
 from types import SimpleNamespace
@@ -148,30 +147,43 @@ def test_an_empty_replay_is_saved(run, tmp_path, caplog):
     assert (loaded(tmp_path, 1).size, caplog.text) == (0, "")
 
 
-def test_a_save_itself_compresses_only_the_last_block_also_after_a_resume(tmp_path, monkeypatch):
-    by_saves = []
+def test_a_save_compresses_only_the_last_block_also_after_a_resume(tmp_path, monkeypatch):
+    compressed, by_saves = [], []
+
+    def save(step):
+        compressed.clear()
+        run.save(step)
+        by_saves.extend(compressed)
 
     def compress(columns):
-        if threading.current_thread() is threading.main_thread() and "is_step" in columns:
-            by_saves.append(columns["rewards"].tolist())
+        if "is_step" in columns:
+            compressed.append(columns["rewards"].tolist())
         return compress_arrays(columns)
 
     monkeypatch.setattr(replay_files, "compress_arrays", compress)
     with opened(tmp_path) as store:
         run = Process(store, tmp_path)
         run.play(7)
-        run.save(1)
+        save(1)
     with opened(tmp_path, resume=True) as store:
         run = Process(store, tmp_path, new_replay(500), store.resume().behaviors["A"])
         run.play(4)
         run.replay.revise(2)
-        run.save(2)
+        save(2)
 
     assert by_saves == [[24, 25, 26, 27], [40, 41, 42, 43]]
     shared = [a.samefile(b) for a, b in zip(blocks(tmp_path, 1), blocks(tmp_path, 2), strict=False)]
     assert shared == [True, True, True, False]
     assert steps(loaded(tmp_path, 2)) == [41, 42]
     assert not (tmp_path / "run/A/.replay").exists()
+
+
+def test_rows_that_come_after_a_failed_save_are_in_the_next(run, tmp_path):
+    run.play(1)
+    run.writer.write_ahead(is_saving=True)
+    run.play(1)
+    run.save(1)
+    assert steps(loaded(tmp_path, 1)) == all_but(8)
 
 
 def test_without_hard_links_blocks_are_copied(run, tmp_path, monkeypatch):
