@@ -386,7 +386,7 @@ def ray_guesses(
         return 1 in (rays, old_rays), rays != old_rays and each != old_each, abs(each - old_each)
 
     pairs = itertools.product(layouts or ray_layouts(width), ray_layouts(old_width))
-    guesses = []
+    guesses: list[Guess] = []
     for (rays, each), (old_rays, old_each) in sorted(pairs, key=size_of_change):
         if guesses and 1 in (rays, old_rays) and each != old_each and rays != old_rays:
             break  # Any width could be one ray with that many tags.

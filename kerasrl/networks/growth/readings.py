@@ -73,7 +73,7 @@ class ReadingRecord:
             prefix = f"policy/preprocessor/normalizer_{index}/"
             if stored.shape == table.shape and stored[_COUNT].any():
                 table[:] = stored
-            elif np.shape(variables.get(f"{prefix}mean")) == table.shape[1:]:
+            elif variables.get(f"{prefix}mean", table[:0]).shape == table.shape[1:]:
                 mean, deviation = variables[f"{prefix}mean"], variables[f"{prefix}variance"] ** 0.5
                 reach = np.where(deviation > 1e-9 * np.abs(mean), _DEVIATIONS * deviation, 0)
                 table[_COUNT] = variables[f"{prefix}count"] - variables[f"{prefix}missed"]
