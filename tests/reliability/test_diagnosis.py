@@ -10,8 +10,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("without_xla")]
 
 
 def test_a_failed_run_ends_on_its_collapse_and_the_printed_command_goes_back():
-    settings = {"A": behavior(max_steps=400, checkpoint_interval=40, keep_checkpoints=1)}
-    config = toy(settings, pay=[[0, 1], [40, 10], [120, 0]], faults=[[330, "raise"]])
+    every = {"summary_freq": 80, "checkpoint_interval": 80}  # A score needs 20 episodes of 4 steps.
+    settings = {"A": behavior(max_steps=800, keep_checkpoints=1, **every)}
+    config = toy(settings, pay=[[0, 1], [80, 10], [240, 0]], faults=[[660, "raise"]])
 
     output = train(config, "--force", code=None, may_show_traceback=True).output
 
@@ -19,10 +20,10 @@ def test_a_failed_run_ends_on_its_collapse_and_the_printed_command_goes_back():
     assert output.count("[WARNING] 'A' has collapsed") == 1
     last_lines = output.partition("Found during this run:")[2]
     command = shlex.split(re.search("resume with: (.*)", last_lines)[1])
-    assert command == ["kerasrl-train", "config.yaml", "--seed", "1", "--resume-step", "120"]
+    assert command == ["kerasrl-train", "config.yaml", "--seed", "1", "--resume-step", "240"]
 
-    again = train(toy(settings, pay=[[0, 10]], faults=stopping_at(50)), *command[-2:]).output
-    assert "Resuming 'A' from step 120" in again
+    again = train(toy(settings, pay=[[0, 10]], faults=stopping_at(100)), *command[-2:]).output
+    assert "Resuming 'A' from step 240" in again
     assert "collapsed" not in again
 
 
