@@ -30,7 +30,7 @@ def add_playing_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--sample",
         action=argparse.BooleanOptionalAction,
-        help="draw actions, or take the likeliest; a score in Unity draws them by default",
+        help="draw actions, or take the likeliest; by default, only scores in Unity draw them",
     )
     add_task_arguments(parser)
 

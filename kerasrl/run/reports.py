@@ -76,7 +76,8 @@ class Reports:
     def add_behavior(self, trainer: "Trainer") -> None:
         algorithm = trainer.settings.algorithm
         if algorithm.learns_during_play or algorithm.is_offline:  # Threads would gain it nothing.
-            self._timers.advice["learning"] = "Try a smaller network, or smaller observations."
+            remedy = "a smaller network" if algorithm.is_offline else "a larger steps_per_update"
+            self._timers.advice["learning"] = f"Try smaller observations, or {remedy}."
         if self._writes_curves:
             self._without_board.append(trainer)
 

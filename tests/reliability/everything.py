@@ -20,6 +20,9 @@ NOT_SAVED = {
     # Worked out again from what is saved.
     *("Trainer._weights", "Trainer._normalizer", "Trainer._graph", "Trainer._passed"),
     *("Weights.version", "Rows.memory", "OfflineCloning.validation_loss"),
+    "BehaviorPlan.spec",
+    # Seen again in the first episodes or the first buffer.
+    *("Scheduler._has_seen_an_end", "OutcomeTracker", "TeamValues.largest_group"),
     # Of episodes, a buffer and a summary that were under way.
     *("ConditionLog", "Scheduler.resets", "EpisodeCarry", "RunningReturns", "Statistics"),
     *("Scorer", "Scoreboard._can_play", "Record.policy", "TeamLedger"),

@@ -26,15 +26,19 @@ def test_a_new_process_restores_every_variable_and_counter(monkeypatch):
 
     census = json.loads(Path("census.json").read_bytes())
     after = census["found"]
+    # The deferred critic takes its count of steps from the actor's, before its first update.
+    copied = {path for path in before if path.endswith("_critic_optimizer.steps")}
+    # Cloning plays no step, so a resume describes its readings by its normalizer.
+    derived = {*copied, "run.registry._seen.Bc.tables.0"}
     differences = [
         f"{path}: {before.get(path)} became {after.get(path)}"
         for path in sorted(before.keys() | after.keys())
-        if before.get(path) != after.get(path)
+        if before.get(path) != after.get(path) and path not in derived
     ]
     assert not differences, "\n".join(differences)
     assert census["variables_not_reached"] == 0
     saved = [weights(RUN, name) for name in everything.NAMES]
-    assert len(variables) == sum(map(len, saved))
+    assert len(variables) == sum(map(len, saved)) + len(copied)
     # The comparison would say little of state that had never moved.
     assert all(x[key] > 0 for x in saved for key in x if key.endswith("optimizer/steps"))
     assert before["run._scheduler.curriculum.lessons.wind"] == "1"
