@@ -1,5 +1,6 @@
 """The critics of `auto`, as distributions over bins, and the scale that fits returns to them."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -139,7 +140,9 @@ class ReturnScale:
             length = round(2 / max(1 - self._gamma, 0.005))
             rows, _, valid = replay.windows(replay.draw_starts(rng, _WINDOWS), length)
             rewards = (replay.rows.rewards[rows] + replay.rows.group_rewards[rows]) * valid
-            returns = weight * rewards @ self._gamma ** np.arange(length)
+            # Summed as `update` sums them. On another scale, the critics' values would not hold.
+            sums = itertools.accumulate(rewards.T, lambda total, now: self._gamma * total + now)
+            returns = weight * np.stack(list(sums), axis=1)[valid]
         for statistic in self.moments.weights:
             statistic.assign(tf.zeros_like(statistic))
         self.moments.update(returns[:, np.newaxis])
