@@ -107,8 +107,8 @@ def choose_task(
     else:
         source = load_task(config)
         trust(*named_code(source))
-        is_file = isinstance(config, str | os.PathLike)
-        if own and is_file and user_path(config).resolve() == own.configuration:
+        path = os.fspath(config) if isinstance(config, str | os.PathLike) else None
+        if own and path and user_path(path).resolve() == own.configuration:
             source = own.settings
     task = {key: getattr(source.env_settings, key) for key in TASK_KEYS if key not in typed}
     settings = RunSettings(

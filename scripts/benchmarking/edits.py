@@ -149,7 +149,8 @@ class _Editor(logging.Handler):
 
 
 def _goal(name: str) -> float:
-    game, rng = GAMES[name], np.random.default_rng(0)
+    game: Any = GAMES[name]
+    rng = np.random.default_rng(0)
 
     def at_random(agents: list[Any]) -> Any:
         return [

@@ -37,7 +37,7 @@ STUDENT_WIDENING = 12  # over the degrees of freedom: about Student's t against 
 FEWEST_FOR_RARE = 200  # old steps
 RARITY = 0.05  # An outcome that is this much rarer in one sample has appeared or vanished.
 ABRUPTNESS = 0.6  # the share of a difference that must be there right at the connection
-ABRUPT_STEPS = 32
+ABRUPT_STEPS, LAST_STEPS = 32, 4  # on each side of it, and just before it, where all steps differ
 ROUNDING = 1e-4  # as a share of the rewards' size
 
 DYNAMICS_STEPS = 4096
@@ -367,6 +367,9 @@ def _is_confirmed(
         return False
     # Learning is gradual, and an edit is there from the first step.
     gap = claim.is_beyond(new.values).mean() - claim.is_beyond(old.values).mean()
+    very_last = claim.is_beyond(old.values[-math.ceil(LAST_STEPS / gap) :]).mean()
+    if claim.is_beyond(new.values).mean() - very_last < gap * ABRUPTNESS / 2:
+        return False
     near = math.ceil(ABRUPT_STEPS / gap)
     last_old = old.values[-min(near, math.ceil(len(old.values) / 2)) :]
     first_new = new.values[: min(near, math.ceil(len(new.values) / 2))]

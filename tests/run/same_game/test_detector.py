@@ -119,11 +119,9 @@ def test_a_rare_prize_is_noticed_once_it_has_been_met_often_enough():
     assert change.rewards_changed
 
 
-def test_a_removed_penalty_is_noticed_by_a_policy_that_meets_it():
-    detector = ChangeDetector(StepEncoder(spec_of(typical.Seek), 1.0))
-    play(detector, typical.Seek, 6000, launch=0, skill=lambda step: 0)
-    detector.connect()
-    (change,) = play(detector, GAMES["Seek-removed"], 8300, skill=lambda step: 0)
+def test_a_removed_penalty_is_noticed_by_a_policy_that_often_meets_it():
+    game = type("Flap", (edited.Edited, typical.Flap), {"edit": "removed"})
+    (change,) = play(reconnected("Flap"), game)
 
     assert change.rewards_changed
 
@@ -142,6 +140,18 @@ def test_other_physics_keep_no_old_step(name, game):
 
     assert change.dynamics_changed
     assert change.relabel is None
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_fall_from_before_the_connection_is_no_change(seed):
+    spec = BehaviorSpec((SensorSpec("vector", (1,)),), ActionSpec(0, (2,)))
+    detector = ChangeDetector(StepEncoder(spec, 1.0))
+    for number in range(24):
+        if number == 15:
+            detector.connect()
+        table = make_table([Segment(1, "terminated")] * 256, spec, seed=100 * seed + number)
+        table.rows.rewards[:], table.rows.group_rewards[:] = 1.0 if number < 9 else 0.1, 0
+        assert detector.add(table) is None
 
 
 def test_another_time_limit_changes_only_the_scores():

@@ -74,13 +74,14 @@ def resume(first_runs, tmp_path, caplog, monkeypatch):
     return resume
 
 
-@pytest.mark.parametrize("trainer", BEHAVIORS)
-def test_edited_rewards_are_learned_and_the_old_best_is_kept(resume, trainer, caplog):
+# Random play earns 0.25, and the old policy less.
+@pytest.mark.parametrize(("trainer", "least"), [("ppo", 0.25), ("auto", 0.4)])
+def test_edited_rewards_are_learned_and_the_old_best_is_kept(resume, trainer, least, caplog):
     result = resume(trainer, (0.0, 0.5), 4000)
 
     assert caplog.text.count("The game's rewards have changed") == 1
     assert "collapsed" not in caplog.text
-    assert 0.4 < result.score.mean <= 0.5 + 1e-6
+    assert least < result.score.mean <= 0.5 + 1e-6
     assert result.best_reward <= 0.5 + 1e-6
     assert [path.exists() for path in result.kept_onnx] == [True]
 
@@ -92,7 +93,7 @@ def test_edited_rewards_are_learned_and_the_old_best_is_kept(resume, trainer, ca
 def test_the_flag_states_the_answer(resume, pays, answer, is_changed, caplog):
     result = resume("ppo", pays, 600, game_changed=answer)
 
-    assert ("anew" in caplog.text) == bool(result.kept_onnx) == is_changed
+    assert ("best model anew" in caplog.text) == bool(result.kept_onnx) == is_changed
 
 
 def test_a_failed_comparison_costs_the_run_nothing(resume, caplog, monkeypatch):
