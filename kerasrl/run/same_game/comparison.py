@@ -105,6 +105,9 @@ def has_lost_its_earnings(old: StepTable, new: StepTable) -> bool:
     new, expected = new[is_known], usual[new_ages[is_known]]
     if len(new) < ABRUPT_STEPS or expected.mean() <= 0:
         return False
+    last = slice(-RECENT_STEPS // 4, None)
+    if old.rewards[last].sum() < 0.75 * usual[old_ages[last]].sum():  # It had begun to fall.
+        return False
     losses = expected - new.rewards
     error = _standard_error(
         _Outcomes.of(old, [], usual[old_ages] - old.rewards), _Outcomes.of(new, [], losses)
