@@ -62,6 +62,6 @@ def record(checkout: Path, names: Sequence[str]) -> dict[str, dict[str, str]]:
 
 
 def lost_arrays(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
-    """Returns the names of the earlier arrays whose digest the later run lacks, or has less often."""
+    """Names the earlier arrays whose digest the later run lacks, or has less often."""
     lost = Counter(before.values()) - Counter(after.values())
     return [name for name, digest in before.items() if digest in lost and after.get(name) != digest]

@@ -16,8 +16,8 @@ from kerasrl.settings import CheckpointSettings, load_settings
 from kerasrl.store.checkpoint import VariableWriter, open_checkpoint, write_checkpoint
 from kerasrl.store.open_run import OpenRun
 from tests.data.tables import Segment, make_table
-from tests.learners.bench import Bench, behavior
 from tests.learners.auto.test_learner import minibatch
+from tests.learners.bench import Bench, behavior
 from tests.run.starting.test_weights import make
 
 SPEC = BehaviorSpec((SensorSpec("row", (1,)),), ActionSpec(0, (2,)))

@@ -201,6 +201,8 @@ class Auto:
         if change.cause != "play":
             self._fresh_rows.assign(0)
             return
+        if change.is_reversal:  # The old steps show only how to play badly.
+            change = attrs.evolve(change, relabel=None)
         self._feed.drop_stale_steps(change)
         if change.rewards_changed:
             self._counters.scale_lag = 0.0

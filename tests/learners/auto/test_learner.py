@@ -236,6 +236,21 @@ def test_after_an_edit_old_steps_get_their_new_rewards_or_are_dropped(can_relabe
     np.testing.assert_allclose(learner._scaled_rewards(batch), -5, rtol=1e-5)
 
 
+def test_after_a_reversal_it_starts_with_new_weights_and_the_new_steps_alone():
+    old, new = (make_table([Segment(1, "terminated")] * 8, SPEC) for _ in "ab")
+    old.rows.observations[0][:], new.rows.observations[0][:] = 0, 1
+    learner = warming_up(auto(steps=1), old, new).learner
+    trained = learner.variables()["critics/kernel_1"].numpy()
+
+    def relabel(steps):
+        return -steps.rewards, np.ones(len(steps.rewards), bool)
+
+    learner.adapt(GameChange(new_steps=8, rewards_changed=True, is_reversal=True, relabel=relabel))
+
+    assert np.unique(minibatch(learner).observations[0]).tolist() == [1]
+    assert not np.allclose(learner.variables()["critics/kernel_1"], trained)
+
+
 @pytest.mark.parametrize("reward", [1.0, -1.0])
 @pytest.mark.parametrize(
     ("end", "episodes", "expected"),
