@@ -1,4 +1,5 @@
 import contextlib
+import logging
 import os
 import tempfile
 from pathlib import Path
@@ -46,6 +47,12 @@ def pytest_configure(config):
 def pytest_itemcollected(item):
     if item.path.parent.name == "release" and item.originalname in SLOW_IN_RELEASE:
         item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(autouse=True)
+def default_log_level():
+    """A command sets the level for its whole process, which is here that of the later tests."""
+    logging.getLogger("kerasrl").setLevel(logging.NOTSET)
 
 
 @pytest.fixture

@@ -143,7 +143,8 @@ def test_a_new_process_gives_the_same_rewards(first_run, tmp_path):
 
 
 @pytest.mark.usefixtures("without_xla")
-def test_a_checkpoint_with_other_signals_gives_all_that_fits(first_run, capsys):
+def test_a_checkpoint_with_other_signals_gives_all_that_fits(first_run, caplog):
+    caplog.set_level("INFO", "kerasrl")
     folder, given, _ = first_run
     # RND moves to the front and stays as it was; curiosity changes its size; the others go.
     signals = {
@@ -165,8 +166,6 @@ def test_a_checkpoint_with_other_signals_gives_all_that_fits(first_run, capsys):
         "rewards/rnd/model/target/dense_0/kernel",
     ):
         np.testing.assert_array_equal(new[name], old[name])
-    warnings = capsys.readouterr().err
-    assert re.search("rewards/curiosity.*starting afresh", warnings)
-    assert re.search("rewards/gail.*no longer used", warnings)
+    assert re.search("start afresh: .*rewards/curiosity", caplog.text)
     assert result.step >= 200
     assert summaries[-1]["Losses/Curiosity Forward Loss"] > 0

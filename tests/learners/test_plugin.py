@@ -45,6 +45,7 @@ def config(trainer_type="examples.dqn:DQN", **hyperparameters):
 
 def test_the_policy_picks_among_the_allowed_and_the_target_network_rates_the_pick():
     spec = BehaviorSpec((SensorSpec("state", (1,)),), ActionSpec(0, (3,)))
+    kerasrl.trust("examples.dqn:DQN")
     rule = QLearning(make_setup(behavior("examples.dqn:DQN", tau=0.25), spec))
     for network, values in (rule.policy, [1.0, 2.0, 9.0]), (rule.target, [7.0, 4.0, 5.0]):
         network.head.choices.kernel.assign(tf.zeros([8, 3]))

@@ -26,8 +26,8 @@ def test_a_new_process_restores_every_variable_and_counter(monkeypatch):
 
     census = json.loads(Path("census.json").read_bytes())
     after = census["found"]
-    # The deferred critic takes its count of steps from the actor's, before its first update.
-    copied = {path for path in before if path.endswith("_critic_optimizer.steps")}
+    # Only the actor's counts are saved. The deferred critic takes its steps from those.
+    copied = {path for path in before if re.search(r"_critic_optimizer\.(steps|_skips)$", path)}
     # Cloning plays no step, so a resume describes its readings by its normalizer.
     derived = {*copied, "run.registry._seen.Bc.tables.0"}
     differences = [

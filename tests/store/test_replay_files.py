@@ -142,13 +142,6 @@ def test_saves_and_resumes_change_nothing_however_the_ring_wraps(tables, data, c
         run.writer._executor.close()
 
 
-@pytest.fixture(autouse=True)
-def only_warnings(caplog):
-    """An earlier test that ran a command has left the level at INFO."""
-    caplog.set_level(logging.WARNING, "kerasrl")
-    caplog.handler.setLevel(logging.NOTSET)  # A test may still ask for more.
-
-
 def test_an_empty_replay_is_saved(run, tmp_path, caplog):
     run.save(1)
     assert (loaded(tmp_path, 1).size, caplog.text) == (0, "")
