@@ -72,6 +72,7 @@ class Run:
             should_stop=stop.is_set,
             on_new_trainer=self._add_trainer,
         )
+        self._stated_changes: dict[str, GameChange] = {}
         is_one_game = find_kind(game.env_path).has_named_agents
         games = game.num_envs * game.num_areas if is_one_game else None
         self._scheduler = Scheduler(settings.environment_parameters, self.registry, games)
@@ -221,6 +222,9 @@ class Run:
             self._diagnosis.meet(rollout)
             with self._timers.timed("starting"):
                 self.registry.add_teams(rollout.new_teams)
+            # Only here, so that a resume which is refused, or is finished, changes nothing.
+            self._adapt(self._stated_changes)
+            self._stated_changes.clear()
         rollout = self._scheduler.watch(self.registry.screen(rollout))
         self._score_and_save()  # Before learning changes the policies that earned these results.
         self._diagnosis.look(rollout)
@@ -298,7 +302,7 @@ class Run:
         self._reports.add_behavior(trainer)
         lessons = self._scheduler.curriculum.lessons
         if trainer.learner and (change := self._games.add_behavior(trainer, lessons)):
-            self._adapt({trainer.name: change})
+            self._stated_changes[trainer.name] = change
         self._diagnosis.add_learner(trainer, trainer.policy.spec, trainer.demonstrations.loaded)
 
     def _write_status(self) -> None:

@@ -31,10 +31,11 @@ def test_a_run_keeps_its_best_model_and_says_where_everything_is(trained):
     assert (step_of(RUN / "A.onnx"), step_of(RUN / "A-best.onnx")) == (200, 120)
     status = json.loads((RUN / "run_logs" / "training_status.json").read_bytes())["A"]
     assert [entry["steps"] for entry in status["checkpoints"]] == [80, 160, 200]
-    assert trained.output.splitlines()[-4:] == [
+    assert trained.output.splitlines()[-5:] == [
         "[INFO] 'A' finished at step 200.",
         f"  Model to ship: {RUN / 'A-best.onnx'}",
         "  Score: 12.000 +/- 0.000, over the 10 episodes of training that led up to it",
+        "  Its actions were drawn, as with `kerasrl evaluate --sample`.",
         "[INFO] To train on, raise max_steps, then: kerasrl-train config.yaml --seed 1 --resume",
     ]
 

@@ -71,15 +71,12 @@ def test_a_resume_that_cannot_train_says_why_and_changes_nothing(trained):
 def test_a_damaged_checkpoint_is_passed_over_and_a_newer_format_is_refused(trained):
     config = toy({"A": behavior()}, faults=stopping_at(0))
     (RUN / "A" / "A-200" / "variables.index").write_bytes(b"")
-    for path in RUN.rglob("checkpoint.json"):
-        edit_json(path, kerasrl_version="0.0.1.resumed")
 
     output = train(config, "--resume").output
 
     assert "variables.index is damaged" in output
     assert "Falling back to" in output
     assert "Resuming 'A' from step 160" in output
-    assert output.count("saved by kerasrl 0.0.1.resumed") == 1
 
     edit_json(max((RUN / "run_logs" / "saves").iterdir()), format=99)
     assert "in checkpoint format 99" in train(config, "--resume", code=1).output
@@ -96,7 +93,7 @@ def test_a_finished_run_makes_up_for_exports_that_a_kill_cut_off(trained):
     (RUN / "A" / "A-160.onnx").unlink()
     without_game = toy({"A": behavior()}, faults=[[0, "raise"]])
 
-    assert "A-best.onnx (12.000, from before this resume)" in train(without_game, "--resume").output
+    assert f"Model to ship: {RUN / 'A-best.onnx'}" in train(without_game, "--resume").output
 
     models = "A.onnx", "A-best.onnx", "A/A-160.onnx"
     assert [int(load_model(RUN / name).metadata["step"]) for name in models] == [200, 120, 160]

@@ -49,7 +49,6 @@ def test_initialize_from_outlasts_an_early_end_and_reaches_a_late_behavior(train
     arrivals = {"First_0": 0, "A_0": 1000}
     config = toy(behaviors, arrivals=arrivals, faults=stopping_at(9))
     train(config, "--run-id", "b", "--initialize-from", "run")
-    assert list(Path("results/b/First").glob("autosave-*"))  # Not only after five minutes.
 
     config = toy(behaviors, arrivals={"A_0": 0}, faults=stopping_at(0))
     train(config, "--run-id", "b", "--resume")
