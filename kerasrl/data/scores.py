@@ -293,7 +293,7 @@ class OutcomeTracker:
         gaps = np.abs(np.nan_to_num(leads))
         self._told += float(gaps[signs != 0].sum())
         self._untold += float(gaps[signs == 0].sum())
-        self._untold_games += np.count_nonzero(gaps[signs == 0])
+        self._untold_games += int(np.count_nonzero(gaps[signs == 0]))
         if self.goes_by_returns and self._untold_games >= _GAMES_UNTIL_SAID and not self._has_said:
             self._has_said = True
             logger.info(
