@@ -26,7 +26,7 @@ assert seed != 3
 run = pathlib.Path("results/run")
 (run / "run_logs").mkdir(parents=True)
 (run / "A.onnx").write_text(str(10 * seed))
-status = {"gap": {}, "A": {"final_checkpoint": {"steps": 100, "file_path": "A.onnx"}}}
+status = {"gap": {}, "A": {"final_checkpoint": {"steps": 100, "file_path": f"{run}/A.onnx"}}}
 (run / "run_logs/training_status.json").write_text(json.dumps(status))
 summary = {"time": 1, "step": 100, "returns": [12, 18]}
 pathlib.Path("summaries.jsonl").write_text(json.dumps(summary))
