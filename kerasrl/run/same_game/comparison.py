@@ -266,7 +266,11 @@ def _is_action_reversed(old: StepTable, new: StepTable) -> bool:
         sums = np.zeros((stretches.max() + 1, width))
         np.add.at(sums, stretches, action * (move @ effects))
         scores.append(sums.sum(axis=0) / np.sqrt((sums**2).sum(axis=0) + 1e-12))
-    return bool(((scores[0] > EFFECT_ERRORS) & (scores[1] < -EFFECT_ERRORS)).any())
+    is_reversed = (scores[0] > EFFECT_ERRORS) & (scores[1] < -EFFECT_ERRORS)
+    # Choices swap in pairs. Alone, a middle one such as "straight on" seems to reverse whenever the
+    # policy's other choice changes from left to right.
+    is_choice = ((old.actions == 0) | (old.actions == 1)).all(axis=0)
+    return bool(is_reversed[~is_choice].any() or is_reversed[is_choice].sum() >= 2)
 
 
 def _differs(outcomes: list[_Outcomes], demands: Demands, smallest: float) -> bool:

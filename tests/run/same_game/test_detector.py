@@ -8,7 +8,8 @@ import pytest
 from kerasrl.data.game_change import PlayedSteps
 from kerasrl.data.specs import ActionSpec, BehaviorSpec, SensorSpec
 from kerasrl.data.trajectories import Trajectories
-from kerasrl.run.same_game.sample import StepEncoder
+from kerasrl.run.same_game.comparison import dynamics_differ
+from kerasrl.run.same_game.sample import StepEncoder, StepTable
 from kerasrl.run.same_game.watch import ChangeDetector
 from tests.data.tables import Segment, make_table
 from tests.player import edited, player, typical
@@ -195,3 +196,31 @@ def test_extreme_values_and_episodes_are_compared_without_an_error(scale, segmen
         changes.append(detector.add(table))
 
     assert changes == [None] * 6
+
+
+@pytest.mark.parametrize(
+    ("later_choices", "later_effects", "is_reversed"),
+    [
+        pytest.param([0, 2], [0, 1, -1], False, id="the policy turns the other way"),
+        pytest.param([0, 1], [0, -1, 1], True, id="left and right are swapped"),
+    ],
+)
+def test_a_middle_choice_is_not_reversed_by_the_policy(later_choices, later_effects, is_reversed):
+    rng = np.random.default_rng(0)
+
+    def steps(choices, effects):
+        chosen, before = rng.choice(choices, 2000), rng.normal(size=(2000, 1))
+        return StepTable(
+            before=before,
+            actions=np.eye(3)[chosen],
+            after=before + np.take(effects, chosen)[:, None] + rng.normal(size=(2000, 1)),
+            terminated=np.zeros(2000, bool),
+            truncated=np.zeros(2000, bool),
+            rewards=np.zeros(2000),
+            episodes=np.arange(2000) // 50,
+            times=np.arange(2000) % 50,
+        )
+
+    old, new = steps([0, 1], [0, 1, -1]), steps(later_choices, later_effects)
+
+    assert dynamics_differ(old, new, has_rivals=False) == is_reversed
