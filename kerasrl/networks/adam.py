@@ -94,14 +94,21 @@ class Adam:
         shared_rate = tf.where(is_finite, learning_rate, 0.0)
         rates = {name: tf.where(is_finite, rate, 0.0) for name, rate in (own_rates or {}).items()}
         for key, gradient in named.items():
-            tf.raw_ops.ResourceApplyAdam(
-                var=self._trained[key].handle,
-                m=self._slots[f"{key}/m"].handle,
-                v=self._slots[f"{key}/v"].handle,
-                grad=tf.math.multiply_no_nan(gradient, scale),
-                lr=rates.get(key.partition("/")[0], shared_rate),
-                **constants,
-            )
+            rate = rates.get(key.partition("/")[0], shared_rate)
+            self._move(key, tf.math.multiply_no_nan(gradient, scale), rate, constants)
+
+    def _move(
+        self, key: str, gradient: tf.Tensor, rate: tf.Tensor, constants: Mapping[str, tf.Tensor]
+    ) -> None:
+        """Updates one variable and its moments."""
+        tf.raw_ops.ResourceApplyAdam(
+            var=self._trained[key].handle,
+            m=self._slots[f"{key}/m"].handle,
+            v=self._slots[f"{key}/v"].handle,
+            grad=gradient,
+            lr=rate,
+            **constants,
+        )
 
 
 def scheduled(schedule: str, start: float, end: float, progress: float) -> np.float32:

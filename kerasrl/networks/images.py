@@ -25,6 +25,8 @@ PLAIN_STACKS = {
     "grid": ((16, 2, 1), (32, 2, 1)),
 }
 RESIDUAL_FILTERS = (16, 32, 32)
+LARGEST_GAIN = 8.0
+"""Of `fit_to`, in one layer. Images that hardly vary at first may do so later."""
 
 
 def image_encoder(
@@ -115,6 +117,25 @@ class PlainEncoder(keras.layers.Layer):
             images = leaky_relu(convolution(images))
         return leaky_relu(self.dense(tf.reshape(images, [-1, math.prod(self.feature_shape)])))
 
+    def fit_to(self, images: tf.Tensor) -> None:
+        """Rescales new weights, so that each layer's outputs for these images are standardized.
+
+        Mishkin and Matas 2016, arXiv:1511.06422.
+        """
+        for convolution in self.convolutions:
+            images = leaky_relu(_standardize(convolution, images))
+        _standardize(self.dense, tf.reshape(images, [-1, math.prod(self.feature_shape)]))
+
+
+def _standardize(layer: Convolution | layers.Dense, inputs: tf.Tensor) -> tf.Tensor:
+    """Centers each of a layer's units, and gives them a mean variance of 1. Returns its outputs."""
+    outputs = layer(inputs)
+    mean, variance = tf.nn.moments(outputs, axes=list(range(outputs.shape.rank - 1)))
+    gain = tf.minimum(tf.math.rsqrt(tf.reduce_mean(variance)), LARGEST_GAIN)
+    layer.kernel.assign(gain * layer.kernel)
+    layer.bias.assign(gain * (layer.bias - mean))
+    return gain * (outputs - mean)
+
 
 class ResidualEncoder(keras.layers.Layer):
     """The large network of IMPALA: Espeholt et al. 2018, arXiv:1802.01561, fig. 3.
@@ -204,9 +225,15 @@ class GridEncoder(keras.layers.Layer):
         self.built = True
 
     def call(self, values: tf.Tensor) -> tf.Tensor:
+        return self.cells(self._as_image(values))
+
+    def fit_to(self, values: tf.Tensor) -> None:
+        self.cells.fit_to(self._as_image(values))
+
+    def _as_image(self, values: tf.Tensor) -> tf.Tensor:
         (height, width, channels), is_channels_first, scale = self._grid
         if is_channels_first:
             cells = tf.transpose(tf.reshape(values, [-1, channels, height, width]), (0, 2, 3, 1))
         else:
             cells = tf.reshape(values, [-1, height, width, channels])
-        return self.cells(cells if scale == 1 else cells * scale)
+        return cells if scale == 1 else cells * scale

@@ -215,6 +215,21 @@ def lambda_returns(
     return returns
 
 
+def widen_action_gaps(
+    returns: tf.Tensor, gaps: tf.Tensor, *, share: float, limit: float
+) -> tf.Tensor:
+    """[N] targets of advantage learning: Bellemare et al. 2016, arXiv:1512.04860, corollary 2.
+
+    The policy's own choice keeps its value, and another's gap to it grows by 1 / (1 − share). One
+    decision of hundreds changes the return by less than a critic's error, and would else be lost.
+
+    Args:
+        gaps: [N] Q of the choice that was taken, less Q of the policy's.
+        limit: Larger gaps count as this, since they are clear already.
+    """
+    return returns + share * tf.clip_by_value(gaps, -limit, limit)
+
+
 def cloning_loss(
     continuous: tf.Tensor,
     choice_log_probs: tf.Tensor,

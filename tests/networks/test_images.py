@@ -7,7 +7,7 @@ from kerasrl.data.converters import ObservationConverter
 from kerasrl.envs.spaces import describe_spaces
 from kerasrl.errors import ConfigError
 from kerasrl.networks.encoders import ObservationEncoder
-from kerasrl.networks.images import find_grid
+from kerasrl.networks.images import PlainEncoder, find_grid
 from kerasrl.networks.normalizer import prepare
 from kerasrl.networks.variables import named_variables
 from kerasrl.settings import NetworkSettings
@@ -76,3 +76,25 @@ def test_a_code_reaches_the_convolutions_unscaled_and_in_its_place(shape, cell):
 def test_a_flattened_grid_is_refused():
     with pytest.raises(ConfigError, match=r"grid, but none of the observations \[\[147\]\]"):
         ObservationEncoder(sensors_of(codes(147)), GRID, seed=0)
+
+
+def test_fitting_lets_a_small_thing_in_a_bright_scene_through():
+    images, rng = np.full((64, 36, 36, 3), 0.6, np.float32), np.random.default_rng(0)
+    for image, (row, column) in zip(images, rng.integers(30, size=(64, 2)), strict=True):
+        image[row : row + 6, column : column + 6] = 0, 1, 0
+    encoder = PlainEncoder(images.shape[1:], NetworkSettings(), seed=0, name="camera")
+    before = encoder(images).numpy().std(axis=0).mean()
+
+    encoder.fit_to(tf.constant(images))
+
+    # What passes a ReLU, of a standard normal, has a deviation of 0.58.
+    assert before < 0.05
+    assert encoder(images).numpy().std(axis=0).mean() == pytest.approx(0.58, abs=0.15)
+
+
+def test_fitting_to_images_that_never_vary_leaves_the_weights_finite():
+    encoder = PlainEncoder((20, 20, 1), NetworkSettings(), seed=0, name="camera")
+
+    encoder.fit_to(tf.zeros([4, 20, 20, 1]))
+
+    assert np.isfinite(encoder(tf.ones([1, 20, 20, 1]))).all()

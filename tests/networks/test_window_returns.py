@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from kerasrl.networks.losses import lambda_returns, n_step_rewards
+from kerasrl.networks.losses import lambda_returns, n_step_rewards, widen_action_gaps
 
 
 def test_n_steps_end_with_their_window_and_only_a_true_end_cuts_off_the_value():
@@ -31,3 +31,12 @@ def test_a_lambda_return_is_the_weighted_mean_of_the_n_step_returns(lambd, lengt
             weight = lambd ** (step - start) * (1 if step == window else 1 - lambd)
             expected += weight * (earned + discount * values[window, step])
         assert float(found[window, start]) == pytest.approx(expected, rel=1e-5)
+
+
+def test_advantage_learning_keeps_the_best_value_and_widens_the_gaps_up_to_a_limit():
+    values = returns = tf.constant([1.0, 0.99, -1.0])
+
+    for _ in range(60):
+        values = widen_action_gaps(returns, values - values[0], share=0.75, limit=0.5)
+
+    np.testing.assert_allclose(values, [1, 1 - 0.01 / 0.25, -1 - 0.75 * 0.5], atol=1e-5)

@@ -13,7 +13,7 @@ import numpy as np
 
 from tests.player import wire
 from tests.player.games import Agent
-from tests.player.wire import number, real
+from tests.player.wire import by_name, number, real
 
 PARAMETERS = uuid.UUID("534c891e-810f-11ea-a9d0-822485860400").bytes_le
 STATS = uuid.UUID("a1d8f7b7-cec8-50f9-b78b-d3e165a78520").bytes_le
@@ -24,9 +24,10 @@ class Engine:
 
     def __init__(self, args: argparse.Namespace, games: dict) -> None:
         self.args, self.game = args, games[args.game]
-        self.encoders = [sensor.encoder(args.package_2) for sensor in self.game.sensors]
+        self.sensors = by_name(self.game.sensors, self.game.sensors)
+        self.encoders = [sensor.encoder(args.package_2) for sensor in self.sensors]
         self.samplers, self.reports, self.side_data = {}, [], b""
-        self.stacked = [(k, s) for k, s in enumerate(self.game.sensors) if s.frames > 1]
+        self.stacked = [(k, s) for k, s in enumerate(self.sensors) if s.frames > 1]
         self.scores, self.decisions, self.is_scoring = [], 0, True
         self.waited = 0.0  # seconds, for the trainer's answers
         self.log = None
@@ -73,9 +74,9 @@ class Engine:
             self.log.write(json.dumps(row | facts) + "\n")
 
     def report(self, agent: Agent, done: bool = False, truncated: bool = False) -> None:
-        values = agent.area.observe(agent)
+        values = by_name(self.game.sensors, agent.area.observe(agent))
         if self.stacked:
-            values = self.stack(agent, list(values))
+            values = self.stack(agent, values)
         if self.decisions == self.args.nan_at and not done:
             values = [np.full(np.shape(v), math.nan) for v in values]
         mask = [] if done else agent.area.forbidden(agent)

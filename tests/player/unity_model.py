@@ -6,6 +6,8 @@ import numpy as np
 import onnx
 import onnxruntime
 
+from tests.player.wire import by_name
+
 # Operators that both Sentis and Barracuda list. Passing this check is necessary, not sufficient.
 OPERATORS = """
 Abs Add And ArgMax ArgMin AveragePool BatchNormalization Cast Ceil Clip Concat Constant
@@ -48,6 +50,7 @@ class UnityModel:
         options.intra_op_num_threads, options.log_severity_level = 1, 3
         self.session = onnxruntime.InferenceSession(path, options)
         self.game, self.barracuda = game, barracuda
+        self.sensors = by_name(game.sensors, game.sensors)
         # Package 2.0.1 has no Deterministic Inference.
         self.prefix = "" if sample or barracuda else "deterministic_"
         self.outputs = [o.name for o in self.session.get_outputs()]
@@ -71,14 +74,14 @@ class UnityModel:
     def run_finished(self, agents: list) -> None:
         """Unity runs a finished agent's row on zeros, and keeps the memory that comes out."""
         if agents and self.memory_size:
-            blank = [np.zeros(sensor.shape) for sensor in self.game.sensors]
+            blank = [np.zeros(sensor.shape) for sensor in self.sensors]
             self.decide([(agent, blank, []) for agent in agents])
 
     def decide(self, waiting: list) -> list:
         """Actions for [(agent, observations, forbidden)]."""
         agents, values, masks = zip(*waiting, strict=False)
         feed = {}
-        for k, sensor in enumerate(self.game.sensors):
+        for k, sensor in enumerate(self.sensors):
             batch = np.array([v[k] for v in values], np.float32)
             if len(sensor.shape) == 3:
                 batch = batch.transpose(0, 3, 1, 2) / 255

@@ -128,6 +128,12 @@ class Sensor:
         return lambda x: before + np.asarray(x, "<f4").tobytes() + tail
 
 
+def by_name(sensors, values) -> list:
+    """Puts one value for each sensor into Unity's order, which goes by the sensors' names."""
+    pairs = sorted(zip(sensors, values, strict=True), key=lambda pair: pair[0].name.casefold())
+    return [value for _, value in pairs]
+
+
 def brain_parameters(name: str, continuous: int, branches: tuple[int, ...]) -> bytes:
     spec = number(1, continuous) + number(2, len(branches)) + numbers(3, branches)
     return blob(7, name.encode()) + number(8, 1) + blob(9, spec)

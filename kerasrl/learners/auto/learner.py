@@ -33,6 +33,7 @@ from kerasrl.learners.protocol import LearnerSetup
 from kerasrl.learners.replay_feed import BLOCK, ReplayFeed
 from kerasrl.learners.rewards.streams import EXTRINSIC
 from kerasrl.networks.compiled import MinibatchLoop
+from kerasrl.networks.images import GridEncoder, PlainEncoder
 from kerasrl.networks.policy import Policy
 from kerasrl.networks.variables import State, named_variables, state_variables
 from kerasrl.rollout.requests import Exploration, Weights
@@ -54,6 +55,8 @@ LEAST_TEMPERATURE, BLUFFING = 1e-4, 0.2
 # In steps played, since `max_steps` is mostly far too long to go by.
 ENTROPY_STEPS = CLONING_STEPS = 10_000
 SETTLING_STEPS, LEAST_RATE_SHARE = 20_000, 0.2
+LAST_RATE_SHARE = 0.05
+"""The learning rate cools down to this by `max_steps`, so that the last model is a steady one."""
 HEAD_START, PRETRAINED_STEPS = 1000, 30_000
 """A trained actor waits for this many of the critics' updates, and counts as this far along."""
 RELEARNING_UPDATES = 500
@@ -62,6 +65,7 @@ SCALE_JUMP, MOST_LAG = 1.5, 3.0
 """The critics follow a smaller rise of the returns' scale by themselves."""
 RECENT_STEPS = 1000
 """The span over which `reward_changes` is averaged."""
+FITTING_ROWS = 256
 RESHAPING_STEPS = 5000
 """Another length of sequence takes another compilation, so it is chosen only this often."""
 
@@ -181,6 +185,8 @@ class Auto:
         schedule, draw = self._schedule(), functools.partial(self._draw, None)
         self._loop(self.agent).prepare(draw, schedule)
         if feed.has_a_batch and (due := feed.ratio.due):
+            if not self.updates and not self._is_pretrained.numpy():
+                self._fit_encoders(self._setup.policy)
             done, metrics = self._loop(self.agent).run(due, draw, schedule)
             feed.ratio.spend(done)
             self._temper(schedule)
@@ -256,6 +262,8 @@ class Auto:
         blank.preprocessor.set_weights(policy.preprocessor.get_weights())
         if blank.body.memory:
             blank.body.memory.spread_time_scales(self._settings.memory_span)
+        if self.replay.usable_steps:
+            self._fit_encoders(blank)
         fresh = self._make_agent(blank)
         self.agent.copy_from(fresh)
         for name, slot in self.agent.optimizers[0].variables().items():
@@ -264,6 +272,17 @@ class Auto:
             variable.assign(tf.zeros_like(variable))
         self._cooling = Cooling(self._settings.lowest_temperature)
         self.updates += 1  # So that the workers get the new weights.
+
+    def _fit_encoders(self, policy: Policy) -> None:
+        """Scales new image encoders to the game's images, which would else hardly get through."""
+        encoders = policy.body.encoder.sensor_encoders
+        plain = {i: x for i, x in encoders.items() if isinstance(x, PlainEncoder | GridEncoder)}
+        if plain and self._settings.fit_encoders:
+            shape = BatchShape(FITTING_ROWS, strides=1, steps=1, teammates=0)
+            observations = self._sampler.draw(1, shape, LEAST_ROWS).observations
+            prepared = policy.preprocessor([tf.constant(x[0, :, 0]) for x in observations])
+            for index, encoder in plain.items():
+                encoder.fit_to(prepared[index])
 
     def _make_agent(self, policy: Policy, *, weight: float = 1.0) -> ActorCritic:
         """Makes an actor-critic that is paid `weight` times the rewards, plus any novelty."""
@@ -313,6 +332,9 @@ class Auto:
         is_pretrained = float(self._is_pretrained.numpy())
         age = self._step - counters.task_began + is_pretrained * PRETRAINED_STEPS
         settling = max((1 + age / SETTLING_STEPS) ** -0.5, LEAST_RATE_SHARE)
+        if settings.cooldown:
+            left = 1 - self._step / self._setup.settings.max_steps
+            settling *= np.clip(left / settings.cooldown, LAST_RATE_SHARE, 1)
         share = _between(
             settings.entropy_share, FIRST_ENTROPY_SHARE, math.exp(-age / ENTROPY_STEPS)
         )

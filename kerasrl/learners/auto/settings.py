@@ -49,10 +49,14 @@ class AutoSettings(ReplaySettings):
     critics: int | None = attrs.field(default=None, validator=at_least(1))
     critic_units: int = attrs.field(default=128, validator=at_least(2))
     tau: float = attrs.field(default=0.02, validator=between(0, 1))
+    muon: bool | None = None
+    cooldown: float = attrs.field(default=0.25, validator=between(0, 1))
     return_steps: int | None = attrs.field(default=None, validator=at_least(1))
     lambd: float = attrs.field(default=0.9, validator=between(0, 1))
+    gap_share: float = attrs.field(default=0.7, validator=between(0, 1))
     recent_share: float = attrs.field(default=0.5, validator=between(0, 1))
     shift_images: bool = True
+    fit_encoders: bool = True
     deviation: float = attrs.field(default=0.2, validator=positive())
     entropy_share: float = attrs.field(default=0.04, validator=between(0, 1))
     self_play_entropy: float = attrs.field(default=0.5, validator=between(0, 1))

@@ -20,6 +20,9 @@ LEGS = 4
 MANY_JOINTS = 6
 """A body with this many falls over under held noise, and long returns blur each joint's part."""
 
+FEW_READINGS = 16
+"""From more, and without joints, Muon's closer fit mostly learns the replay's luck by heart."""
+
 EXCHANGE_BUDGET = 280e6
 """The multiplications that one core does in a typical exchange of 9 ms, and half as many again."""
 
@@ -32,6 +35,7 @@ _SHORTEST_SEQUENCE = 8
 def sized(settings: AutoSettings, spec: BehaviorSpec) -> AutoSettings:
     """Fills in the hyperparameters that were left to the rules, except `steps_per_update`."""
     joints = spec.actions.continuous_size
+    readings = sum(math.prod(sensor.shape) for sensor in spec.sensors)
     has_legs, has_many = joints >= LEGS, joints >= MANY_JOINTS
     # From pictures that are not shifted, the critics learn the luck of later steps by heart.
     has_fixed_images = any(
@@ -40,7 +44,9 @@ def sized(settings: AutoSettings, spec: BehaviorSpec) -> AutoSettings:
     )
     return attrs.evolve(
         settings,
-        critics=settings.critics or (2 if has_legs else 1),
+        # The actor finds the actions that a single critic overrates, and then puts off every end.
+        critics=settings.critics or (2 if joints else 1),
+        muon=(has_legs or readings <= FEW_READINGS) if settings.muon is None else settings.muon,
         return_steps=settings.return_steps or (1 if has_fixed_images else 2 if has_many else 3),
         noise_hold=settings.noise_hold or (1 if has_many else 8 if has_legs else 16),
     )

@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from kerasrl.learners.auto.batches import Batch
 from kerasrl.learners.auto.critics import CategoricalCritics, Team
+from kerasrl.learners.auto.optimizer import LayerwiseAdam
 from kerasrl.learners.auto.settings import AutoSettings
 from kerasrl.networks.adam import Adam
 from kerasrl.networks.compiled import Metrics
@@ -28,11 +29,13 @@ from kerasrl.networks.losses import (
     lambda_returns,
     masked_mean,
     n_step_rewards,
+    widen_action_gaps,
 )
 from kerasrl.networks.policy import Policy
 from kerasrl.networks.variables import State, state_variables
 
 BINS, VALUE_LIMIT, SPREAD = 51, 6.0, 0.75
+LARGEST_GAP = 0.5
 FIRST_TEMPERATURE, TEMPERATURE_RATE, HIGHEST_TEMPERATURE = 0.01, 0.01, 1.0
 
 
@@ -106,7 +109,7 @@ class ActorCritic:
         }
         trained = state_variables({"policy": policy, "critics": self.critics})
         self.optimizers = [
-            Adam(trained, name="auto_optimizer"),
+            LayerwiseAdam(trained, name="auto_optimizer", uses_muon=bool(settings.muon)),
             Adam(state_variables(temperatures), name="temperature_optimizer"),
         ]
 
@@ -117,18 +120,25 @@ class ActorCritic:
         is_shown = tf.repeat(batch.is_demonstrated, batch.valid.shape[1])
         with tf.GradientTape(persistent=True) as tape:
             here, after = self._read_window(batch)
-            with tape.stop_recording():
-                returns = self._returns(batch, after, now)
-                histogram = gaussian_histogram(returns, bins=BINS, limit=VALUE_LIMIT, spread=SPREAD)
+            distribution, continuous, log_probs, choices = self._sample(here)
 
             # Critics: classify the return of the action that was taken.
             stored = self.critics(_inputs(here, _flat(batch.continuous_actions)), here.team)
-            errors = cross_entropy(_joint(stored, branches.one_hot(taken)), histogram)
+            acted = _joint(stored, branches.one_hot(taken))
+            with tape.stop_recording():
+                targets = returns = self._returns(batch, after, now)
+                if branches:
+                    likeliest = _joint(stored, _likeliest(distribution))
+                    gaps = _value(acted, 0.0) - _value(likeliest, 0.0)
+                    targets = widen_action_gaps(
+                        returns, gaps, share=self._settings.gap_share, limit=LARGEST_GAP
+                    )
+                histogram = gaussian_histogram(targets, bins=BINS, limit=VALUE_LIMIT, spread=SPREAD)
+            errors = cross_entropy(acted, histogram)
             is_trusted = valid * (1 - is_shown * (1 - now.trusts_demonstrations))
             critic_loss = masked_mean(tf.transpose(errors), is_trusted)
 
             # Actor: rate a fresh action, by critics that this loss cannot move.
-            distribution, continuous, log_probs, choices = self._sample(here)
             fresh = self._rate_actions(here, continuous) if actions.continuous_size else stored
             joint = _joint(fresh, branches.one_hot(choices))
             losses, surpluses = tf.zeros_like(valid), [tf.zeros_like(valid)[:, tf.newaxis]]
@@ -195,15 +205,17 @@ class ActorCritic:
         distribution = self.policy.head(features, action_masks)
         zeros = tf.zeros([len(state), self.policy.spec.actions.continuous_size])
         continuous = tf.clip_by_value(distribution.sample_continuous(zeros)[0], -1.0, 1.0)
-        choices = distribution.branches.argmax(distribution.choice_logits)
         logits = self.critics(tf.concat([state, continuous], axis=1))
-        return _value(_joint(logits, distribution.branches.one_hot(choices)), 1.0)
+        return _value(_joint(logits, _likeliest(distribution)), 1.0)
 
     def _returns(self, batch: Batch, after: Encoded, now: Schedule) -> tf.Tensor:
-        """Returns [N] targets: the rewards, then the target critics' value of the policy."""
-        distribution, continuous, _, choices = self._sample(after)
+        """Returns [N] targets: the rewards, then the target critics' value of the policy.
+
+        That takes the likeliest choices, as the model that is shipped mostly does.
+        """
+        distribution, continuous, _, _ = self._sample(after)
         logits = self.targets(_inputs(after, continuous), after.team)
-        values = _value(_joint(logits, distribution.branches.one_hot(choices)), now.pessimism)
+        values = _value(_joint(logits, _likeliest(distribution)), now.pessimism)
         rewards, discounts = n_step_rewards(
             self._rewards(batch), batch.valid, batch.terminated, gamma=self._gamma
         )
@@ -286,6 +298,11 @@ def _goal_columns(policy: Policy) -> list[int]:
     parts = [part for index, part in body.encoder.columns.items() if sensors[index].is_goal]
     columns = [column for part in parts for column in range(part.start, part.stop)]
     return [] if body.conditioned is None else columns
+
+
+def _likeliest(distribution: ActionDistribution) -> tf.Tensor:
+    """Returns [N, C], which is 1 at each branch's likeliest choice."""
+    return distribution.branches.one_hot(distribution.branches.argmax(distribution.choice_logits))
 
 
 def _joint(logits: tuple[tf.Tensor, tf.Tensor], chosen: tf.Tensor) -> tf.Tensor:

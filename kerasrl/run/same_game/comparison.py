@@ -228,9 +228,8 @@ def _move_errors(tables: list[StepTable]) -> list[np.ndarray]:
     """
     inputs = [np.hstack([x.actions, x.before]) for x in tables]
     errors = [(x.after - x.before).astype(np.float64) for x in tables]
-    actions = tables[0].actions
-    is_choice = ((actions == 0) | (actions == 1)).all(axis=0)
-    is_common = actions.sum(axis=0) > 4 * inputs[0].shape[1]
+    is_choice = tables[0].is_choice
+    is_common = tables[0].actions.sum(axis=0) > 4 * inputs[0].shape[1]
     groups = [[np.ones(len(x), bool) for x in tables]]
     groups += [
         [x.actions[:, k] == 1 for x in tables] for k in np.flatnonzero(is_choice & is_common)
@@ -269,8 +268,7 @@ def _is_action_reversed(old: StepTable, new: StepTable) -> bool:
     is_reversed = (scores[0] > EFFECT_ERRORS) & (scores[1] < -EFFECT_ERRORS)
     # Choices swap in pairs. Alone, a middle one such as "straight on" seems to reverse whenever the
     # policy's other choice changes from left to right.
-    is_choice = ((old.actions == 0) | (old.actions == 1)).all(axis=0)
-    return bool(is_reversed[~is_choice].any() or is_reversed[is_choice].sum() >= 2)
+    return bool(is_reversed[~old.is_choice].any() or is_reversed[old.is_choice].sum() >= 2)
 
 
 def _differs(outcomes: list[_Outcomes], demands: Demands, smallest: float) -> bool:

@@ -47,6 +47,11 @@ class StepTable:
     def __getitem__(self, index: np.ndarray | slice) -> Self:
         return type(self)(**{name: column[index] for name, column in self.columns().items()})
 
+    @property
+    def is_choice(self) -> np.ndarray:
+        """[A] whether a column of `actions` is one-hot."""
+        return np.asarray(((self.actions == 0) | (self.actions == 1)).all(axis=0))
+
     def columns(self) -> dict[str, np.ndarray]:
         return attrs.asdict(self, recurse=False)
 

@@ -182,6 +182,14 @@ def test_schedules_go_by_the_steps_played(steps_per_update):
     assert bench.learner._schedule().learning_rate == pytest.approx(1e-3 / 2)
 
 
+@pytest.mark.parametrize(("step", "share"), [(60_000, 1), (70_000, 0.5), (80_000, 0.05)])
+def test_the_rate_cools_down_over_the_last_quarter_of_the_run(step, share):
+    bench = warming_up(auto(steps=80_000), make_table([Segment(2)], SPEC), step=step)
+
+    settled = 1e-3 / (1 + step / 20_000) ** 0.5
+    assert bench.learner._schedule().learning_rate == pytest.approx(share * settled)
+
+
 @pytest.mark.parametrize(("period", "expected"), [(1, 0), (6, 0.5), (200, 0.9)])
 def test_returns_reach_further_the_less_often_the_reward_changes(period, expected):
     table = make_table([Segment(12_000)], SPEC)
