@@ -49,6 +49,15 @@ outside:
     target: 550
   Ant: {env: "gym:Ant-v4", steps: 100000, target: 2000}
 
+# Outside tasks on which no default of auto was chosen.
+unseen:
+  Acrobot: {env: "gym:Acrobot-v1", steps: 30000, target: -100, episodes: 30}
+  finger-spin:
+    env: gym:benchmarking.programs.outside:control
+    set: {env_kwargs.task: finger-spin}
+    steps: 40000
+    target: 800
+
 # The stand-in player's games of the kinds that people build.
 typical:
   Seek: {game: Seek, steps: 22000, target: 0.8, window: 100, episodes: 200}
@@ -69,6 +78,7 @@ harder:
     goal: 0.8
     window: 100
     episodes: 300
+  Pillars: {env: "gym:benchmarking.programs.pillars:Pillars", steps: 20000, target: 0.8, episodes: 100}
   Rescue:
     game: Rescue
     config: tests/player/configs/Rescue.yaml
