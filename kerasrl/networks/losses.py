@@ -216,7 +216,7 @@ def lambda_returns(
 
 
 def widen_action_gaps(
-    returns: tf.Tensor, gaps: tf.Tensor, *, share: float, limit: float
+    returns: tf.Tensor, gaps: tf.Tensor, share: tf.Tensor | float, *, limit: float
 ) -> tf.Tensor:
     """[N] targets of advantage learning: Bellemare et al. 2016, arXiv:1512.04860, corollary 2.
 

@@ -37,6 +37,6 @@ def test_advantage_learning_keeps_the_best_value_and_widens_the_gaps_up_to_a_lim
     values = returns = tf.constant([1.0, 0.99, -1.0])
 
     for _ in range(60):
-        values = widen_action_gaps(returns, values - values[0], share=0.75, limit=0.5)
+        values = widen_action_gaps(returns, values - values[0], 0.75, limit=0.5)
 
     np.testing.assert_allclose(values, [1, 1 - 0.01 / 0.25, -1 - 0.75 * 0.5], atol=1e-5)

@@ -354,6 +354,8 @@ class Auto:
             pessimism=counters.has_true_ends,
             # Where the reward changes every few steps, those of later steps are mostly noise.
             lambd=np.clip(1 - 3 * counters.reward_changes, 0, settings.lambd),
+            # There the gaps between choices are clear too, and wider ones only end exploration.
+            gap_share=np.clip(1 - 10 * counters.reward_changes, 0, settings.gap_share),
             value_share=math.exp(-counters.scale_lag),
             cloning_weight=math.exp(-self._cloned_steps.numpy() / CLONING_STEPS),
             trusts_demonstrations=untold,

@@ -49,6 +49,7 @@ class Schedule(NamedTuple):
     least_temperatures: Any  # [1 + D]
     pessimism: Any  # 1 takes the lowest of the critics' values, and 0 their mean
     lambd: Any  # of the λ-returns along a sequence
+    gap_share: Any  # of advantage learning
     value_share: Any  # turns the target critics' values into today's units
     cloning_weight: Any
     trusts_demonstrations: Any  # 1 if their rewards are the game's
@@ -130,9 +131,7 @@ class ActorCritic:
                 if branches:
                     likeliest = _joint(stored, _likeliest(distribution))
                     gaps = _value(acted, 0.0) - _value(likeliest, 0.0)
-                    targets = widen_action_gaps(
-                        returns, gaps, share=self._settings.gap_share, limit=LARGEST_GAP
-                    )
+                    targets = widen_action_gaps(returns, gaps, now.gap_share, limit=LARGEST_GAP)
                 histogram = gaussian_histogram(targets, bins=BINS, limit=VALUE_LIMIT, spread=SPREAD)
             errors = cross_entropy(acted, histogram)
             is_trusted = valid * (1 - is_shown * (1 - now.trusts_demonstrations))
@@ -211,11 +210,13 @@ class ActorCritic:
     def _returns(self, batch: Batch, after: Encoded, now: Schedule) -> tf.Tensor:
         """Returns [N] targets: the rewards, then the target critics' value of the policy.
 
-        That takes the likeliest choices, as the model that is shipped mostly does.
+        While gaps are widened, that takes the likeliest choices: a drawn one would pay its gap.
         """
-        distribution, continuous, _, _ = self._sample(after)
+        distribution, continuous, _, choices = self._sample(after)
+        drawn = distribution.branches.one_hot(choices)
+        chosen = tf.where(now.gap_share > 0, _likeliest(distribution), drawn)
         logits = self.targets(_inputs(after, continuous), after.team)
-        values = _value(_joint(logits, _likeliest(distribution)), now.pessimism)
+        values = _value(_joint(logits, chosen), now.pessimism)
         rewards, discounts = n_step_rewards(
             self._rewards(batch), batch.valid, batch.terminated, gamma=self._gamma
         )

@@ -190,14 +190,16 @@ def test_the_rate_cools_down_over_the_last_quarter_of_the_run(step, share):
     assert bench.learner._schedule().learning_rate == pytest.approx(share * settled)
 
 
-@pytest.mark.parametrize(("period", "expected"), [(1, 0), (6, 0.5), (200, 0.9)])
-def test_returns_reach_further_the_less_often_the_reward_changes(period, expected):
+@pytest.mark.parametrize(
+    ("period", "lambd", "gap_share"), [(1, 0, 0), (6, 0.5, 0), (20, 0.85, 0.5), (200, 0.9, 0.7)]
+)
+def test_returns_reach_further_and_gaps_widen_as_rewards_get_rarer(period, lambd, gap_share):
     table = make_table([Segment(12_000)], SPEC)
     table.rows.rewards[:], table.rows.group_rewards[:] = np.arange(12_001) // period % 2, 0
 
     schedule = warming_up(auto(steps=1), table).learner._schedule()
 
-    assert schedule.lambd == pytest.approx(expected, abs=1e-3)
+    assert (schedule.lambd, schedule.gap_share) == pytest.approx((lambd, gap_share), abs=2e-3)
 
 
 def test_a_new_memory_keeps_a_cue_for_thirty_steps():
