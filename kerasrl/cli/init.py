@@ -207,12 +207,7 @@ def starter_config(settings: EnvSettings, survey: Survey) -> str:
     is_contest = len(teams) > 1 or bool(survey.teams)
     lacks_teams = kind.exports_for_unity and survey.has_opposite_ends and not is_contest
     sensors = [sensor for seen in behaviors.values() for sensor in seen.spec.sensors]
-    game = GameFacts(
-        is_unity=kind.exports_for_unity,
-        has_rivals=is_contest,
-        has_groups=any(seen.has_groups for seen in behaviors.values()),
-        has_only_vectors=all(sensor.kind is SensorKind.VECTOR for sensor in sensors),
-    )
+    game = GameFacts(is_unity=kind.exports_for_unity, sensors=sensors)
     proposals = [x.proposal for x in BUILT_IN_ALGORITHMS.values() if x.proposal]
     chosen = next((proposal for proposal in proposals if proposal.suits(game)), None)
     lines: list[_Line] = [

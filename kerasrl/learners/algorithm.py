@@ -15,6 +15,7 @@ from kerasrl.settings.switching import Pace
 if TYPE_CHECKING:
     import numpy as np
 
+    from kerasrl.data.specs import SensorSpec
     from kerasrl.learners.protocol import Learner, LearnerSetup, ValueFunction
 
 Arrays = dict[str, "np.ndarray"]
@@ -53,9 +54,7 @@ class GameFacts(NamedTuple):
     """What `kerasrl init` has seen of a game."""
 
     is_unity: bool
-    has_rivals: bool
-    has_groups: bool
-    has_only_vectors: bool
+    sensors: Sequence["SensorSpec"]  # of all its behaviors
 
 
 class Proposal(NamedTuple):

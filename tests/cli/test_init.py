@@ -5,7 +5,7 @@ import pytest
 from kerasrl.cli.init import BehaviorSurvey, Survey, starter_config
 from kerasrl.cli.main import main
 from kerasrl.data.specs import ActionSpec, BehaviorSpec, SensorSpec
-from kerasrl.learners.algorithm import GameFacts, Proposal
+from kerasrl.learners.algorithm import Proposal
 from kerasrl.learners.registry import BUILT_IN_ALGORITHMS
 from kerasrl.settings import EnvSettings, load_settings
 
@@ -116,29 +116,19 @@ def proposed(tmp_path, *behaviors, env_path=None):
 
 
 @pytest.mark.parametrize(
-    ("env_path", "behaviors", "facts", "otherwise"),
+    ("env_path", "behaviors", "otherwise"),
     [
-        ("Game.exe", [sighting((4,)), sighting((6,))], {}, ["ppo", "ppo"]),
-        ("gym:Pendulum-v1", [sighting((3,))], {"is_unity": False}, ["ppo"]),
-        (None, [sighting((4,), (84, 84, 3))], {"has_only_vectors": False}, ["ppo"]),
-        (
-            None,
-            [sighting((4,)), sighting((4,), has_groups=True)],
-            {"has_groups": True},
-            ["ppo", "poca"],
-        ),
-        (None, [sighting((4,)), sighting((4,), teams=[1])], {"has_rivals": True}, ["ppo", "ppo"]),
+        ("Game.exe", [sighting((4,)), sighting((6,))], ["ppo", "ppo"]),
+        ("gym:Pendulum-v1", [sighting((3,))], ["ppo"]),
+        (None, [sighting((4,)), sighting((4,), has_groups=True)], ["ppo", "poca"]),
     ],
 )
 def test_a_learner_is_proposed_where_it_says_that_it_suits(
-    tmp_path, propose, env_path, behaviors, facts, otherwise
+    tmp_path, propose, env_path, behaviors, otherwise
 ):
-    plain = GameFacts(is_unity=True, has_rivals=False, has_groups=False, has_only_vectors=True)
-    propose(lambda game: game == plain._replace(**facts))
+    propose(lambda game: True)
     text, written = proposed(tmp_path, *behaviors, env_path=env_path)
-    assert {(x.trainer_type, bool(x.self_play)) for x in written} == {
-        ("sac", "has_rivals" in facts)
-    }
+    assert {x.trainer_type for x in written} == {"sac"}
     assert "Try sac." not in text
 
     propose(lambda game: False)
@@ -156,6 +146,16 @@ def test_a_proposed_learner_gets_an_encoder_that_fits_the_images(tmp_path, propo
     assert written.network_settings.vis_encode_type == encoder
 
 
-def test_auto_is_proposed_for_a_plain_unity_game(tmp_path):
-    _, (written,) = proposed(tmp_path, sighting((55,), (2,)))
-    assert written.trainer_type == "auto"
+@pytest.mark.parametrize(
+    ("env_path", "behavior", "trainer"),
+    [
+        (None, sighting((55,), (2,)), "auto"),
+        (None, sighting((84, 84, 3)), "auto"),
+        (None, sighting((55,), teams=(0, 1), has_groups=True), "auto"),
+        (None, sighting((24, 32, 3)), "ppo"),
+        ("gym:Pendulum-v1", sighting((3,)), "ppo"),
+    ],
+)
+def test_auto_is_proposed_where_it_wins(tmp_path, env_path, behavior, trainer):
+    _, (written,) = proposed(tmp_path, behavior, env_path=env_path)
+    assert (written.trainer_type, bool(written.self_play)) == (trainer, len(behavior.teams) > 1)

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from kerasrl.learners.algorithm import Algorithm, Arrays, GameFacts, LearnerState, Proposal
-from kerasrl.learners.auto.settings import DEFAULTS, AutoSettings, doubts, own_timing
+from kerasrl.learners.auto.settings import DEFAULTS, AutoSettings, doubts, is_board, own_timing
 from kerasrl.networks.growth.labels import Axis, ChoiceLabel, Fill, Growth, Shapes
 
 if TYPE_CHECKING:
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def _suits(game: GameFacts) -> bool:
-    return game.is_unity and game.has_only_vectors and not game.has_rivals
+    return game.is_unity and not any(map(is_board, game.sensors))
 
 
 PROPOSAL = Proposal(

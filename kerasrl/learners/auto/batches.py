@@ -9,11 +9,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from kerasrl.data.batches import Transitions, take_observations
 from kerasrl.data.replay import Replay
-from kerasrl.data.specs import BehaviorSpec, SensorKind, SensorSpec
+from kerasrl.data.specs import BehaviorSpec
+from kerasrl.learners.auto.settings import largest_shift
 
 _RECENT_ROWS = 20_000  # from which `recent_share` of each minibatch comes
-_PIXELS_PER_SHIFT = 21  # 4 pixels at 84 × 84, as in DrQ
-_SMALLEST_CAMERA = 42  # pixels on a side
 
 
 class BatchShape(NamedTuple):
@@ -135,10 +134,3 @@ def shift_images(images: np.ndarray, most: int, rng: np.random.Generator) -> np.
     crops = sliding_window_view(padded, flat.shape[1:], axis=(1, 2, 3))
     down, right = rng.integers(2 * most + 1, size=(2, len(flat)))
     return crops[np.arange(len(flat)), down, right, 0].reshape(images.shape)
-
-
-def largest_shift(sensor: SensorSpec) -> int:
-    """Returns how far a sensor's images may move. In a grid or tiny picture, they may not."""
-    is_camera = sensor.kind is SensorKind.IMAGE and "grid" not in sensor.name.lower()
-    side = min(sensor.shape[:2])
-    return side // _PIXELS_PER_SHIFT if is_camera and side >= _SMALLEST_CAMERA else 0

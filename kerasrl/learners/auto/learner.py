@@ -65,6 +65,7 @@ SCALE_JUMP, MOST_LAG = 1.5, 3.0
 """The critics follow a smaller rise of the returns' scale by themselves."""
 RECENT_STEPS = 1000
 """The span over which `reward_changes` is averaged."""
+SHORT_EPISODE = 30  # decisions
 FITTING_ROWS = 256
 RESHAPING_STEPS = 5000
 """Another length of sequence takes another compilation, so it is chosen only this often."""
@@ -183,9 +184,12 @@ class Auto:
             return 0
         self._plan()
         schedule, draw = self._schedule(), functools.partial(self._draw, None)
-        self._loop(self.agent).prepare(draw, schedule)
+        is_new = not self.updates and not self._is_pretrained.numpy()
+        unfitted = self._encoders_to_fit(self._setup.policy) if is_new else {}
+        if not unfitted:  # A loop that compiles in the background would undo their new weights.
+            self._loop(self.agent).prepare(draw, schedule)
         if feed.has_a_batch and (due := feed.ratio.due):
-            if not self.updates and not self._is_pretrained.numpy():
+            if unfitted:
                 self._fit_encoders(self._setup.policy)
             done, metrics = self._loop(self.agent).run(due, draw, schedule)
             feed.ratio.spend(done)
@@ -273,16 +277,17 @@ class Auto:
         self._cooling = Cooling(self._settings.lowest_temperature)
         self.updates += 1  # So that the workers get the new weights.
 
+    def _encoders_to_fit(self, policy: Policy) -> dict[int, PlainEncoder | GridEncoder]:
+        encoders = policy.body.encoder.sensor_encoders if self._settings.fit_encoders else {}
+        return {i: x for i, x in encoders.items() if isinstance(x, PlainEncoder | GridEncoder)}
+
     def _fit_encoders(self, policy: Policy) -> None:
         """Scales new image encoders to the game's images, which would else hardly get through."""
-        encoders = policy.body.encoder.sensor_encoders
-        plain = {i: x for i, x in encoders.items() if isinstance(x, PlainEncoder | GridEncoder)}
-        if plain and self._settings.fit_encoders:
+        for index, encoder in self._encoders_to_fit(policy).items():
             shape = BatchShape(FITTING_ROWS, strides=1, steps=1, teammates=0)
             observations = self._sampler.draw(1, shape, LEAST_ROWS).observations
             prepared = policy.preprocessor([tf.constant(x[0, :, 0]) for x in observations])
-            for index, encoder in plain.items():
-                encoder.fit_to(prepared[index])
+            encoder.fit_to(prepared[index])
 
     def _make_agent(self, policy: Policy, *, weight: float = 1.0) -> ActorCritic:
         """Makes an actor-critic that is paid `weight` times the rewards, plus any novelty."""
@@ -345,6 +350,7 @@ class Auto:
             share = max(share, settings.self_play_entropy)
         if self._setup.settings.self_play and self._episode_lengths:
             least[1:] = max(LEAST_TEMPERATURE, BLUFFING / np.mean(self._episode_lengths))
+        is_long = not self._episode_lengths or np.mean(self._episode_lengths) > SHORT_EPISODE
         schedule = Schedule(
             learning_rate=self._feed.learning_rate(self._step) * settling,
             actor_learns=not is_pretrained or self.updates >= HEAD_START,
@@ -354,8 +360,8 @@ class Auto:
             pessimism=counters.has_true_ends,
             # Where the reward changes every few steps, those of later steps are mostly noise.
             lambd=np.clip(1 - 3 * counters.reward_changes, 0, settings.lambd),
-            # There the gaps between choices are clear too, and wider ones only end exploration.
-            gap_share=np.clip(1 - 10 * counters.reward_changes, 0, settings.gap_share),
+            # There, and in short episodes, gaps are clear already. Wider ones end exploration.
+            gap_share=is_long * np.clip(1 - 20 * counters.reward_changes, 0, settings.gap_share),
             value_share=math.exp(-counters.scale_lag),
             cloning_weight=math.exp(-self._cloned_steps.numpy() / CLONING_STEPS),
             trusts_demonstrations=untold,

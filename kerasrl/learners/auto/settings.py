@@ -5,6 +5,7 @@ A copied configuration is written for PPO, which needs about twenty times the st
 """
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import attrs
 
@@ -17,6 +18,9 @@ from kerasrl.settings.behaviors import (
 )
 from kerasrl.settings.fields import at_least, between, positive, typed
 from kerasrl.settings.switching import Timing
+
+if TYPE_CHECKING:
+    from kerasrl.data.specs import SensorSpec
 
 SPEEDUP = 20
 SHORTEST_RUN = 100_000
@@ -34,6 +38,8 @@ _SHORTEST_INTERVALS = {
     "evaluation.interval": 10_000,
 }
 _SMALL_REPLAY = 50_000
+_PIXELS_PER_SHIFT = 21  # 4 pixels at 84 × 84, as in DrQ
+_SMALLEST_CAMERA = 42  # pixels on a side
 
 
 @attrs.frozen(kw_only=True, field_transformer=typed)
@@ -67,6 +73,19 @@ class AutoSettings(ReplaySettings):
     novelty: float = attrs.field(default=0.3, validator=at_least(0))
     scored_share: float = attrs.field(default=0.25, validator=between(0, 1))
     lowest_temperature: float = attrs.field(default=0.05, validator=positive())
+
+
+def is_board(sensor: "SensorSpec") -> bool:
+    """Whether a sensor is a grid or a tiny picture, in which each pixel's place matters."""
+    if len(sensor.shape) != 3:
+        return False
+    return "grid" in sensor.name.lower() or min(sensor.shape[:2]) < _SMALLEST_CAMERA
+
+
+def largest_shift(sensor: "SensorSpec") -> int:
+    """Returns how far a camera's images may move, or 0 for any other sensor."""
+    is_camera = len(sensor.shape) == 3 and not is_board(sensor)
+    return min(sensor.shape[:2]) // _PIXELS_PER_SHIFT if is_camera else 0
 
 
 def demonstration_settings(settings: BehaviorSettings) -> CloningSettings | GAILSettings | None:

@@ -11,8 +11,8 @@ import keras
 import numpy as np
 
 from kerasrl.data.specs import BehaviorSpec, SensorKind
-from kerasrl.learners.auto.batches import BatchShape, largest_shift
-from kerasrl.learners.auto.settings import AutoSettings
+from kerasrl.learners.auto.batches import BatchShape
+from kerasrl.learners.auto.settings import AutoSettings, is_board, largest_shift
 from kerasrl.networks.policy import Policy
 
 LEGS = 4
@@ -42,13 +42,14 @@ def sized(settings: AutoSettings, spec: BehaviorSpec) -> AutoSettings:
         x.kind is SensorKind.IMAGE and not (settings.shift_images and largest_shift(x))
         for x in spec.sensors
     )
+    is_stepwise = not joints and any(map(is_board, spec.sensors))  # A held move overshoots there.
     return attrs.evolve(
         settings,
         # The actor finds the actions that a single critic overrates, and then puts off every end.
         critics=settings.critics or (2 if joints else 1),
         muon=(has_legs or readings <= FEW_READINGS) if settings.muon is None else settings.muon,
         return_steps=settings.return_steps or (1 if has_fixed_images else 2 if has_many else 3),
-        noise_hold=settings.noise_hold or (1 if has_many else 8 if has_legs else 16),
+        noise_hold=settings.noise_hold or (1 if has_many or is_stepwise else 8 if has_legs else 16),
     )
 
 

@@ -191,7 +191,7 @@ def test_the_rate_cools_down_over_the_last_quarter_of_the_run(step, share):
 
 
 @pytest.mark.parametrize(
-    ("period", "lambd", "gap_share"), [(1, 0, 0), (6, 0.5, 0), (20, 0.85, 0.5), (200, 0.9, 0.7)]
+    ("period", "lambd", "gap_share"), [(1, 0, 0), (6, 0.5, 0), (40, 0.9, 0.5), (200, 0.9, 0.7)]
 )
 def test_returns_reach_further_and_gaps_widen_as_rewards_get_rarer(period, lambd, gap_share):
     table = make_table([Segment(12_000)], SPEC)
