@@ -78,6 +78,8 @@ def steps_per_update(
     reward_models: Iterable[keras.Model],
     shape: BatchShape,
     agents: int,
+    *,
+    uses_muon: bool,
 ) -> int:
     """Returns the ratio at which updates keep up with so many agents, at a typical pace."""
     actions = policy.spec.actions
@@ -92,5 +94,6 @@ def steps_per_update(
     per_row += 2 * shape.teammates * convolved
     per_row += shape.steps * sum(size(model) + 2 * convolved for model in reward_models)
     per_step = EXCHANGE_BUDGET / np.clip(agents, _USUAL_AGENTS, _MOST_AGENTS)
-    fewest = 2 if actions.continuous_size >= LEGS else 4
+    # Muon's updates cost a third more.
+    fewest = 2 if actions.continuous_size >= LEGS else 5 if uses_muon else 4
     return max(fewest, round(shape.windows * shape.strides * per_row / per_step))
