@@ -20,6 +20,7 @@ HORIZONS_PER_ESTIMATE = 4.0
 """So much play goes into an estimate of value, lest one short episode set the scale for good."""
 _WINDOWS = 1024
 _TEAM_UNITS = 32
+_SHIFT = 3.0  # The first biases act as one more input of this size: SimbaV2, section 4.1.
 
 
 class Team(NamedTuple):
@@ -73,6 +74,9 @@ class CategoricalCritics(keras.Model):
             )
             for index, size in enumerate([inputs, units])
         ]
+        # Normalized, a layer without biases would see only its input's direction, and not its size.
+        drawn = np.random.default_rng(seed).standard_normal((members, 1, units))
+        self._hidden[0][1].assign(_SHIFT * drawn / np.sqrt(inputs))
         self._kernel = kernel(units, (1 + choices) * bins, 0.01, "kernel")
         self._bias = vector((1 + choices) * bins, 0.0, "bias")
         self._goal_columns = tuple(goal_columns)

@@ -119,6 +119,14 @@ def test_three_rewards_are_summed_on_one_scale_and_only_a_true_end_cuts_the_rest
     np.testing.assert_allclose(found, expected, rtol=1e-5)
 
 
+def test_new_critics_tell_two_large_readings_apart():
+    critics = CategoricalCritics(1, 2, members=1, units=64, bins=11, seed=0, teammate_inputs=1)
+
+    two, three = critics(tf.constant([[6.25], [8.0]]))[0].numpy()[0]
+
+    assert np.std(two - three) > 0.02 * np.std(two)
+
+
 def test_a_goal_gates_the_critics_first_layer():
     critics = CategoricalCritics(
         2, 0, members=1, units=2, bins=2, seed=0, teammate_inputs=1, goal_columns=[1]
