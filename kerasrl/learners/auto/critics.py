@@ -76,7 +76,7 @@ class CategoricalCritics(keras.Model):
         ]
         # Normalized, a layer without biases would see only its input's direction, and not its size.
         drawn = np.random.default_rng(seed).standard_normal((members, 1, units))
-        self._hidden[0][1].assign(_SHIFT * drawn / np.sqrt(inputs))
+        self._hidden[0][1].assign(_SHIFT * drawn / np.sqrt(max(inputs, 1)))
         self._kernel = kernel(units, (1 + choices) * bins, 0.01, "kernel")
         self._bias = vector((1 + choices) * bins, 0.0, "bias")
         self._goal_columns = tuple(goal_columns)

@@ -335,7 +335,7 @@ def test_a_policy_of_raw_vectors_acts_as_it_did_while_its_normalizers_move():
     ],
 )
 def test_a_degenerate_game_without_rewards_skips_no_step(spec):
-    bench = Bench(auto(steps=99, batch_size=8, buffer_init_steps=0), spec)
+    bench = Bench(auto(steps=99, batch_size=8, buffer_init_steps=0, steps_per_update=4), spec)
     table = make_table([Segment(6, "terminated"), Segment(3)], spec)
     table.rows.rewards[:] = table.rows.group_rewards[:] = 0
 
