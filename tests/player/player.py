@@ -108,7 +108,9 @@ def play(engine: Engine) -> None:
     if args.onnx:
         from tests.player.unity_model import UnityModel
 
-        model = UnityModel(args.onnx, engine.game, args.sample, barracuda=args.package_2)
+        model = UnityModel(
+            args.onnx, engine.game, args.sample, barracuda=args.package_2, sensors=engine.sensors
+        )
     if args.record:
         args.areas = 1
     engine.start(args.seed)

@@ -6,8 +6,6 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from tests.player.wire import by_name
-
 # Operators that both Sentis and Barracuda list. Passing this check is necessary, not sufficient.
 OPERATORS = """
 Abs Add And ArgMax ArgMin AveragePool BatchNormalization Cast Ceil Clip Concat Constant
@@ -27,7 +25,9 @@ def require(condition: bool, complaint: str) -> None:
 
 
 class UnityModel:
-    def __init__(self, path: str, game, sample: bool, *, barracuda: bool = False) -> None:
+    def __init__(
+        self, path: str, game, sample: bool, *, barracuda: bool = False, sensors=None
+    ) -> None:
         model = onnx.load(path)
         onnx.checker.check_model(model)
         opset = next(o.version for o in model.opset_import if o.domain in ("", "ai.onnx"))
@@ -50,7 +50,7 @@ class UnityModel:
         options.intra_op_num_threads, options.log_severity_level = 1, 3
         self.session = onnxruntime.InferenceSession(path, options)
         self.game, self.barracuda = game, barracuda
-        self.sensors = by_name(game.sensors, game.sensors)
+        self.sensors = sensors or game.sensors  # in the order in which they are fed
         # Package 2.0.1 has no Deterministic Inference.
         self.prefix = "" if sample or barracuda else "deterministic_"
         self.outputs = [o.name for o in self.session.get_outputs()]

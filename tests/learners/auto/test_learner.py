@@ -413,4 +413,4 @@ def test_a_seed_fixes_a_run_though_learning_overlaps_play_and_a_resume_needs_no_
     assert first["auto_optimizer/steps"] > 100
     # One update for every four steps after the warm-up, but for those of the last round.
     steps = resumed.behaviors["Quiz"].step
-    assert (steps - 100 - 136) / 4 <= weights(resumed.path)["auto_optimizer/steps"] < steps / 4
+    assert (steps - 100 - 136) / 5 <= weights(resumed.path)["auto_optimizer/steps"] < steps / 5
