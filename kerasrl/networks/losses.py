@@ -230,6 +230,19 @@ def widen_action_gaps(
     return returns + share * tf.clip_by_value(gaps, -limit, limit)
 
 
+def recall_loss(recalled: tf.Tensor, seen: tf.Tensor) -> tf.Tensor:
+    """[B, L] mean squared errors of `recalled`, as the highest value so far of each of `seen`.
+
+    Both are [B, L, K]. A cue that showed once stays in the target for the rest of the sequence.
+    It is an auxiliary task in the sense of Jaderberg et al. 2016, arXiv:1611.05397.
+    """
+    highest, span = seen, 1
+    while span < seen.shape[1]:  # Each pass doubles how far back the maximum reaches.
+        earlier = tf.concat([highest[:, :span], highest[:, :-span]], axis=1)
+        highest, span = tf.maximum(highest, earlier), 2 * span
+    return tf.reduce_mean(tf.square(recalled - highest), axis=2)
+
+
 def cloning_loss(
     continuous: tf.Tensor,
     choice_log_probs: tf.Tensor,

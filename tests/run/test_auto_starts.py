@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from kerasrl.data.specs import ActionSpec, BehaviorSpec, SensorSpec
 from kerasrl.demos.writer import DemoWriter
-from kerasrl.learners.auto import learner as auto
+from kerasrl.learners.auto import schedule as scheduling
 from kerasrl.run.behaviors import BehaviorRegistry
 from kerasrl.run.starting import weights
 from kerasrl.settings import CheckpointSettings, load_settings
@@ -45,7 +45,7 @@ def play(trainer, reward):
 
 
 def test_a_trained_actor_waits_and_then_takes_a_step_of_the_usual_size(monkeypatch):
-    monkeypatch.setattr(auto, "HEAD_START", 4)
+    monkeypatch.setattr(scheduling, "HEAD_START", 4)
     settings = behavior("auto", batch_size=8, critic_units=8)
     bench = Bench(settings, SPEC, is_pretrained=True)
     batch, bias = play(bench, 1.0), bench.variables["policy/head/choices/bias"]

@@ -3,7 +3,14 @@
 from typing import TYPE_CHECKING
 
 from kerasrl.learners.algorithm import Algorithm, Arrays, GameFacts, LearnerState, Proposal
-from kerasrl.learners.auto.settings import DEFAULTS, AutoSettings, doubts, is_board, own_timing
+from kerasrl.learners.auto.settings import (
+    DEFAULTS,
+    MEMORY_GAIN,
+    AutoSettings,
+    doubts,
+    is_board,
+    own_timing,
+)
 from kerasrl.networks.growth.labels import Axis, ChoiceLabel, Fill, Growth, Shapes
 
 if TYPE_CHECKING:
@@ -47,11 +54,16 @@ def _axes(name: str, scene: "Scene", shapes: Shapes) -> Axis | None:
 
 
 def _upgrade(values: Arrays, version: int) -> Arrays:
-    """Version 1 counted cloning in updates, of four steps each. Its critics saw no teammates."""
-    if "cloning_updates" not in values:
-        return values
+    """Version 1 counted cloning in updates of four steps each, and had no MEMORY_GAIN."""
     values = dict(values)
-    values["cloned_steps"] = 4 * values.pop("cloning_updates")
+    if "cloning_updates" in values:
+        values["cloned_steps"] = 4 * values.pop("cloning_updates")
+    if (lstm := values.get("policy/body/memory/recurrent_kernel")) is not None:
+        means = values.get("policy/head/mean/bias", ())
+        for name in values.keys() & {"critics/kernel_0", "target_critics/kernel_0"}:
+            kernel = values[name] = values[name].copy()
+            end = kernel.shape[1] - len(means)  # The continuous actions come last.
+            kernel[:, end - len(lstm) : end] /= MEMORY_GAIN
     return values
 
 
@@ -61,7 +73,7 @@ STATE = LearnerState(
     # The rewards may be others now.
     of_one_run=(
         *("auto_optimizer/", "temperature_optimizer/", "is_pretrained", "cloned_steps"),
-        *("returns/", "largest_return", "surprise_", "fresh_rows", "novelty/"),
+        *("returns/", "largest_return", "surprise_", "fresh_rows", "novelty/", "recall/"),
     ),
     # SAC's have the same name, but are in the units of unscaled rewards.
     of_this_learner=("log_temperatures",),

@@ -19,7 +19,7 @@ _DEEP = re.compile(r"policy/(body/dense_[1-9]|body/encoder/.*/dense|head/\w+)/ke
 # Fitted to bring small singular values near 1 in few steps: Amsel et al. 2025, arXiv:2505.16932.
 _POLYNOMIALS = (
     (8.2051, -22.9019, 16.4607),
-    (4.0669, -2.8612, 0.5184),
+    (4.0664, -2.8612, 0.5184),
     (3.9096, -2.8234, 0.5250),
     (3.2856, -2.4153, 0.4853),
 )

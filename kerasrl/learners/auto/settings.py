@@ -28,6 +28,8 @@ SHORTEST_RUN = 100_000
 SUMMARY_FREQ = 5000
 KEPT_CHECKPOINTS = 20
 """Enough to keep the early ones, which are the weaker opponents of `compare --opponents`."""
+MEMORY_GAIN = 4.0
+"""The critics read a memory's outputs times this, or the standardized readings would drown them."""
 
 # Below these, snapshots hardly differ, a change of team cuts most episodes short, and evaluations
 # take longer than training.
@@ -60,14 +62,15 @@ class AutoSettings(ReplaySettings):
     return_steps: int | None = attrs.field(default=None, validator=at_least(1))
     lambd: float = attrs.field(default=0.9, validator=between(0, 1))
     gap_share: float = attrs.field(default=0.7, validator=between(0, 1))
+    penalize_waiting: bool = True
     recent_share: float = attrs.field(default=0.5, validator=between(0, 1))
     shift_images: bool = True
     fit_encoders: bool = True
-    deviation: float = attrs.field(default=0.2, validator=positive())
+    deviation: float | None = attrs.field(default=None, validator=positive())
     entropy_share: float = attrs.field(default=0.04, validator=between(0, 1))
     self_play_entropy: float = attrs.field(default=0.5, validator=between(0, 1))
     noise_hold: int | None = attrs.field(default=None, validator=at_least(1))
-    actor_pull: float = attrs.field(default=0.1, validator=between(0, 1))
+    recall: float = attrs.field(default=3.0, validator=at_least(0))
     memory_span: int = attrs.field(default=128, validator=at_least(2))
     search_reward: float = attrs.field(default=0.2, validator=between(0, 1))
     novelty: float = attrs.field(default=0.3, validator=at_least(0))
@@ -79,7 +82,9 @@ def is_board(sensor: "SensorSpec") -> bool:
     """Whether a sensor is a grid or a tiny picture, in which each pixel's place matters."""
     if len(sensor.shape) != 3:
         return False
-    return "grid" in sensor.name.lower() or min(sensor.shape[:2]) < _SMALLEST_CAMERA
+    # A custom Grid Sensor lacks the ending by which `is_grid` knows Unity's own.
+    is_grid = sensor.is_grid or "grid" in sensor.name.lower()
+    return is_grid or min(sensor.shape[:2]) < _SMALLEST_CAMERA
 
 
 def largest_shift(sensor: "SensorSpec") -> int:

@@ -26,7 +26,7 @@ FEW_READINGS = 16
 EXCHANGE_BUDGET = 280e6
 """The multiplications that one core does in a typical exchange of 9 ms, and half as many again."""
 
-_USUAL_AGENTS, _MOST_AGENTS = 8, 24
+_USUAL_AGENTS, _MOST_AGENTS = 8, 16
 _PER_PIXEL = 100  # multiplications in the convolutions of `simple`, for each value of an image
 _SEQUENCE_BATCHES = 3  # Steps of one sequence are alike, so a minibatch takes more of them.
 _SHORTEST_SEQUENCE = 8
@@ -47,6 +47,7 @@ def sized(settings: AutoSettings, spec: BehaviorSpec) -> AutoSettings:
         settings,
         # The actor finds the actions that a single critic overrates, and then puts off every end.
         critics=settings.critics or (2 if joints else 1),
+        deviation=settings.deviation or (0.2 if has_legs else 0.1),
         muon=(has_legs or readings <= FEW_READINGS) if settings.muon is None else settings.muon,
         return_steps=settings.return_steps or (1 if has_fixed_images else 2 if has_many else 3),
         noise_hold=settings.noise_hold or (1 if has_many or is_stepwise else 8 if has_legs else 16),
@@ -60,8 +61,7 @@ def batch_shape(
     assert settings.return_steps
     if not policy.settings.memory:
         # Images cost by the row, and twice the updates of half the size learn more.
-        has_images = any(sensor.kind is SensorKind.IMAGE for sensor in policy.spec.sensors)
-        divisor = 2 if has_images and not settings.steps_per_update else 1
+        divisor = 2 if _image_values(policy.spec) and not settings.steps_per_update else 1
         return BatchShape(-(-settings.batch_size // divisor), 1, settings.return_steps, teammates)
     length = policy.settings.memory.sequence_length
     if len(episode_lengths):
@@ -78,13 +78,9 @@ def steps_per_update(
     reward_models: Iterable[keras.Model],
     shape: BatchShape,
     agents: int,
-    *,
-    uses_muon: bool,
 ) -> int:
     """Returns the ratio at which updates keep up with so many agents, at a typical pace."""
-    actions = policy.spec.actions
-    images = (x.shape for x in policy.spec.sensors if x.kind is SensorKind.IMAGE)
-    convolved = _PER_PIXEL * sum(map(math.prod, images))
+    actions, convolved = policy.spec.actions, _PER_PIXEL * _image_values(policy.spec)
 
     def size(model: keras.Model) -> int:
         return sum(math.prod(weight.shape) for weight in model.trainable_weights)
@@ -93,7 +89,12 @@ def steps_per_update(
     per_row = 4 * (size(policy) + convolved) + (6 if actions.continuous_size else 4) * size(critics)
     per_row += 2 * shape.teammates * convolved
     per_row += shape.steps * sum(size(model) + 2 * convolved for model in reward_models)
+    if policy.memory_size:  # It needs the updates more than the steps, so a crowd waits for them.
+        agents //= 2
     per_step = EXCHANGE_BUDGET / np.clip(agents, _USUAL_AGENTS, _MOST_AGENTS)
-    # Muon's updates cost a third more.
-    fewest = 2 if actions.continuous_size >= LEGS else 5 if uses_muon else 4
+    fewest = 2 if actions.continuous_size >= LEGS else 3
     return max(fewest, round(shape.windows * shape.strides * per_row / per_step))
+
+
+def _image_values(spec: BehaviorSpec) -> int:
+    return sum(math.prod(x.shape) for x in spec.sensors if x.kind is SensorKind.IMAGE)

@@ -14,10 +14,11 @@ import tensorflow as tf
 from kerasrl.learners.auto.batches import Batch
 from kerasrl.learners.auto.critics import CategoricalCritics, Team
 from kerasrl.learners.auto.optimizer import LayerwiseAdam
-from kerasrl.learners.auto.settings import AutoSettings
+from kerasrl.learners.auto.settings import MEMORY_GAIN, AutoSettings
 from kerasrl.networks.adam import Adam
 from kerasrl.networks.compiled import Metrics
 from kerasrl.networks.distributions import ActionDistribution, Branches
+from kerasrl.networks.layers import Dense, constant
 from kerasrl.networks.losses import (
     boltzmann,
     branch_entropy_surplus,
@@ -29,6 +30,7 @@ from kerasrl.networks.losses import (
     lambda_returns,
     masked_mean,
     n_step_rewards,
+    recall_loss,
     widen_action_gaps,
 )
 from kerasrl.networks.policy import Policy
@@ -86,6 +88,8 @@ class ActorCritic:
         self.policy = policy
         self._settings, self._rewards, self._gamma, self._clones = settings, rewards, gamma, clones
         actions, encoded = policy.spec.actions, policy.body.encoder.width
+        # With memory, long λ-returns tell the choices apart.
+        self._widens_gaps = bool(actions.branches and settings.gap_share and not policy.memory_size)
         assert settings.critics
         self.critics, self.targets = (
             CategoricalCritics(
@@ -103,12 +107,14 @@ class ActorCritic:
         parts = 1 + len(actions.branches)
         self.log_temperatures = tf.Variable(tf.fill([parts], math.log(FIRST_TEMPERATURE)))
         temperatures: State = {"log_temperatures": self.log_temperatures}
-        self.state: State = {
-            "critics": self.critics,
-            "target_critics": self.targets,
-            **temperatures,
-        }
-        trained = state_variables({"policy": policy, "critics": self.critics})
+        heads: State = {"critics": self.critics}
+        self._recall: Dense | None = None
+        if policy.memory_size:
+            self._recall = heads["recall"] = Dense(
+                policy.memory_size // 2, encoded, initializer=constant(0), name="recall"
+            )
+        self.state: State = {**heads, "target_critics": self.targets, **temperatures}
+        trained = state_variables({"policy": policy, **heads})
         self.optimizers = [
             LayerwiseAdam(trained, name="auto_optimizer", uses_muon=bool(settings.muon)),
             Adam(state_variables(temperatures), name="temperature_optimizer"),
@@ -128,7 +134,7 @@ class ActorCritic:
             acted = _joint(stored, branches.one_hot(taken))
             with tape.stop_recording():
                 targets = returns = self._returns(batch, after, now)
-                if branches:
+                if self._widens_gaps:
                     likeliest = _joint(stored, _likeliest(distribution))
                     gaps = _value(acted, 0.0) - _value(likeliest, 0.0)
                     targets = widen_action_gaps(returns, gaps, now.gap_share, limit=LARGEST_GAP)
@@ -163,6 +169,15 @@ class ActorCritic:
                 losses += now.cloning_weight * is_shown * cloning
             actor_loss = masked_mean(losses, valid)
             loss = critic_loss + actor_loss
+
+            # Memory: hold what the episode has shown, long before a reward says what matters.
+            if self._recall:
+                by_time = tf.reshape(here.state, [*batch.valid.shape[:2], -1])
+                seen, held = tf.split(by_time, [self._recall.units, -1], axis=2)
+                misses = recall_loss(self._recall(held), tf.stop_gradient(seen))
+                begins_episode = tf.cast(tf.reduce_all(batch.memory == 0, axis=1), tf.float32)
+                misses *= begins_episode[:, tf.newaxis]
+                loss += self._settings.recall * masked_mean(_flat(misses), valid)
 
             # Temperatures: fall while the entropy is above its target.
             surplus = tf.stop_gradient(tf.concat(surpluses, axis=1))
@@ -213,8 +228,9 @@ class ActorCritic:
         While gaps are widened, that takes the likeliest choices: a drawn one would pay its gap.
         """
         distribution, continuous, _, choices = self._sample(after)
-        drawn = distribution.branches.one_hot(choices)
-        chosen = tf.where(now.gap_share > 0, _likeliest(distribution), drawn)
+        chosen = distribution.branches.one_hot(choices)
+        if self._widens_gaps:
+            chosen = tf.where(now.gap_share > 0, _likeliest(distribution), chosen)
         logits = self.targets(_inputs(after, continuous), after.team)
         values = _value(_joint(logits, chosen), now.pessimism)
         rewards, discounts = n_step_rewards(
@@ -260,10 +276,7 @@ class ActorCritic:
         features, _ = body.after_encoder(tf.stop_gradient(encoded), goals, memory, length)
         if not body.memory_size:
             return encoded, features
-        # The actor's gradient is the larger by far, and would drown the critics' in the memory
-        # that they share: Ni et al. 2022, arXiv:2110.05038, section 5.2.
-        held, pull = tf.stop_gradient(features), self._settings.actor_pull
-        return tf.concat([encoded, features], axis=1), held + pull * (features - held)
+        return tf.concat([encoded, MEMORY_GAIN * features], axis=1), features
 
     def _sample(self, rows: Encoded) -> tuple[ActionDistribution, tf.Tensor, tf.Tensor, tf.Tensor]:
         """Returns the distribution, continuous actions, their log-densities, and choices."""

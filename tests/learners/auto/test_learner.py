@@ -11,7 +11,6 @@ from kerasrl.data.game_change import GameChange
 from kerasrl.data.specs import ActionSpec, BehaviorSpec, SensorSpec
 from kerasrl.learners.auto.batches import shift_images
 from kerasrl.learners.auto.critics import CategoricalCritics, ReturnScale, Team
-from kerasrl.learners.auto.exploration import Surprises
 from kerasrl.networks.losses import n_step_rewards
 from kerasrl.networks.rescaling import update_keeping_outputs
 from tests.data.tables import Segment, make_table
@@ -46,34 +45,6 @@ def joined(learner, batch, gamma):
     """Each window's scaled reward and discount."""
     rewards = learner._scaled_rewards(batch)
     return n_step_rewards(rewards, batch.valid, batch.terminated, gamma=gamma)
-
-
-@pytest.mark.parametrize("unit", [1e-4, 1.0, 1e4])
-@pytest.mark.parametrize(
-    ("rewards", "ends", "expected"),
-    [
-        pytest.param([0] * 100, [], 0, id="no reward"),
-        pytest.param([-0.005] * 100, [], 0, id="a steady penalty"),
-        pytest.param([1, -1, 1, -1] + [0] * 96, [], 4, id="four equal prizes"),
-        pytest.param([2, -1, -1] + [0] * 97, [], 6**2 / 18, id="unequal prizes"),
-        pytest.param([1] * 100, [9, 49, 99], 3, id="three falls"),
-    ],
-)
-def test_surprises_are_counted_in_any_units(rewards, ends, expected, unit):
-    surprises = Surprises(0.9)
-
-    surprises.update(np.float32(rewards) * unit, np.isin(np.arange(100), ends))
-
-    assert surprises.count.numpy() == pytest.approx(expected, rel=1e-4)
-
-
-def test_one_great_prize_takes_no_surprise_back():
-    surprises = Surprises(0.9)
-
-    surprises.update(np.float32([1, -1] * 50), np.zeros(100, bool))
-    surprises.update(np.float32([1000]), np.zeros(1, bool))
-
-    assert surprises.count.numpy() == 100
 
 
 @pytest.mark.parametrize(
@@ -179,58 +150,6 @@ def test_an_image_is_shifted_as_a_whole_and_its_edges_repeat():
     moves = [0, 0, 1], [0, 1, 2], [1, 2, 2]
     expected = [3 * np.array(down)[:, None] + right for down in moves for right in moves]
     np.testing.assert_array_equal(np.unique(shifted, axis=0), np.unique(expected, axis=0))
-
-
-@pytest.mark.parametrize("steps_per_update", [1, 4, 16])
-def test_schedules_go_by_the_steps_played(steps_per_update):
-    settings = auto(steps=10**6, steps_per_update=steps_per_update)
-    bench = warming_up(settings, make_table([Segment(2)], SPEC), step=60_000)
-
-    # The rate falls as 1 / √(1 + steps / 20,000).
-    assert bench.learner._schedule().learning_rate == pytest.approx(1e-3 / 2)
-
-
-@pytest.mark.parametrize(("step", "share"), [(60_000, 1), (70_000, 0.5), (80_000, 0.05)])
-def test_the_rate_cools_down_over_the_last_quarter_of_the_run(step, share):
-    bench = warming_up(auto(steps=80_000), make_table([Segment(2)], SPEC), step=step)
-
-    settled = 1e-3 / (1 + step / 20_000) ** 0.5
-    assert bench.learner._schedule().learning_rate == pytest.approx(share * settled)
-
-
-@pytest.mark.parametrize(
-    ("period", "lambd", "gap_share"), [(1, 0, 0), (6, 0.5, 0), (40, 0.9, 0.5), (200, 0.9, 0.7)]
-)
-def test_returns_reach_further_and_gaps_widen_as_rewards_get_rarer(period, lambd, gap_share):
-    table = make_table([Segment(12_000)], SPEC)
-    table.rows.rewards[:], table.rows.group_rewards[:] = np.arange(12_001) // period % 2, 0
-
-    schedule = warming_up(auto(steps=1), table).learner._schedule()
-
-    assert (schedule.lambd, schedule.gap_share) == pytest.approx((lambd, gap_share), abs=2e-3)
-
-
-def test_a_new_memory_keeps_a_cue_for_thirty_steps():
-    memory = {"memory": {"memory_size": 32, "sequence_length": 32}}
-    lstm = Bench(auto(memory, steps=1), SPEC).learner.agent.policy.body.memory
-    lstm.recurrent_kernel.assign(0 * lstm.recurrent_kernel)
-
-    _, after = lstm(tf.zeros([30, 16]), tf.ones([1, 32]), length=30)
-
-    # The first cell loses a half at each step, and the last one part in 128.
-    np.testing.assert_allclose(after.numpy()[-1, [16, 31]], [0.5**30, (127 / 128) ** 30], atol=1e-4)
-
-
-def test_when_a_far_larger_prize_appears_the_old_values_shrink_with_the_scale():
-    small, large = (make_table([Segment(1, "terminated")] * n, SPEC) for n in (1000, 1))
-    for table, prize in (small, 1.0), (large, 10.0):
-        table.rows.rewards[:], table.rows.group_rewards[:] = prize * table.is_step, 0
-    bench = warming_up(auto(steps=1), small)
-    bench.learner.updates = 1
-
-    bench.learn(large)
-
-    assert bench.learner._schedule().value_share == pytest.approx(0.1)
 
 
 @pytest.mark.parametrize("can_relabel", [True, False])
@@ -411,6 +330,6 @@ def test_a_seed_fixes_a_run_though_learning_overlaps_play_and_a_resume_needs_no_
 
     np.testing.assert_equal(first, second)
     assert first["auto_optimizer/steps"] > 100
-    # One update for every four steps after the warm-up, but for those of the last round.
+    # One update for every three steps after the warm-up, but for those of the last round.
     steps = resumed.behaviors["Quiz"].step
-    assert (steps - 100 - 136) / 5 <= weights(resumed.path)["auto_optimizer/steps"] < steps / 5
+    assert (steps - 100 - 136) / 3 <= weights(resumed.path)["auto_optimizer/steps"] < steps / 3

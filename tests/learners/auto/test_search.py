@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from kerasrl.data.specs import ActionSpec, BehaviorSpec, SensorSpec
-from kerasrl.learners.auto.exploration import CHECK_STEPS, PATIENCE, Cooling, Novelty, StuckDetector
+from kerasrl.learners.auto.cooling import Cooling
+from kerasrl.learners.auto.search import CHECK_STEPS, PATIENCE, Novelty, StuckDetector
 from tests.data.tables import Segment, make_table
 
 SPEC = BehaviorSpec((SensorSpec("place", (2,)),), ActionSpec(0, (2,)))

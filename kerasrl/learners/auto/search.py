@@ -1,8 +1,9 @@
-"""Decides how widely `auto` explores, when it searches, and how cool its exported model is."""
+"""Tells when `auto` is stuck, and then searches for something new."""
 
+import functools
 import math
 from collections import OrderedDict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import attrs
 import numpy as np
@@ -11,9 +12,13 @@ import tensorflow as tf
 from kerasrl.data.returns import RunningReturns
 from kerasrl.data.specs import SensorSpec
 from kerasrl.data.trajectories import Trajectories
+from kerasrl.learners.auto.update import ActorCritic, Schedule
 from kerasrl.networks.normalizer import Normalizer
-from kerasrl.networks.variables import State
+from kerasrl.networks.variables import State, named_variables
+from kerasrl.rollout.requests import Weights
 
+DEVIATION, ENTROPY_SHARE = 0.3, 0.3
+"""The searcher's entropy targets."""
 CHECK_STEPS = 3000
 EARNING_SHARE = 0.2  # of the episodes
 _JUDGED_EPISODES = 20
@@ -25,80 +30,60 @@ FREE_STEPS, SEARCH_SHARE = 60_000, 0.3
 _PROJECTIONS, _CELLS = 7, 2**15 - 1
 _MOST_READINGS = 1024
 _OPEN_EPISODES = 4096
-_ROUNDING = 1e-5
-_COOLING_STEPS = 2500  # halve the temperature
-_EPISODES, _FEWEST_EPISODES, _CLEAR_MARGIN = 40, 6, 2.5  # the margin is in standard errors
 
 
-class Surprises:
-    """Counts the steps whose rewards stood out, in any units.
+class Search:
+    """Trains a copy of a stuck agent to seek novelty. The copy then plays the exploring episodes.
 
-    A step's surprise δ is the TD error of a critic that expects the mean reward forever. Their
-    effective number is (Σδ²)² / Σδ⁴: k equal ones among any number of zeros give k. A steady
-    penalty for time thus counts for nothing, and an end does when it stops a steady reward.
+    Only the copy is paid for novelty. The policy learns from its steps, by the game's rewards.
 
     Attributes:
-        count: The highest number so far, lest one great prize undo all that was learned before.
+        weights: The copy's, or None while there is no search.
     """
 
-    def __init__(self, gamma: float) -> None:
-        self._horizon = gamma / max(1 - gamma, 1e-3)
-        self.sums = tf.Variable(np.zeros(4), trainable=False)  # of 1, r, δ² and δ⁴
-        self.count = tf.Variable(0.0, trainable=False)
+    def __init__(
+        self,
+        sensors: Sequence[SensorSpec],
+        make_searcher: Callable[[], ActorCritic],
+        *,
+        gamma: float,
+        strength: float,
+    ) -> None:
+        self.detector, self.novelty = StuckDetector(gamma), Novelty(sensors)
+        self.weights: Weights | None = None
+        self._searcher, self._strength = functools.cache(make_searcher), strength
 
-    def update(self, rewards: np.ndarray, terminated: np.ndarray) -> None:
-        """Counts in [N] steps."""
-        if not len(rewards):
-            return
-        rewards = rewards.astype(np.float64)
-        steps, total, squares, fourths = self.sums.numpy()
-        steps, total = steps + len(rewards), total + rewards.sum()
-        mean = total / steps
-        errors = rewards - mean * (1 + self._horizon * terminated)
-        errors = errors[np.abs(errors) > _ROUNDING * abs(mean)]
-        squares, fourths = squares + (errors**2).sum(), fourths + (errors**4).sum()
-        self.sums.assign([steps, total, squares, fourths])
-        if fourths and squares**2 / fourths > self.count.numpy():
-            self.count.assign(np.float32(squares**2 / fourths))
+    @property
+    def is_due(self) -> bool:
+        return self.detector.progress.is_stuck and self._strength > 0
 
+    def start_anew(self) -> None:
+        self.detector.start_anew()
+        self.novelty.forget()
 
-class Cooling:
-    """Lowers the exported model's temperature, unless play shows that randomness pays.
+    def train(
+        self,
+        agent: ActorCritic,
+        schedule: Schedule,
+        run: Callable[[ActorCritic, Schedule], object],
+        *,
+        version: int,
+    ) -> None:
+        """Has `run` update the copy, with wider targets. A search begins at `agent`'s weights."""
+        searcher = self._searcher()
+        if self.weights is None:
+            searcher.copy_from(agent)
+        searcher.policy.preprocessor.set_weights(agent.policy.preprocessor.get_weights())
+        wide = schedule._replace(actor_learns=1, deviation=DEVIATION, entropy_share=ENTROPY_SHARE)
+        run(searcher, Schedule(*(np.asarray(value, np.float32) for value in wide)))
+        variables = named_variables(searcher.policy.body, "policy/body")
+        variables |= named_variables(searcher.policy.head, "policy/head")
+        self.weights = Weights({key: x.numpy() for key, x in variables.items()}, version)
 
-    An agent with a blind spot gets stuck without it, and the exploring episodes then do better.
-
-    Attributes:
-        temperature: Relative to the policy that is trained.
-    """
-
-    def __init__(self, lowest: float) -> None:
-        self.temperature = 1.0
-        self._lowest = lowest
-        self._totals = RunningReturns(1.0)
-        self._shipped: deque[float] = deque(maxlen=_EPISODES)
-        self._explored: deque[float] = deque(maxlen=_EPISODES)
-
-    def update(self, table: Trajectories, rewards: np.ndarray) -> None:
-        segments = table.segments
-        totals = self._totals.advance(table, rewards)[table.final_rows]
-        is_over = segments.terminated | segments.truncated
-        self._shipped.extend(totals[is_over & ~segments.explored])
-        self._explored.extend(totals[is_over & segments.explored])
-        margin = self._lead_of_exploring()
-        if margin > _CLEAR_MARGIN:
-            self.temperature = min(1.0, 2 * self.temperature)
-            self._shipped.clear()
-        elif margin < 1:
-            cooled = self.temperature * 0.5 ** (table.num_steps / _COOLING_STEPS)
-            self.temperature = max(self._lowest, cooled)
-
-    def _lead_of_exploring(self) -> float:
-        """Returns Welch's t, or 1, which changes nothing, while a warmer model is yet untried."""
-        if min(len(self._shipped), len(self._explored)) < _FEWEST_EPISODES:
-            return float(len(self._explored) == _EPISODES)
-        ours, theirs = np.array(self._shipped), np.array(self._explored)
-        error = math.sqrt(ours.var(ddof=1) / len(ours) + theirs.var(ddof=1) / len(theirs))
-        return float(theirs.mean() - ours.mean()) / (error + _ROUNDING * abs(ours.mean()) + 1e-20)
+    def bonuses(self, rows: np.ndarray) -> np.ndarray:
+        """Returns centered bonuses. Uncentered, mere survival would overflow the critics' bins."""
+        bonuses = self.novelty.bonuses(rows)
+        return self._strength * (bonuses - bonuses.mean())
 
 
 @attrs.define
