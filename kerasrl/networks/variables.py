@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import keras
 import numpy as np
@@ -111,13 +111,17 @@ def policy_differences(values: Values, variables: Variables) -> str:
     return "\n".join(f"  {line}" for line in _shortened(lines))
 
 
-def name_parts(names: list[str]) -> str:
-    """Names the parts that hold these variables, as exactly as a short list allows."""
+def name_parts(names: list[str], among: Iterable[str]) -> str:
+    """Names the parts that hold these variables, as exactly as a short list allows.
+
+    Where a part also holds others of `among`, it says "some of" that part.
+    """
     for depth in (3, 2, 1):
         parts = list(dict.fromkeys("/".join(name.split("/")[:depth]) for name in names))
         if len(parts) <= _MAX_LISTED:
             break
-    return ", ".join(_shortened(parts))
+    others = {"/".join(name.split("/")[:depth]) for name in set(among) - set(names)}
+    return ", ".join(_shortened([f"some of {part}" if part in others else part for part in parts]))
 
 
 def _shortened(items: list[str]) -> list[str]:

@@ -120,7 +120,9 @@ class Scheduler:
         for variable in self._surprises.sums, self._surprises.count, self._is_pretrained:
             variable.assign(tf.zeros_like(variable))
 
-    def __call__(self, step: int, updates: int, rate: float, *, has_searched: bool) -> Schedule:
+    def __call__(
+        self, step: int, updates: int, rate: np.float32, *, has_searched: bool
+    ) -> Schedule:
         """Returns the schedule for now. `rate` is the learning rate that the settings give."""
         settings, counters, is_pretrained = self._settings, self.counters, self.is_pretrained
         age = step - counters.task_began + is_pretrained * PRETRAINED_STEPS

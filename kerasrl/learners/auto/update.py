@@ -107,7 +107,7 @@ class ActorCritic:
         parts = 1 + len(actions.branches)
         self.log_temperatures = tf.Variable(tf.fill([parts], math.log(FIRST_TEMPERATURE)))
         temperatures: State = {"log_temperatures": self.log_temperatures}
-        heads: State = {"critics": self.critics}
+        heads: dict[str, keras.Layer] = {"critics": self.critics}
         self._recall: Dense | None = None
         if policy.memory_size:
             self._recall = heads["recall"] = Dense(

@@ -77,7 +77,8 @@ def resume(
         )
 
     whose = " of ML-Agents' checkpoint" if saved.is_mlagents else ""
-    logger.info("Resuming '%s' from step %d%s.%s", trainer.name, saved.step, whose, _afresh(fresh))
+    afresh = _afresh(fresh, trainer)
+    logger.info("Resuming '%s' from step %d%s.%s", trainer.name, saved.step, whose, afresh)
     if changes := changes_since(saved, trainer.settings):
         logger.info("These settings have changed, and apply from now on:\n%s", listed(changes))
     _warn_of_another_package(trainer, saved)
@@ -129,7 +130,7 @@ def initialize(trainer: Trainer, source: SavedBehavior) -> ReadingCheck:
         )
     of_one_run = settings.algorithm.state.of_one_run
     fresh = [name for name in _assign(trainer, source, values) if not name.startswith(of_one_run)]
-    logger.info("'%s' starts from %s.%s", trainer.name, source.path, _afresh(fresh))
+    logger.info("'%s' starts from %s.%s", trainer.name, source.path, _afresh(fresh, trainer))
 
     losses = _expect_raw_vectors(trainer, match)
     made_up_for = ("unscaled_actions",) if losses is None else ("unscaled_actions", "normalize")
@@ -214,8 +215,8 @@ def _other_network(trainer: Trainer, saved: SavedBehavior, differences: str) -> 
     )
 
 
-def _afresh(names: list[str]) -> str:
-    return f" These start afresh: {name_parts(names)}." if names else ""
+def _afresh(names: list[str], trainer: Trainer) -> str:
+    return f" These start afresh: {name_parts(names, trainer.variables)}." if names else ""
 
 
 def _warn_of_another_package(trainer: Trainer, saved: SavedBehavior) -> None:

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from kerasrl.data.specs import ActionSpec, BehaviorSpec
 from kerasrl.learners.auto import STATE
+from kerasrl.learners.auto.settings import MEMORY_GAIN
 from kerasrl.networks.losses import recall_loss
 from tests.data.tables import Segment, make_table
 from tests.learners.auto.test_learner import SPEC, auto
@@ -47,8 +48,8 @@ def test_a_cue_is_kept_though_no_reward_asks_for_it():
     prepared = policy.preprocessor([tf.constant(np.float32([[0], [1]] + [[0]] * 14))])
     features, _ = policy.body(prepared, memory=tf.zeros([2, 16]), length=8)
     values = bench.values()
-    cued, uncued = (features.numpy() @ values["recall/kernel"] + values["recall/bias"])[[7, 15], 0]
-    assert (cued, uncued) == pytest.approx(prepared[0].numpy()[[1, 0], 0], abs=0.5)
+    recalled = MEMORY_GAIN * features.numpy() @ values["recall/kernel"] + values["recall/bias"]
+    np.testing.assert_allclose(recalled[:, 0], [0] + [1] * 7 + [0] * 8, atol=0.25)
 
 
 def test_critics_from_before_the_memory_gain_give_the_values_that_they_gave():
