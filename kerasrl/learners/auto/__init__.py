@@ -3,14 +3,7 @@
 from typing import TYPE_CHECKING
 
 from kerasrl.learners.algorithm import Algorithm, Arrays, GameFacts, LearnerState, Proposal
-from kerasrl.learners.auto.settings import (
-    DEFAULTS,
-    MEMORY_GAIN,
-    AutoSettings,
-    doubts,
-    is_board,
-    own_timing,
-)
+from kerasrl.learners.auto.settings import DEFAULTS, AutoSettings, doubts, is_board, own_timing
 from kerasrl.networks.growth.labels import Axis, ChoiceLabel, Fill, Growth, Shapes
 
 if TYPE_CHECKING:
@@ -54,16 +47,14 @@ def _axes(name: str, scene: "Scene", shapes: Shapes) -> Axis | None:
 
 
 def _upgrade(values: Arrays, version: int) -> Arrays:
-    """Version 1 counted cloning in updates of four steps each, and had no MEMORY_GAIN."""
+    """Version 1 counted cloning in updates of four steps each, and read a memory with no gain."""
+    import numpy as np
+
     values = dict(values)
     if "cloning_updates" in values:
         values["cloned_steps"] = 4 * values.pop("cloning_updates")
-    if (lstm := values.get("policy/body/memory/recurrent_kernel")) is not None:
-        means = values.get("policy/head/mean/bias", ())
-        for name in values.keys() & {"critics/kernel_0", "target_critics/kernel_0"}:
-            kernel = values[name] = values[name].copy()
-            end = kernel.shape[1] - len(means)  # The continuous actions come last.
-            kernel[:, end - len(lstm) : end] /= MEMORY_GAIN
+    if "policy/body/memory/kernel" in values:
+        values["memory_gain"] = np.ones((), np.float32)
     return values
 
 

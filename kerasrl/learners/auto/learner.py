@@ -353,7 +353,8 @@ class AutoValues:
         )
         self._scale = ReturnScale(gamma)
         critics = named_variables(self._agent.critics, "critics").items()
-        self.state = {**{k: x for k, x in critics if "/team" not in k}, **self._scale.state}
+        own = {name: x for name, x in critics if "/team" not in name}
+        self.state = {**own, **self._agent.gains, **self._scale.state}
 
     def __call__(
         self, prepared: Sequence[tf.Tensor], action_masks: tf.Tensor, memory: tf.Tensor

@@ -28,8 +28,6 @@ SHORTEST_RUN = 100_000
 SUMMARY_FREQ = 5000
 KEPT_CHECKPOINTS = 20
 """Enough to keep the early ones, which are the weaker opponents of `compare --opponents`."""
-MEMORY_GAIN = 4.0
-"""The critics read a memory's outputs times this, or the standardized readings would drown them."""
 
 # Below these, snapshots hardly differ, a change of team cuts most episodes short, and evaluations
 # take longer than training.

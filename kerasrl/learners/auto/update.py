@@ -14,7 +14,7 @@ import tensorflow as tf
 from kerasrl.learners.auto.batches import Batch
 from kerasrl.learners.auto.critics import CategoricalCritics, Team
 from kerasrl.learners.auto.optimizer import LayerwiseAdam
-from kerasrl.learners.auto.settings import MEMORY_GAIN, AutoSettings
+from kerasrl.learners.auto.settings import AutoSettings
 from kerasrl.networks.adam import Adam
 from kerasrl.networks.compiled import Metrics
 from kerasrl.networks.distributions import ActionDistribution, Branches
@@ -38,6 +38,8 @@ from kerasrl.networks.variables import State, state_variables
 
 BINS, VALUE_LIMIT, SPREAD = 51, 6.0, 0.75
 LARGEST_GAP = 0.5
+MEMORY_GAIN = 4.0
+"""The critics read a memory's outputs times this, or the standardized readings would drown them."""
 FIRST_TEMPERATURE, TEMPERATURE_RATE, HIGHEST_TEMPERATURE = 0.01, 0.01, 1.0
 
 
@@ -109,11 +111,13 @@ class ActorCritic:
         temperatures: State = {"log_temperatures": self.log_temperatures}
         heads: dict[str, keras.Layer] = {"critics": self.critics}
         self._recall: Dense | None = None
+        self._gain = tf.Variable(MEMORY_GAIN, trainable=False)  # It is saved with the critics.
+        self.gains: State = {"memory_gain": self._gain} if policy.memory_size else {}
         if policy.memory_size:
             self._recall = heads["recall"] = Dense(
                 policy.memory_size // 2, encoded, initializer=constant(0), name="recall"
             )
-        self.state: State = {**heads, "target_critics": self.targets, **temperatures}
+        self.state: State = {**heads, "target_critics": self.targets, **temperatures, **self.gains}
         trained = state_variables({"policy": policy, **heads})
         self.optimizers = [
             LayerwiseAdam(trained, name="auto_optimizer", uses_muon=bool(settings.muon)),
@@ -276,7 +280,7 @@ class ActorCritic:
         features, _ = body.after_encoder(tf.stop_gradient(encoded), goals, memory, length)
         if not body.memory_size:
             return encoded, features
-        return tf.concat([encoded, MEMORY_GAIN * features], axis=1), features
+        return tf.concat([encoded, self._gain * features], axis=1), features
 
     def _sample(self, rows: Encoded) -> tuple[ActionDistribution, tf.Tensor, tf.Tensor, tf.Tensor]:
         """Returns the distribution, continuous actions, their log-densities, and choices."""

@@ -4,9 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from kerasrl.data.specs import ActionSpec, BehaviorSpec
-from kerasrl.learners.auto import STATE
-from kerasrl.learners.auto.settings import MEMORY_GAIN
+from kerasrl.learners.auto.update import MEMORY_GAIN
 from kerasrl.networks.losses import recall_loss
 from tests.data.tables import Segment, make_table
 from tests.learners.auto.test_learner import SPEC, auto
@@ -50,16 +48,3 @@ def test_a_cue_is_kept_though_no_reward_asks_for_it():
     values = bench.values()
     recalled = MEMORY_GAIN * features.numpy() @ values["recall/kernel"] + values["recall/bias"]
     np.testing.assert_allclose(recalled[:, 0], [0] + [1] * 7 + [0] * 8, atol=0.25)
-
-
-def test_critics_from_before_the_memory_gain_give_the_values_that_they_gave():
-    spec = BehaviorSpec(SPEC.sensors, ActionSpec(2, ()))
-    bench = Bench(auto(MEMORY, steps=1), spec)
-    old = bench.values()
-
-    new = STATE.upgrade(old, 1)
-
-    # One reading, eight outputs of the memory, which are now four times as large, and two actions.
-    gains = np.repeat([1, 4, 1], [1, 8, 2])[:, np.newaxis]
-    for name in "critics/kernel_0", "target_critics/kernel_0":
-        np.testing.assert_array_equal(gains * new[name], old[name])
