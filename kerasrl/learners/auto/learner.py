@@ -274,7 +274,12 @@ class Auto:
         self._shape = self._shape._replace(teammates=counters.teammates)
         models = [signal.model for signal in self._streams.signals.values()]
         ratio = settings.steps_per_update or sizing.steps_per_update(
-            policy, self.agent.critics, models, self._shape, counters.agents
+            policy,
+            self.agent.critics,
+            models,
+            self._shape,
+            counters.agents,
+            uses_muon=bool(settings.muon),
         )
         self._feed.ratio.steps_per_update = Fraction(str(ratio))
 

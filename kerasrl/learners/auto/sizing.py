@@ -78,6 +78,8 @@ def steps_per_update(
     reward_models: Iterable[keras.Model],
     shape: BatchShape,
     agents: int,
+    *,
+    uses_muon: bool,
 ) -> int:
     """Returns the ratio at which updates keep up with so many agents, at a typical pace."""
     actions, convolved = policy.spec.actions, _PER_PIXEL * _image_values(policy.spec)
@@ -92,7 +94,9 @@ def steps_per_update(
     if policy.memory_size:  # It needs the updates more than the steps, so a crowd waits for them.
         agents //= 2
     per_step = EXCHANGE_BUDGET / np.clip(agents, _USUAL_AGENTS, _MOST_AGENTS)
-    fewest = 2 if actions.continuous_size >= LEGS else 3
+    # Muon's updates cost a third more, and only continuous actions gain from more of them.
+    joints = actions.continuous_size
+    fewest = 2 if joints >= LEGS else 5 if uses_muon and not joints else 3
     return max(fewest, round(shape.windows * shape.strides * per_row / per_step))
 
 

@@ -206,6 +206,23 @@ def test_the_scale_has_room_for_what_lies_past_a_time_limit(reward, end, episode
     assert float(scale()) == pytest.approx(expected, rel=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("readings", "actions", "ratio"),
+    [
+        pytest.param(4, ActionSpec(0, (2,)), 5, id="choices, with Muon"),
+        pytest.param(40, ActionSpec(0, (2,)), 3, id="choices, without"),
+        pytest.param(4, ActionSpec(1, ()), 3, id="steering"),
+        pytest.param(40, ActionSpec(4, ()), 2, id="legs"),
+    ],
+)
+def test_a_small_network_takes_as_many_updates_as_pay(readings, actions, ratio):
+    spec = BehaviorSpec((SensorSpec("row", (readings,)),), actions)
+
+    bench = warming_up(auto(steps=1), make_table([Segment(2)], spec), spec=spec)
+
+    assert bench.learner._feed.ratio.steps_per_update == ratio
+
+
 class Wage(keras.Model):
     def __init__(self, spec):
         super().__init__()
@@ -330,6 +347,6 @@ def test_a_seed_fixes_a_run_though_learning_overlaps_play_and_a_resume_needs_no_
 
     np.testing.assert_equal(first, second)
     assert first["auto_optimizer/steps"] > 100
-    # One update for every three steps after the warm-up, but for those of the last round.
+    # One update for every five steps after the warm-up, but for those of the last round.
     steps = resumed.behaviors["Quiz"].step
-    assert (steps - 100 - 136) / 3 <= weights(resumed.path)["auto_optimizer/steps"] < steps / 3
+    assert (steps - 100 - 136) / 5 <= weights(resumed.path)["auto_optimizer/steps"] < steps / 5
