@@ -157,7 +157,7 @@ class Scheduler:
             cloning_weight=math.exp(-self.cloned_steps.numpy() / CLONING_STEPS),
             trusts_demonstrations=untold,
         )
-        return Schedule(*(np.asarray(value, np.float32) for value in schedule))
+        return schedule.as_float32()
 
 
 class Surprises:

@@ -75,7 +75,7 @@ class Search:
             searcher.copy_from(agent)
         searcher.policy.preprocessor.set_weights(agent.policy.preprocessor.get_weights())
         wide = schedule._replace(actor_learns=1, deviation=DEVIATION, entropy_share=ENTROPY_SHARE)
-        run(searcher, Schedule(*(np.asarray(value, np.float32) for value in wide)))
+        run(searcher, wide.as_float32())
         variables = named_variables(searcher.policy.body, "policy/body")
         variables |= named_variables(searcher.policy.head, "policy/head")
         self.weights = Weights({key: x.numpy() for key, x in variables.items()}, version)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from kerasrl.learners.auto.batches import Batch
@@ -57,6 +58,9 @@ class Schedule(NamedTuple):
     value_share: Any  # turns the target critics' values into today's units
     cloning_weight: Any
     trusts_demonstrations: Any  # 1 if their rewards are the game's
+
+    def as_float32(self) -> "Schedule":
+        return Schedule(*(np.asarray(value, np.float32) for value in self))
 
 
 class Encoded(NamedTuple):
